@@ -183,15 +183,15 @@ linters:
           files: ["!$test", "${base-path}/internal/{console,demo}/**"]
           deny:
             - pkg: github.com/auditrelay/auditrelay/internal/console
-            - pkg: github.com/auditrelay/auditrelay/internal/demo
+            - pkg: github.com/auditrelay/auditrelay/internal/dev/demo
 
         test-support:
           list-mode: lax
           files:
             - "!$test"
-            - "!${base-path}/{e2e,internal/testenv,internal/dest/desttest,internal/source/sourcetest}/**"
+            - "!${base-path}/{e2e,internal/dev/testenv,internal/dest/desttest,internal/source/sourcetest}/**"
           deny:
             - {pkg: github.com/auditrelay/auditrelay/e2e, desc: for tests only}
             - {pkg: github.com/auditrelay/auditrelay/internal/dest/desttest, desc: for tests only}
             - {pkg: github.com/auditrelay/auditrelay/internal/source/sourcetest, desc: for tests only}
-            - {pkg: github.com/auditrelay/auditrelay/internal/testenv, desc: for tests only}
+            - {pkg: github.com/auditrelay/auditrelay/internal/dev/testenv, desc: for tests only}

@@ -17,8 +17,8 @@ import (
 
 	"github.com/auditrelay/auditrelay/bench/internal/proc"
 	"github.com/auditrelay/auditrelay/bench/internal/report"
-	"github.com/auditrelay/auditrelay/internal/localpg"
-	"github.com/auditrelay/auditrelay/internal/localregistry"
+	"github.com/auditrelay/auditrelay/internal/dev/localpg"
+	"github.com/auditrelay/auditrelay/internal/dev/localregistry"
 )
 
 // lab is one run: its servers, the data sets loaded so far, and its findings.

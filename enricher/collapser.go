@@ -5,7 +5,7 @@ import (
 	"container/list"
 	"time"
 
-	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 // collapser folds each key's audit records into one burst, and says when the
@@ -46,7 +46,7 @@ type burst struct {
 	lane    lane
 	first   time.Time // its first live record, or its first failure
 	due     time.Time
-	backoff health.Backoff
+	backoff retry.Backoff
 
 	age   *list.Element
 	index int // in its lane, or -1 while it is taken

@@ -8,6 +8,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 const (
@@ -63,7 +64,7 @@ func (c *committer) run(ctx context.Context) error {
 		if stored = offsets; err != nil {
 			stored = nil // as during a rebalance; the next offer tries again
 		}
-		if err := health.Sleep(ctx, commitPause); err != nil {
+		if err := retry.Sleep(ctx, commitPause); err != nil {
 			return err
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 const (
@@ -47,7 +48,7 @@ type Options struct {
 // Run works on its share of the audit topic until the context ends, and then
 // publishes what is pending. It waits out outages, and returns only errors that halt.
 func Run(ctx context.Context, p *pipeline.Pipeline, opts Options) error {
-	return health.Retry(ctx, opts.Status.Fail, func() error {
+	return retry.Do(ctx, opts.Status.Fail, func() error {
 		consumer, err := p.Kafka.Consume(p.EnricherGroup(), p.Topics.Audit.Name, handover(p, opts.Status.Log()))
 		if err != nil {
 			return err
@@ -78,7 +79,7 @@ type enricher struct {
 	liveAt    time.Time // no live keys are fetched before it
 	trickleAt time.Time // no others are, beyond the budget
 	resumeAt  time.Time // nothing is, after a failure
-	backoff   health.Backoff
+	backoff   retry.Backoff
 }
 
 func (e *enricher) run(ctx context.Context) error {
@@ -88,7 +89,7 @@ func (e *enricher) run(ctx context.Context) error {
 		}
 	}()
 	// Work outlives a shutdown by a little, but not a failure elsewhere.
-	work, cancel := health.Linger(ctx, drainGrace)
+	work, cancel := retry.Linger(ctx, drainGrace)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
 		if errors.As(context.Cause(ctx), new(*health.Error)) {
@@ -114,7 +115,7 @@ func (e *enricher) run(ctx context.Context) error {
 func (e *enricher) step(ctx, work context.Context) error {
 	wait, room := e.untilDue(time.Now()), maxPending-e.pending.len()
 	if room <= 0 {
-		_ = health.Sleep(ctx, wait) // the loop ends if ctx has
+		_ = retry.Sleep(ctx, wait) // the loop ends if ctx has
 	}
 	changes, records, err := e.consumer.Poll(ctx, wait, room)
 	if err != nil {
@@ -133,7 +134,7 @@ func (e *enricher) step(ctx, work context.Context) error {
 			e.resumeAt = time.Now().Add(e.backoff.Next())
 		case len(batch) > 0 || e.pending.len() == 0 && e.consumer.Joined():
 			e.Status.Set(health.Running)
-			e.backoff = health.Backoff{}
+			e.backoff = retry.Backoff{}
 		}
 	}
 	e.offsets.offer(e.safeOffsets())

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/source"
 )
 
@@ -39,7 +39,7 @@ type chores struct {
 
 func (c *chores) all() []func(context.Context) error {
 	every := func(d time.Duration) func(context.Context) error {
-		return func(ctx context.Context) error { return health.Sleep(ctx, d) }
+		return func(ctx context.Context) error { return retry.Sleep(ctx, d) }
 	}
 	all := []func(context.Context) error{
 		c.repeat("reading the state topic", c.State.Sync, every(stateInterval)),
@@ -66,7 +66,7 @@ func (c *chores) repeat(name string, pass, pause func(context.Context) error) fu
 	return func(ctx context.Context) error {
 		for {
 			var since time.Time
-			err := health.Retry(ctx, func(err error) {
+			err := retry.Do(ctx, func(err error) {
 				if since.IsZero() {
 					since = time.Now()
 					c.log.Warn(name+" has to wait", "reason", err.Error())
@@ -137,7 +137,7 @@ func (c *chores) fanOut(ctx context.Context) error {
 		}
 		unpaced = 0
 		// The pacer can count the rows only once a poll has moved them to the topic.
-		if err := health.Sleep(ctx, c.Config.Poll); err != nil {
+		if err := retry.Sleep(ctx, c.Config.Poll); err != nil {
 			return err
 		}
 		if err := pacer.Wait(ctx); err != nil {

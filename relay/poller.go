@@ -11,6 +11,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/source"
 )
 
@@ -110,7 +111,7 @@ func (p *poller) round(ctx context.Context, ready chan<- batch) error {
 	start := time.Now()
 	var asked []source.Range
 	var page source.Page
-	err := health.Retry(ctx, p.status.Fail, func() (err error) {
+	err := retry.Do(ctx, p.status.Fail, func() (err error) {
 		asked, page, err = p.read(ctx)
 		return err
 	})
@@ -142,7 +143,7 @@ func (p *poller) round(ctx context.Context, ready chan<- batch) error {
 	if b.more {
 		return nil
 	}
-	return health.Sleep(ctx, p.Config.Poll-time.Since(start))
+	return retry.Sleep(ctx, p.Config.Poll-time.Since(start))
 }
 
 func (p *poller) read(ctx context.Context) (asked []source.Range, page source.Page, err error) {

@@ -8,9 +8,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/source/postgres"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 // The model's assumptions, on a real server: a hole's row commits before each of

@@ -9,6 +9,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 const (
@@ -36,7 +37,7 @@ type publisher struct {
 }
 
 func (p publisher) run(ctx context.Context, batches <-chan batch) error {
-	ctx, cancel := health.Linger(ctx, commitGrace)
+	ctx, cancel := retry.Linger(ctx, commitGrace)
 	defer cancel()
 	for first := range batches {
 		last, rows, err := p.write(ctx, first, batches)

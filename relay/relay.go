@@ -13,6 +13,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 // Options is what the service gives a relay.
@@ -30,7 +31,7 @@ type Options struct {
 // returns only errors that halt.
 func Run(ctx context.Context, p *pipeline.Pipeline, opts Options) error {
 	standby := func() { opts.Status.Set(health.Standby) }
-	return health.Retry(ctx, opts.Status.Fail, func() error {
+	return retry.Do(ctx, opts.Status.Fail, func() error {
 		return p.Kafka.Lead(ctx, p.RelayID(), p.Topics.State.Name, standby, func(term context.Context) error {
 			return lead(term, p, opts)
 		})
@@ -41,7 +42,7 @@ func lead(ctx context.Context, p *pipeline.Pipeline, opts Options) error {
 	c := &chores{Pipeline: p, opts: opts, log: opts.Status.Log(), queued: newSignal(), wide: newSignal()}
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error {
-		return health.Retry(ctx, func(err error) {
+		return retry.Do(ctx, func(err error) {
 			if !errors.Is(err, errCursorMoved) {
 				opts.Status.Fail(err)
 			}
@@ -73,7 +74,7 @@ func relay(ctx context.Context, p *pipeline.Pipeline, opts Options, c *chores) e
 	g.Go(func() error { return poller.run(ctx) })
 	g.Go(func() error {
 		for { // a chore keeps the state in sync
-			if err := health.Sleep(ctx, stateInterval); err != nil {
+			if err := retry.Sleep(ctx, stateInterval); err != nil {
 				return err
 			}
 			if request, err := p.State.CursorRequest(); err != nil || request.ID != applied {

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sr"
 
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 const (
@@ -91,7 +92,7 @@ func (r *Registry) everHolds(ctx context.Context, holds func() (bool, error)) (b
 		if time.Since(start) >= lossPatience {
 			break
 		}
-		if err := health.Sleep(ctx, lossPause); err != nil {
+		if err := retry.Sleep(ctx, lossPause); err != nil {
 			return false, err
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/auditrelay/auditrelay/internal/config"
-	"github.com/auditrelay/auditrelay/internal/localregistry"
+	"github.com/auditrelay/auditrelay/internal/dev/localregistry"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/schemas"
 )

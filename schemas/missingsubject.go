@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sr"
 
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 // subjectPause is the time between two requests for a subject that should be there.
@@ -18,7 +19,7 @@ const subjectPause = 500 * time.Millisecond
 // alone proves nothing. The subject is absent if the registry lists that schema under others only,
 // as it does where subjects are named after records, or if it lists none and has had time to catch up.
 func (r *Registry) latestFor(ctx context.Context, subject string, written []byte) (s sr.SubjectSchema, exists bool, err error) {
-	for start := time.Now(); err == nil; err = health.Sleep(ctx, subjectPause) {
+	for start := time.Now(); err == nil; err = retry.Sleep(ctx, subjectPause) {
 		if s, exists, err = r.latest(ctx, subject); exists || err != nil || !NamesSchema(written) {
 			return s, exists, err
 		}

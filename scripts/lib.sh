@@ -29,7 +29,7 @@ PATH=$PATH:/usr/sbin
 # postgres_major DIR: prints the major version of the server in DIR.
 postgres_major() { [[ $("$1/postgres" --version) =~ \)\ ([0-9]+) ]] && echo "${BASH_REMATCH[1]}"; }
 
-# postgres_bin [MAJOR]: prints the folder of PostgreSQL's server programs, searching as internal/localpg does.
+# postgres_bin [MAJOR]: prints the folder of PostgreSQL's server programs, searching as internal/dev/localpg does.
 postgres_bin() {
   local dir
   while read -r dir; do

@@ -8,9 +8,9 @@ import (
 	"testing"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 	"github.com/auditrelay/auditrelay/triggers"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
 	"github.com/auditrelay/auditrelay/internal/service"
-	"github.com/auditrelay/auditrelay/sink"
+	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
 func (a *app) cursorCommand() *cobra.Command {

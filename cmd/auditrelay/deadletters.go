@@ -12,7 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/inspect"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
-	"github.com/auditrelay/auditrelay/processor"
+	"github.com/auditrelay/auditrelay/internal/processor"
 )
 
 func (a *app) deadLettersCommand() *cobra.Command {

@@ -17,8 +17,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/auditrelay/auditrelay/internal/console"
-	"github.com/auditrelay/auditrelay/internal/demo"
+	"github.com/auditrelay/auditrelay/internal/dev/demo"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/verify"
 )
 
@@ -111,7 +112,7 @@ func showFlow(w io.Writer, terminal bool, flow func() demo.Flow) (stop func()) {
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		for began := time.Now(); health.Sleep(ctx, interval) == nil; {
+		for began := time.Now(); retry.Sleep(ctx, interval) == nil; {
 			fmt.Fprintf(w, format, time.Since(began).Seconds(), flowText(flow()))
 		}
 		fmt.Fprint(w, last)

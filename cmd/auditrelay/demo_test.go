@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/auditrelay/auditrelay/internal/demo"
+	"github.com/auditrelay/auditrelay/internal/dev/demo"
 )
 
 func TestTheFlowIsRedrawnOnlyOnATerminal(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/processor"
 	"github.com/auditrelay/auditrelay/internal/service"
-	"github.com/auditrelay/auditrelay/processor"
 )
 
 func (a *app) processorsCommand() *cobra.Command {

@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/processor"
 	"github.com/auditrelay/auditrelay/internal/service"
+	"github.com/auditrelay/auditrelay/internal/sink"
 	"github.com/auditrelay/auditrelay/internal/survey"
-	"github.com/auditrelay/auditrelay/processor"
-	"github.com/auditrelay/auditrelay/sink"
 )
 
 func (a *app) printProcessorStatus(p survey.Processor) {

@@ -16,8 +16,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/processor"
 	"github.com/auditrelay/auditrelay/internal/service"
-	"github.com/auditrelay/auditrelay/processor"
 	"github.com/auditrelay/auditrelay/schemas"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/service"
-	"github.com/auditrelay/auditrelay/sink"
+	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
 // cutSink reads an argument of the form sink:NAME.

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // Each fault undoes itself before it returns.

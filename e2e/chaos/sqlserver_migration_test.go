@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/auditrelay/auditrelay/e2e/rig"
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // After each migration a write goes unlogged, and a new script alone makes the topic whole.

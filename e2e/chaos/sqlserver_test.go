@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/e2e/rig"
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // The checker refuses a torn record, so these run with snapshots. The conformance

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/auditrelay/auditrelay/e2e/rig"
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // Each write fires no trigger and is made while nothing runs. The next run alone makes the topic whole.

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // stack is a set of servers for one test alone, so that it may crash them.

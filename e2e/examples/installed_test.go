@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/e2e/rig"
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // installed is `auditrelay demo` run from a copy of the binary outside the

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/auditrelay/auditrelay/e2e/rig"
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 var update = flag.Bool("update", false, "rewrite the generated files in examples/marketplace")

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // shell is a user's terminal in a folder of its own.

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // browser is a headless Chromium, driven through the WebDriver protocol.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 const (

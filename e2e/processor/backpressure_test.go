@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/auditrelay/auditrelay/e2e/rig"
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // fillOutbox leaves the outbox at its bound, and three records unread.

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // awaitExpiry waits until retention has taken the first record of a topic.

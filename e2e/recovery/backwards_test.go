@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/auditrelay/auditrelay/e2e/rig"
-	"github.com/auditrelay/auditrelay/internal/localpg"
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/localpg"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // publishedShop has three ads, all published.

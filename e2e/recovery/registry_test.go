@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/auditrelay/auditrelay/e2e/rig"
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 func shopOnRestorableRegistry(t *testing.T) (shop, *testenv.RestorableRegistry) {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/e2e/rig"
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // One bad row, one busy key or one brief lock must not hold up everything else.

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/auditrelay/auditrelay/e2e/rig"
-	"github.com/auditrelay/auditrelay/internal/localpg"
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/localpg"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // via has the product reach the shop's server by other hosts.

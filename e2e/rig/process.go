@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 const binaryVariable = "AUDITRELAY_TEST_BINARY"

@@ -18,7 +18,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/e2e/rig"
 	"github.com/auditrelay/auditrelay/examples/marketplace"
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // login is the sasl key for a user who has the rig's name.

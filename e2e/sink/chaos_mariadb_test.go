@@ -4,7 +4,7 @@ import (
 	"context"
 	"testing"
 
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // With the log written once a second, a crash also takes back transactions that the

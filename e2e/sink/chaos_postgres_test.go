@@ -7,7 +7,7 @@ import (
 
 	_ "github.com/jackc/pgx/v5/stdlib"
 
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 func TestChaosOnPostgres(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/e2e/rig"
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // abroad is a lab whose destination is not PostgreSQL. Its SQL suits every other.

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 func longKey(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }

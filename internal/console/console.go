@@ -16,6 +16,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/inspect"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/service"
 )
 
@@ -61,7 +62,7 @@ func Serve(ctx context.Context, listener net.Listener, opts Options) error {
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return server.Serve(listener) })
 	g.Go(func() error {
-		for ok := true; ok; ok = health.Sleep(ctx, sampleInterval) == nil {
+		for ok := true; ok; ok = retry.Sleep(ctx, sampleInterval) == nil {
 			c.history.add(time.Now(), c.Stages.Flows())
 		}
 		return server.Close()

@@ -11,9 +11,9 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
+	"github.com/auditrelay/auditrelay/internal/processor"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/internal/source/rest"
-	"github.com/auditrelay/auditrelay/processor"
 	"github.com/auditrelay/auditrelay/schemas"
 )
 

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 // Announce shows a note to whoever calls Announcements, as the metadata of a member of a group
@@ -36,7 +37,7 @@ func (c *Cluster) Announce(ctx context.Context, group string, note func() []byte
 		default:
 			return err
 		}
-		if err := health.Sleep(ctx, heartbeatInterval); err != nil {
+		if err := retry.Sleep(ctx, heartbeatInterval); err != nil {
 			return err
 		}
 	}
@@ -127,7 +128,7 @@ func (c *Cluster) Announcements(ctx context.Context, group string) (notes [][]by
 				}
 				return nil
 			}
-			if health.Sleep(ctx, 100*time.Millisecond) != nil {
+			if retry.Sleep(ctx, 100*time.Millisecond) != nil {
 				return health.Waitf("kafka: group %s has no coordinator, or its members keep changing", group).WithFix("run the command again")
 			}
 		}

@@ -11,7 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/auditrelay/auditrelay/internal/config"
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 // Output is the topic that a processor writes.
@@ -63,7 +64,7 @@ func (c *Cluster) EnsureOutput(ctx context.Context, o Output) (output, state Top
 		if !missing {
 			return found[0], found[1], nil
 		}
-		if err := health.Sleep(ctx, topicDelay); err != nil {
+		if err := retry.Sleep(ctx, topicDelay); err != nil {
 			return output, state, err
 		}
 	}

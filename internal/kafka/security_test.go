@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 // A client that is made anywhere else would lack TLS and SASL, and only a secured
@@ -18,7 +18,7 @@ func TestOnePlaceMakesClients(t *testing.T) {
 	root := os.DirFS(testenv.Root(t))
 	var places []string
 	err := fs.WalkDir(root, ".", func(path string, entry fs.DirEntry, err error) error {
-		if slices.Contains([]string{"bench", "e2e", "examples", "internal/testenv"}, path) || path != "." && path[0] == '.' && entry.IsDir() {
+		if slices.Contains([]string{"bench", "e2e", "examples", "internal/dev/testenv"}, path) || path != "." && path[0] == '.' && entry.IsDir() {
 			return fs.SkipDir
 		}
 		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {

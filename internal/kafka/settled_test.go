@@ -4,7 +4,7 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 func TestMarkingEndsOnceTheLastTombstoneIsGone(t *testing.T) {

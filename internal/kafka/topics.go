@@ -16,6 +16,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 // topicDelay lets brokers learn of a new topic, which they do a moment after the controller has answered.
@@ -183,7 +184,7 @@ func (c *Cluster) Ensure(ctx context.Context, topics config.Topics) (Topics, err
 				}
 			}
 		}
-		if err := health.Sleep(ctx, topicDelay); err != nil {
+		if err := retry.Sleep(ctx, topicDelay); err != nil {
 			return ts, err
 		}
 	}

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 // elsewhere is reserved for documentation. It is never dialled: toMock takes every connection to loopback.

@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 // selfSigned returns a certificate for the host elsewhere, and a PEM file of it.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/source"
 )
 
@@ -86,7 +87,7 @@ func (p *Pipeline) admit(ctx context.Context, w *Witness) error {
 		} else if w.Waiting != nil && time.Since(start) > answerTime {
 			w.Waiting(err)
 		}
-		if err := health.Sleep(ctx, originInterval); err != nil {
+		if err := retry.Sleep(ctx, originInterval); err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
 )
@@ -15,13 +16,13 @@ const stepPatience = 2 * time.Minute
 
 // Step runs one read of a long job, within the budget.
 func (p *Pipeline) Step(ctx context.Context, units int, read func() error) error {
-	var backoff health.Backoff
+	var backoff retry.Backoff
 	for deadline := time.Now().Add(stepPatience); ; {
 		err := p.Budget.Background(ctx, units, read)
 		if err == nil || health.KindOf(err) != health.Wait || time.Now().After(deadline) {
 			return err
 		}
-		if err := health.Sleep(ctx, backoff.Next()); err != nil {
+		if err := retry.Sleep(ctx, backoff.Next()); err != nil {
 			return err
 		}
 	}

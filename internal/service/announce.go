@@ -10,6 +10,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/survey"
 )
 
@@ -28,7 +29,7 @@ func (r *Runner) announce(ctx context.Context) {
 	board := noticeBoard{instance: fmt.Sprintf("%s:%d", host, os.Getpid()), notices: map[string]postedNotice{}}
 	note := func() []byte { return survey.EncodeNotices(board.update(r.Flows(), time.Now())) }
 	cfg := r.service.Config
-	for health.Sleep(ctx, noticeInterval) == nil {
+	for retry.Sleep(ctx, noticeInterval) == nil {
 		if note() == nil {
 			continue
 		}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 const (
@@ -51,7 +52,7 @@ func (f *feed) awaitRoom(ctx context.Context) error {
 			f.stream.status.Fail(f.job.ErrFull())
 			pause = outboxStall
 		}
-		if err := health.Sleep(ctx, pause); err != nil {
+		if err := retry.Sleep(ctx, pause); err != nil {
 			return err
 		}
 	}

@@ -7,7 +7,8 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/processor"
+	"github.com/auditrelay/auditrelay/internal/processor"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 const (
@@ -76,7 +77,7 @@ func (c *compactor) run(ctx context.Context) {
 		if err != nil {
 			next = compactionRetry
 		}
-		_ = health.Sleep(ctx, next) // the loop sees why it was cut short
+		_ = retry.Sleep(ctx, next) // the loop sees why it was cut short
 	}
 }
 

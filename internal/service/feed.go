@@ -8,8 +8,9 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/processor"
-	"github.com/auditrelay/auditrelay/sink"
+	"github.com/auditrelay/auditrelay/internal/processor"
+	"github.com/auditrelay/auditrelay/internal/retry"
+	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
 // feed runs the sinks of a job's inputs. The stream begins once the tables are loaded
@@ -52,13 +53,13 @@ func (f *feed) run(ctx context.Context) error {
 			if f.once {
 				err = run(i)
 			} else { // another copy may have its partitions
-				err = health.Retry(ctx, f.stream.status.Fail, func() error { return sinks[i].Await(ctx, f.cluster) })
+				err = retry.Do(ctx, f.stream.status.Fail, func() error { return sinks[i].Await(ctx, f.cluster) })
 			}
 		}
 		if err == nil && f.once {
 			err = f.job.Analyze(ctx)
 		} else if err == nil {
-			err = health.Retry(ctx, f.stream.status.Fail, func() error { return f.job.Analyze(ctx) })
+			err = retry.Do(ctx, f.stream.status.Fail, func() error { return f.job.Analyze(ctx) })
 		}
 		if err != nil {
 			return err

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/source"
 )
 
@@ -96,7 +97,7 @@ func (m *monitor[T]) run(ctx context.Context, p prober[T]) {
 		if r := m.read(); r.survey == nil || r.err != nil || !p.Idle(r.survey) || time.Since(r.at) >= idleSurvey {
 			pause = m.survey(ctx, p)
 		}
-		if health.Sleep(ctx, pause) != nil {
+		if retry.Sleep(ctx, pause) != nil {
 			return
 		}
 	}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/processor"
+	"github.com/auditrelay/auditrelay/internal/processor"
 )
 
 // CheckProcessor checks everything that a processor rests on, and changes nothing.

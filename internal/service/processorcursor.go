@@ -8,8 +8,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/processor"
-	"github.com/auditrelay/auditrelay/sink"
+	"github.com/auditrelay/auditrelay/internal/processor"
+	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
 // seekTries bounds how often a running copy may commit under a seek.

@@ -7,8 +7,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/processor"
-	"github.com/auditrelay/auditrelay/sink"
+	"github.com/auditrelay/auditrelay/internal/processor"
+	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
 // RetryProcessor hands the letters of one kind to the processor again, as if they had just

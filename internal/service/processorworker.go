@@ -12,9 +12,10 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest/postgres"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/processor"
+	"github.com/auditrelay/auditrelay/internal/retry"
+	"github.com/auditrelay/auditrelay/internal/sink"
 	"github.com/auditrelay/auditrelay/internal/survey"
-	"github.com/auditrelay/auditrelay/processor"
-	"github.com/auditrelay/auditrelay/sink"
 )
 
 // processorWorker runs one processor's plan: a sink for each input, and the publisher.
@@ -65,14 +66,14 @@ func (w *processorWorker) run(ctx context.Context, refuse func() bool, relent fu
 		w.monitor.start(ctx, &processorProber{worker: w})
 		defer w.monitor.stop()
 	}
-	var backoff health.Backoff
+	var backoff retry.Backoff
 	var started, refused bool
 	for {
 		err := w.runJob(ctx, func() {
 			if refused && !started {
 				relent()
 			}
-			started, backoff = true, health.Backoff{}
+			started, backoff = true, retry.Backoff{}
 		})
 		pause := backoff.Next()
 		switch first := !started && !refused; {
@@ -91,7 +92,7 @@ func (w *processorWorker) run(ctx context.Context, refuse func() bool, relent fu
 		default:
 			w.status.Fail(err)
 		}
-		if health.Sleep(ctx, pause) != nil {
+		if retry.Sleep(ctx, pause) != nil {
 			return nil
 		}
 	}
@@ -142,7 +143,7 @@ func (w *processorWorker) runStages(ctx context.Context, job *processor.Job, clu
 	}
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return feed.run(ctx) })
-	g.Go(func() error { return health.Retry(ctx, w.results.Fail, func() error { return w.publish(ctx, job) }) })
+	g.Go(func() error { return retry.Do(ctx, w.results.Fail, func() error { return w.publish(ctx, job) }) })
 	return g.Wait()
 }
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 // transactionWait is how long a query waits for the transactions that are open at its start.
@@ -22,7 +22,7 @@ func readableEnds(ctx context.Context, cluster *kafka.Cluster, topic string) (st
 		if stable, err = cluster.StableEnds(ctx, topic); err != nil || stable.Behind(ends) == 0 || time.Since(start) > transactionWait {
 			break
 		}
-		err = health.Sleep(ctx, transactionWait/20)
+		err = retry.Sleep(ctx, transactionWait/20)
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("topic %s: %w", topic, err)

@@ -15,8 +15,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
+	"github.com/auditrelay/auditrelay/internal/sink"
 	"github.com/auditrelay/auditrelay/internal/survey"
-	"github.com/auditrelay/auditrelay/sink"
 )
 
 // RunOptions says what to run.

@@ -11,8 +11,9 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest/postgres"
 	"github.com/auditrelay/auditrelay/internal/dest/sqlserver"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
+	"github.com/auditrelay/auditrelay/internal/sink"
 	"github.com/auditrelay/auditrelay/internal/survey"
-	"github.com/auditrelay/auditrelay/sink"
 )
 
 // Sink opens a sink, which the caller closes. It does no I/O.
@@ -95,7 +96,7 @@ func (w *sinkWorker) run(ctx context.Context, refuse func() bool, relent func())
 			return fmt.Errorf("sink %s: %w", w.name, err)
 		}
 		w.status.Fail(err)
-		if health.Sleep(ctx, stopPause) != nil {
+		if retry.Sleep(ctx, stopPause) != nil {
 			return nil
 		}
 	}

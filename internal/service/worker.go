@@ -15,6 +15,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/internal/survey"
 	"github.com/auditrelay/auditrelay/internal/verify"
@@ -65,7 +66,7 @@ func (w *worker) stages() []*health.Status {
 // run calls refuse if the entity halts before it has ever started, and gives up
 // if that returns true. It calls relent if the entity starts after all.
 func (w *worker) run(ctx context.Context, refuse func() bool, relent func()) error {
-	var backoff health.Backoff
+	var backoff retry.Backoff
 	var started, refused bool
 	w.witness.Waiting = w.status.Fail
 	defer w.monitor.stop()
@@ -76,7 +77,7 @@ func (w *worker) run(ctx context.Context, refuse func() bool, relent func()) err
 			if refused && !started {
 				relent()
 			}
-			started, backoff = true, health.Backoff{}
+			started, backoff = true, retry.Backoff{}
 			w.status.Set(health.Running)
 			w.monitor.stop()
 			if !w.once {
@@ -111,7 +112,7 @@ func (w *worker) run(ctx context.Context, refuse func() bool, relent func()) err
 			w.monitor.start(ctx, &stoppedProber{worker: w})
 			w.answerQuestions(ctx)
 		}
-		if health.Sleep(ctx, pause) != nil {
+		if retry.Sleep(ctx, pause) != nil {
 			return nil
 		}
 	}
@@ -207,7 +208,7 @@ func (w *worker) runStages(ctx context.Context, p *pipeline.Pipeline, layout pip
 func (w *worker) watch(ctx context.Context, p *pipeline.Pipeline, layout pipeline.Layout) error {
 	var failures int
 	for pause := watchInterval; ; {
-		if err := health.Sleep(ctx, pause); err != nil {
+		if err := retry.Sleep(ctx, pause); err != nil {
 			return err
 		}
 		switch err := w.recheck(ctx, p, layout); {

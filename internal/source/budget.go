@@ -7,7 +7,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/auditrelay/auditrelay/internal/config"
-	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 // RowsPerUnit is how many keys or audit rows can be read, written or deleted
@@ -65,7 +65,7 @@ func (b *Budget) Background(ctx context.Context, units int, work func() error) e
 		return ctx.Err()
 	}
 	// One wait, not a loop: live changes slow this work but cannot starve it.
-	if err := health.Sleep(ctx, b.Delay()); err != nil {
+	if err := retry.Sleep(ctx, b.Delay()); err != nil {
 		return err
 	}
 	defer b.Spend(units)

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/source"
 )
 
@@ -95,7 +95,7 @@ func Lingering(ctx context.Context, log source.AuditLog) (holders []string, err 
 	if err != nil || len(before.Open) == 0 {
 		return nil, err
 	}
-	if err := health.Sleep(ctx, holderPause); err != nil {
+	if err := retry.Sleep(ctx, holderPause); err != nil {
 		return nil, err
 	}
 	after, err := log.Holders(ctx)

@@ -150,7 +150,7 @@ func call[T any](ctx context.Context, c *client, do func(context.Context, *apis)
 	if err != nil {
 		return result, err
 	}
-	err = retry(ctx, transient, func() error {
+	err = repeat(ctx, transient, func() error {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		result, err = do(ctx, a)

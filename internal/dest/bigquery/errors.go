@@ -19,6 +19,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 const (
@@ -42,10 +43,10 @@ type jobError struct{ id, reason, message string }
 
 func (e *jobError) Error() string { return fmt.Sprintf("%s (job %s)", e.message, e.id) }
 
-func retry(ctx context.Context, again func(error) bool, do func() error) error {
-	var backoff health.Backoff
+func repeat(ctx context.Context, again func(error) bool, do func() error) error {
+	var backoff retry.Backoff
 	for try := 1; ; try++ {
-		if err := do(); err == nil || try == tries || !again(err) || health.Sleep(ctx, backoff.Next()) != nil {
+		if err := do(); err == nil || try == tries || !again(err) || retry.Sleep(ctx, backoff.Next()) != nil {
 			return err
 		}
 	}

@@ -26,7 +26,7 @@ func (c *client) query(ctx context.Context, sql string, parameters ...*bq.QueryP
 		_, ended := errors.AsType[*jobError](err)
 		return ended && transient(err)
 	}
-	err = retry(ctx, rerun, func() error {
+	err = repeat(ctx, rerun, func() error {
 		id := "auditrelay_" + rand.Text()
 		if err = c.submit(ctx, id, sql, parameters); err == nil {
 			rows, err = c.results(ctx, id)

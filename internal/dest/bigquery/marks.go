@@ -97,7 +97,7 @@ func (d dialect) transaction(staging dest.Name, from, to marks, condition string
 // share a table do that all the time.
 func inTurn(ctx context.Context, do func() error) error {
 	losses := 0
-	return retry(ctx, func(err error) bool { losses++; return losses < 4 && errors.Is(err, errBusy) }, do)
+	return repeat(ctx, func(err error) bool { losses++; return losses < 4 && errors.Is(err, errBusy) }, do)
 }
 
 // markColumns describes the ledger of merges: a copy of all tables' marks, for Progress.

@@ -18,8 +18,8 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/desttest"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 // emulator is shared by all tests. It ends when this process closes its input.

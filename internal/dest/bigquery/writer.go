@@ -97,7 +97,7 @@ func (w *writer) send(ctx context.Context, columns []dest.Column, rows [][]byte,
 		dropped := errors.Is(err, context.Canceled) || errors.Is(err, io.EOF)
 		return dropped || transient(err) || unnoticed(err) && storageCodeOf(err) != storagepb.StorageError_STREAM_NOT_FOUND
 	}
-	return retry(ctx, again, func() error {
+	return repeat(ctx, again, func() error {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		c, err := w.connection(ctx, a, columns)
@@ -154,7 +154,7 @@ func (c *client) createStream(ctx context.Context, table string) (*writer, error
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var made *storagepb.WriteStream
-	err = retry(ctx, unnoticed, func() error {
+	err = repeat(ctx, unnoticed, func() error {
 		made, err = a.storage.CreateWriteStream(ctx, &storagepb.CreateWriteStreamRequest{
 			Parent: table, WriteStream: &storagepb.WriteStream{Type: storagepb.WriteStream_COMMITTED},
 		})

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -199,7 +199,7 @@ func (y *Yard) merge(partitions ...int32) (rows int64, _ error) {
 	defer cancel()
 	for done := (dest.Merged{More: true}); done.More; rows += done.Rows {
 		var last error
-		err := health.Retry(ctx, func(err error) { last = err }, func() (err error) {
+		err := retry.Do(ctx, func(err error) { last = err }, func() (err error) {
 			done, err = y.DB.Merge(ctx, y.Plan(partitions...))
 			return err
 		})

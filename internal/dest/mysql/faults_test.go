@@ -9,8 +9,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/desttest"
 	"github.com/auditrelay/auditrelay/internal/dest/mysql"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 func wantKind(t testing.TB, err error, kind health.Kind, words string) {

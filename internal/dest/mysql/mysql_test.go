@@ -8,7 +8,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/desttest"
 	"github.com/auditrelay/auditrelay/internal/dest/mysql"
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // server returns an administrator's URL: the one in the environment, or else that of

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/dest/desttest"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 // selfSigned writes a certificate for localhost, and its key, to one file.

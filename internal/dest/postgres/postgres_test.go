@@ -14,9 +14,9 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/desttest"
 	"github.com/auditrelay/auditrelay/internal/dest/postgres"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 func backend() desttest.Backend {

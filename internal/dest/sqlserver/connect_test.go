@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 func onMock(t *testing.T, server testenv.TDS, parameters string) *Database {

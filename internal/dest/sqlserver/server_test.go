@@ -11,7 +11,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/desttest"
 	"github.com/auditrelay/auditrelay/internal/dest/sqlserver"
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 func backend() desttest.Backend {

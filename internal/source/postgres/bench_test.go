@@ -11,10 +11,10 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/source/postgres"
 	st "github.com/auditrelay/auditrelay/internal/source/sourcetest"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 // writer is a connection to a shop that has one kind of triggers.

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/source/postgres"
 	st "github.com/auditrelay/auditrelay/internal/source/sourcetest"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 // editFunction returns a statement that replaces some text in the function of the table ad.

@@ -17,6 +17,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/triggers"
 )
@@ -145,7 +146,7 @@ func (d *Database) Apply(ctx context.Context, script string) error {
 		err := d.conn.single(ctx, statement{sql: script})
 		switch code := sqlState(err); {
 		case code == codeLockTimeout && time.Since(start) < patience:
-			if err := health.Sleep(ctx, pause); err != nil {
+			if err := retry.Sleep(ctx, pause); err != nil {
 				return err
 			}
 		case code == codeLockTimeout:

@@ -10,11 +10,11 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/source"
 	st "github.com/auditrelay/auditrelay/internal/source/sourcetest"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 const ourLocks = `pg_locks l JOIN pg_stat_activity a USING (pid) WHERE a.datname = current_database() AND application_name = 'auditrelay'`

@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
 	st "github.com/auditrelay/auditrelay/internal/source/sourcetest"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 // frozen returns the script of a release. Migrations and binaries are deployed apart, so it is never updated.

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 const (
@@ -46,7 +46,7 @@ func (p *pause) wait(ctx context.Context, patience time.Duration) error {
 	if left > patience {
 		return fmt.Errorf("%w; the next request is due in %s", cause, left.Round(100*time.Millisecond))
 	}
-	return health.Sleep(ctx, left)
+	return retry.Sleep(ctx, left)
 }
 
 func retryAfter(header http.Header, now time.Time) time.Duration {

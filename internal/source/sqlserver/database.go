@@ -13,6 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/mssqlconn"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/triggers"
 )
@@ -133,7 +134,7 @@ func (d *Database) Apply(ctx context.Context, script string) error {
 	for start := time.Now(); ; {
 		switch err := d.conn.send(ctx, script, nil, nil); {
 		case isBlocked(err) && time.Since(start) < patience:
-			if err := health.Sleep(ctx, pause); err != nil {
+			if err := retry.Sleep(ctx, pause); err != nil {
 				return err
 			}
 		case isBlocked(err):

@@ -5,10 +5,10 @@ package sqlserver_test
 import (
 	"testing"
 
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/source"
 	st "github.com/auditrelay/auditrelay/internal/source/sourcetest"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 // These tests put the steps of the argument in docs/sqlserver.md to the server.

@@ -8,11 +8,11 @@ import (
 	"testing"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/source"
 	st "github.com/auditrelay/auditrelay/internal/source/sourcetest"
 	"github.com/auditrelay/auditrelay/internal/source/sqlserver"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 // The tests behind this build tag need a server: make test-sqlserver.

@@ -13,6 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 const (
@@ -204,7 +205,7 @@ func (p *publisher) commit(ctx context.Context, records []*kgo.Record) error {
 }
 
 func (p *publisher) run(ctx context.Context) error {
-	late, cancel := health.Linger(ctx, grace)
+	late, cancel := retry.Linger(ctx, grace)
 	defer cancel()
 	var sweptAt, checkedAt time.Time
 	for ctx.Err() == nil {
@@ -221,7 +222,7 @@ func (p *publisher) run(ctx context.Context) error {
 		}
 		p.publishFailure.Store(nil)
 		if p.Status.Set(health.Running); !more {
-			_ = health.Sleep(ctx, pollInterval-time.Since(start)) // the loop sees why it was cut short
+			_ = retry.Sleep(ctx, pollInterval-time.Since(start)) // the loop sees why it was cut short
 		}
 	}
 	return ctx.Err()

@@ -9,6 +9,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/schedule"
 )
 
@@ -59,7 +60,7 @@ type step struct {
 	err          error
 	failingSince time.Time
 	retryAt      time.Time
-	backoff      health.Backoff
+	backoff      retry.Backoff
 }
 
 func (s *step) free(now time.Time) bool { return !s.busy && !now.Before(s.retryAt) }
@@ -74,7 +75,7 @@ func (s *step) quietSince(at time.Time) bool { return !s.ended.Before(s.served) 
 
 func (s *step) end(now time.Time, err error) {
 	if s.busy, s.ended = false, now; err == nil {
-		s.err, s.retryAt, s.backoff = nil, time.Time{}, health.Backoff{}
+		s.err, s.retryAt, s.backoff = nil, time.Time{}, retry.Backoff{}
 		return
 	}
 	if s.err == nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/schedule"
 )
 
@@ -125,7 +126,7 @@ func (d *dispatcher) merge(ctx context.Context, l *lane) {
 		taken, l.unmerged = l.unmerged, 0
 	}
 	d.spawn(func() func() {
-		late, cancel := health.Linger(ctx, grace)
+		late, cancel := retry.Linger(ctx, grace)
 		defer cancel()
 		var done dest.Merged
 		var mergeErr, expireErr error

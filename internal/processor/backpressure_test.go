@@ -6,8 +6,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 func TestLargeResultsFillTheOutboxByTheirBytes(t *testing.T) {

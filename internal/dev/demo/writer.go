@@ -17,7 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 const (
@@ -82,7 +82,7 @@ func (t *traffic) done() map[Action]int64 {
 // Write plays the marketplace's users until the context ends, which is no error.
 func (d *Demo) Write(ctx context.Context) error {
 	// A statement that is cancelled may still commit, after the pipeline has drained.
-	lingering, cancel := health.Linger(ctx, actionGrace)
+	lingering, cancel := retry.Linger(ctx, actionGrace)
 	defer cancel()
 	// Ads that a visitor adds are left alone.
 	rows, _ := d.db.Query(lingering, `SELECT ad_id FROM ad WHERE ad_id <= $1`, sampleAds) // CollectRows reports its error
@@ -96,7 +96,7 @@ func (d *Demo) Write(ctx context.Context) error {
 		w := &writer{db: d.db, traffic: &d.traffic, ads: slices.Clone(ads[i*len(ads)/writers : (i+1)*len(ads)/writers])}
 		g.Go(func() error {
 			// Each starts at another step, so that even a short demo has every action.
-			for step := i * len(steps) / writers; health.Sleep(ctx, actionPause) == nil; step++ {
+			for step := i * len(steps) / writers; retry.Sleep(ctx, actionPause) == nil; step++ {
 				if err := w.perform(lingering, steps[step%len(steps)]); err != nil {
 					return fmt.Errorf("writing to the marketplace: %w", err)
 				}
@@ -174,7 +174,7 @@ func (w *writer) run(ctx context.Context, db executor, list []statement) error {
 			return err
 		}
 		w.traffic.writes.Add(1)
-		if err := health.Sleep(ctx, writePause); err != nil {
+		if err := retry.Sleep(ctx, writePause); err != nil {
 			return err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 // restager retries the dead letters of a sink that merges. A letter is staged in
@@ -60,7 +61,7 @@ func (r *restager) merge(ctx context.Context) error {
 		for done := (dest.Merged{More: true}); done.More; {
 			var last error
 			bounded, cancel := context.WithTimeout(ctx, 10*patience)
-			err := health.Retry(bounded, func(err error) { last = err }, func() (err error) {
+			err := retry.Do(bounded, func(err error) { last = err }, func() (err error) {
 				done, err = m.merge(bounded, tables{})
 				return err
 			})

@@ -18,11 +18,11 @@ import (
 
 	"github.com/auditrelay/auditrelay/examples/marketplace"
 	"github.com/auditrelay/auditrelay/internal/config"
-	"github.com/auditrelay/auditrelay/internal/localpg"
-	"github.com/auditrelay/auditrelay/internal/localregistry"
+	"github.com/auditrelay/auditrelay/internal/dev/localpg"
+	"github.com/auditrelay/auditrelay/internal/dev/localregistry"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
 	"github.com/auditrelay/auditrelay/internal/service"
-	"github.com/auditrelay/auditrelay/sink"
+	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
 // Entity is the name of the sample's entity, and of its public topic.

@@ -13,6 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/schedule"
 )
 
@@ -108,7 +109,7 @@ func (r *run) start(ctx context.Context, cluster *kafka.Cluster) error {
 
 // retry calls try until it succeeds or halts, or runs out of patience.
 func (r *run) retry(ctx context.Context, forever bool, try func() error) error {
-	var backoff health.Backoff
+	var backoff retry.Backoff
 	var failingSince time.Time
 	for {
 		before := r.progress.Load()
@@ -121,7 +122,7 @@ func (r *run) retry(ctx context.Context, forever bool, try func() error) error {
 		}
 		fresh := failingSince.IsZero() || r.progress.Load() != before || errors.Is(err, dest.ErrMoved)
 		if fresh {
-			failingSince, backoff = time.Now(), health.Backoff{}
+			failingSince, backoff = time.Now(), retry.Backoff{}
 		}
 		switch {
 		case fresh && (errors.Is(err, dest.ErrMoved) || errors.Is(err, dest.ErrChanged) || errors.Is(err, errTopicsChanged)):
@@ -131,7 +132,7 @@ func (r *run) retry(ctx context.Context, forever bool, try func() error) error {
 		default:
 			r.Status.Fail(err)
 		}
-		if err := health.Sleep(ctx, backoff.Next()); err != nil {
+		if err := retry.Sleep(ctx, backoff.Next()); err != nil {
 			return err
 		}
 	}
@@ -219,7 +220,7 @@ func committedEnds(ctx context.Context, cluster *kafka.Cluster, partitions []kaf
 		if !open || time.Since(start) > markerGrace {
 			return ends, nil
 		}
-		if err := health.Sleep(ctx, markerGrace/20); err != nil {
+		if err := retry.Sleep(ctx, markerGrace/20); err != nil {
 			return nil, err
 		}
 	}

@@ -8,9 +8,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/sink"
+	"github.com/auditrelay/auditrelay/internal/retry"
+	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
 // Sink is the name of the bookmark service's sink, and of its database.
@@ -82,7 +82,7 @@ func (d *Demo) awaitSink(ctx context.Context, cluster *kafka.Cluster) error {
 		if err != nil || !slices.ContainsFunc(positions, func(p sink.Position) bool { return p.Lag > 0 }) {
 			return err
 		}
-		if err := health.Sleep(ctx, 100*time.Millisecond); err != nil {
+		if err := retry.Sleep(ctx, 100*time.Millisecond); err != nil {
 			return err
 		}
 	}

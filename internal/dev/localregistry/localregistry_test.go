@@ -10,8 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/sr"
 
-	"github.com/auditrelay/auditrelay/internal/localregistry"
-	"github.com/auditrelay/auditrelay/internal/testenv"
+	"github.com/auditrelay/auditrelay/internal/dev/localregistry"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 const (

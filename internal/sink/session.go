@@ -13,6 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 const (
@@ -196,10 +197,10 @@ func (s *session) noteOffsets() {
 
 // publish copies the offsets to the group, for lag monitors. They are never read back.
 func (s *session) publish(ctx context.Context) {
-	late, cancel := health.Linger(ctx, grace)
+	late, cancel := retry.Linger(ctx, grace)
 	defer cancel()
 	for ended := false; !ended; {
-		ended = health.Sleep(ctx, publishInterval) != nil
+		ended = retry.Sleep(ctx, publishInterval) != nil
 		if next := s.unpublished.Swap(nil); next != nil {
 			s.share.Publish(late, *next, nil)
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 // loader commits batches with their offsets. How they are stored is up to store,
@@ -69,7 +70,7 @@ func union(a, b []string) []string {
 // a row, load halves its way to that row, and commits what precedes it on the
 // way. Each of those transactions has its own offsets, so it may be the last.
 func (l *loader) load(ctx context.Context, b *batch, committed func(), log *slog.Logger) error {
-	late, cancel := health.Linger(ctx, grace)
+	late, cancel := retry.Linger(ctx, grace)
 	defer cancel()
 	var parked int
 	var first *entry

@@ -15,7 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/auditrelay/auditrelay/internal/localpg"
+	"github.com/auditrelay/auditrelay/internal/dev/localpg"
 )
 
 // patience is long because a passing test never uses it up, and a busy machine can be very slow.

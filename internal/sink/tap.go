@@ -11,8 +11,8 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/schemas"
 )
@@ -173,7 +173,7 @@ func (s *Sink) Await(ctx context.Context, cluster *kafka.Cluster) error {
 		if !slices.ContainsFunc(partitions, func(p kafka.Partition) bool { return stored[p].Next < ends[p] }) {
 			return nil
 		}
-		err = health.Sleep(ctx, 100*time.Millisecond)
+		err = retry.Sleep(ctx, 100*time.Millisecond)
 	}
 	return err
 }

@@ -1,9 +1,12 @@
-package health
+// Package retry spaces out attempts, and waits in ways that a context can cut short.
+package retry
 
 import (
 	"context"
 	"math/rand/v2"
 	"time"
+
+	"github.com/auditrelay/auditrelay/internal/health"
 )
 
 const (
@@ -16,7 +19,7 @@ type Backoff struct {
 	delay time.Duration
 }
 
-// Next returns how long to wait before the next try. The jitter keeps copies
+// Next returns how long to wait before the next try. The jitter keeps instances
 // that failed together from returning together.
 func (b *Backoff) Next() time.Duration {
 	b.delay = min(max(2*b.delay, firstDelay), maxDelay)
@@ -49,9 +52,9 @@ func Linger(ctx context.Context, grace time.Duration) (context.Context, context.
 	return late, func() { stop(); cancel() }
 }
 
-// Retry calls work until it succeeds or halts, or the context ends. It hands
+// Do calls work until it succeeds or halts, or the context ends. It hands
 // each Wait error to failed.
-func Retry(ctx context.Context, failed func(error), work func() error) error {
+func Do(ctx context.Context, failed func(error), work func() error) error {
 	var backoff Backoff
 	for {
 		start := time.Now()
@@ -59,7 +62,7 @@ func Retry(ctx context.Context, failed func(error), work func() error) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if err == nil || Halts(err) {
+		if err == nil || health.Halts(err) {
 			return err
 		}
 		failed(err)

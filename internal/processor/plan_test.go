@@ -9,8 +9,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/postgres"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/testenv"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden SQL")
