@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/auditrelay/auditrelay/internal/backend"
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/schedule"
@@ -22,7 +23,7 @@ const roundRobinCommand = "round-robin-sink"
 func runRoundRobin(configPath string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	cfg, err := config.Load(configPath, config.SinksSection|config.SinkURLs|config.KafkaSection|config.RegistrySection, os.LookupEnv)
+	cfg, err := config.Load(configPath, config.SinksSection|config.SinkURLs|config.KafkaSection|config.RegistrySection, os.LookupEnv, backend.All())
 	if err != nil {
 		return err
 	}

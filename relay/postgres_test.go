@@ -31,7 +31,7 @@ func TestHoleFilledBetweenAnyTwoStatementsArrivesOnce(t *testing.T) {
 	}
 	slow, quick := session(), session()
 	quick("CREATE TABLE ad (id serial PRIMARY KEY)")
-	cfg, err := config.Parse("test", fmt.Appendf(nil, "source: {url: %q}\nentities: {ad: {table: ad}}", url), config.SourceSection|config.EntitiesSection, nil)
+	cfg, err := config.Parse("test", fmt.Appendf(nil, "source: {url: %q}\nentities: {ad: {table: ad}}", url), config.SourceSection|config.EntitiesSection, nil, nil)
 	must(err)
 	db, err := postgres.New(cfg)
 	must(err)

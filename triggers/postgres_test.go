@@ -43,7 +43,7 @@ func resolve(t *testing.T, ad string) *entity.Entity {
 	catalog := &entity.Catalog{SearchPath: []string{"shop"}, Tables: []*entity.Table{
 		table("ad", "seller_id", "price", "views"), table("image", "ad_id"), table("seller", "rating", "logins"), visit,
 	}}
-	cfg := must(config.Parse("test.yaml", []byte("entities: {ad: {"+ad+"}}"), config.EntitiesSection, os.LookupEnv))(t)
+	cfg := must(config.Parse("test.yaml", []byte("entities: {ad: {"+ad+"}}"), config.EntitiesSection, os.LookupEnv, nil))(t)
 	return must(entity.Resolve(cfg.Entities[0], "", catalog))(t)
 }
 

@@ -38,7 +38,7 @@ func resolveForSQLServer(t *testing.T, ad string, edits ...func(ad *entity.Table
 	for _, edit := range edits {
 		edit(tables[0])
 	}
-	cfg := must(config.Parse("test.yaml", []byte("entities: {ad: {"+ad+"}}"), config.EntitiesSection, os.LookupEnv))(t)
+	cfg := must(config.Parse("test.yaml", []byte("entities: {ad: {"+ad+"}}"), config.EntitiesSection, os.LookupEnv, nil))(t)
 	catalog := &entity.Catalog{SearchPath: []string{"shop"}, OwnSchema: "auditrelay", Tables: tables, KeepsCase: true, Brackets: true}
 	return must(entity.Resolve(cfg.Entities[0], "", catalog))(t)
 }

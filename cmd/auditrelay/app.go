@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/auditrelay/auditrelay/internal/backend"
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
@@ -76,7 +77,7 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 }
 
 func (a *app) load(need config.Section) (*config.Config, error) {
-	return config.Load(a.configPath, need, os.LookupEnv)
+	return config.Load(a.configPath, need, os.LookupEnv, backend.All())
 }
 
 func (a *app) withService(need config.Section, use func(*service.Service) error) error {

@@ -68,12 +68,11 @@ func (a *app) examineAll(ctx context.Context) error {
 		for _, cfg := range s.Config.Processors {
 			found := slices.Concat(
 				s.CheckProcessor(ctx, cfg.Name),
-				inspect.CheckOutputSettings(ctx, s.Config, cfg),
-				inspect.CheckDestinationEncryption(s.Config, cfg.URL))
+				inspect.CheckOutputSettings(ctx, s.Config, cfg))
 			all = append(all, examined{Processor: cfg.Name, Findings: found})
 		}
 		for _, cfg := range s.Config.Sinks {
-			found := append(checkSink(ctx, s, cfg.Name), inspect.CheckDestinationEncryption(s.Config, cfg.URL)...)
+			found := append(checkSink(ctx, s, cfg.Name), inspect.CheckEncryption(s.Config)...)
 			all = append(all, examined{Sink: cfg.Name, Findings: found})
 		}
 		return a.reportExamined(ctx, withoutRepeats(all))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/auditrelay/auditrelay/internal/backend"
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
@@ -63,8 +64,8 @@ func (a *app) initCommand() *cobra.Command {
 func (a *app) catalog(ctx context.Context, opts scaffold.Options) (*entity.Catalog, error) {
 	// The loader checks the flags and fills in the defaults.
 	flags := map[string]string{"NAME": opts.Name, "URL": opts.URL}
-	cfg, err := config.Parse("--url", []byte(`{name: "${NAME}", source: {url: "${URL}"}}`), config.SourceSection,
-		func(name string) (string, bool) { return flags[name], true })
+	cfg, err := config.Parse("--url", []byte(`{name: "${NAME}", source: {url: "${URL}"}}`), config.SourceSection, func(name string) (string, bool) { return flags[name], true }, backend.All())
+
 	if err != nil {
 		return nil, err
 	}

@@ -28,7 +28,7 @@ func must(t *testing.T, err error) {
 func registry(t *testing.T, address, settings string) config.Registry {
 	t.Helper()
 	text := fmt.Sprintf("registry: {url: %q, %s}\nentities: {ad: {table: ad}}", address, settings)
-	c, err := config.Parse("a.yaml", []byte(text), config.RegistrySection, nil)
+	c, err := config.Parse("a.yaml", []byte(text), config.RegistrySection, nil, nil)
 	must(t, err)
 	return c.Registry
 }

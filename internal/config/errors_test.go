@@ -110,7 +110,7 @@ func TestMistakes(t *testing.T) {
 		{EntitiesSection, backend + "url: http://b\n        headers: {Bearer hunter2: a}", 8, "HTTP forbids"},
 	} {
 		t.Run(c.want, func(t *testing.T) {
-			_, err := Parse("a.yaml", []byte(c.text), c.need, env("SECRET", "hunter2", "EMPTY", ""))
+			_, err := Parse("a.yaml", []byte(c.text), c.need, env("SECRET", "hunter2", "EMPTY", ""), Backends)
 			wantError(t, err, c.line, c.want)
 		})
 	}

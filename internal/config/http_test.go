@@ -14,7 +14,7 @@ func TestHTTPToken(t *testing.T) {
 		"hunter2 " + good:      "a space",
 		"hunter2\u00e9" + good: "not ASCII",
 	} {
-		c, err := Parse("a.yaml", []byte("http:\n  listen: off\n  token: ${TOKEN}"), HTTPSection, env("TOKEN", given))
+		c, err := Parse("a.yaml", []byte("http:\n  listen: off\n  token: ${TOKEN}"), HTTPSection, env("TOKEN", given), Backends)
 		if err != nil {
 			t.Fatal(err)
 		}

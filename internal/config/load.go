@@ -52,7 +52,7 @@ func (e *Error) Error() string {
 }
 
 // Load reads the file at path, as Parse does.
-func Load(path string, need Section, lookupEnv func(string) (string, bool)) (*Config, error) {
+func Load(path string, need Section, lookupEnv func(string) (string, bool), backends []Backend) (*Config, error) {
 	text, err := readFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, &Error{File: path, Message: "no such file", Fix: "name the config with --config, or write one with: auditrelay init --url URL --table TABLE"}
@@ -60,19 +60,20 @@ func Load(path string, need Section, lookupEnv func(string) (string, bool)) (*Co
 	if err != nil {
 		return nil, &Error{File: path, Message: err.Error(), Fix: "give --config a readable YAML file"}
 	}
-	return Parse(path, text, need, lookupEnv)
+	return Parse(path, text, need, lookupEnv, backends)
 }
 
 // Parse reads a config. Keys are checked everywhere, but values and their
 // ${VARIABLES} only in the sections that are needed. Schema files are found
-// relative to the folder of name. Every error is an *Error.
-func Parse(name string, text []byte, need Section, lookupEnv func(string) (string, bool)) (*Config, error) {
+// relative to the folder of name. URLs are checked against the back ends, if any
+// are given. Every error is an *Error.
+func Parse(name string, text []byte, need Section, lookupEnv func(string) (string, bool), backends []Backend) (*Config, error) {
 	node, err := parseYAML(text)
 	if err != nil {
 		err.File = name
 		return nil, err
 	}
-	r := &reader{file: name, lookupEnv: lookupEnv}
+	r := &reader{file: name, lookupEnv: lookupEnv, backends: backends}
 	top := value{r: r, node: node, line: node.Line}.fields("name", "source", "kafka", "registry", "http", "entities", "sinks", "processors")
 	need = need.among(top)
 	if need&QuerySections != 0 && top.get("processors").given() {

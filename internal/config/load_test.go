@@ -29,7 +29,7 @@ func env(pairs ...string) func(string) (string, bool) {
 
 func mustParse(t *testing.T, text string, need Section, pairs ...string) *Config {
 	t.Helper()
-	c, err := Parse("a.yaml", []byte(text), need, env(pairs...))
+	c, err := Parse("a.yaml", []byte(text), need, env(pairs...), Backends)
 	if err != nil {
 		t.Fatalf("%v\nin:\n%s", err, text)
 	}
@@ -160,9 +160,9 @@ func TestOnlyNeededSectionsAreRead(t *testing.T) {
 	c := mustParse(t, text, KafkaSection|RegistrySection)
 	equal(t, c, &Config{File: "a.yaml", Name: "auditrelay", Kafka: Kafka{Brokers: []string{"k:1"}, Compression: "snappy", Topics: TopicPolicy{Create: true}}})
 
-	_, err := Parse("a.yaml", []byte(strings.Replace(text, "format: json", "format: json, key_format: avro", 1)), RegistrySection, env())
+	_, err := Parse("a.yaml", []byte(strings.Replace(text, "format: json", "format: json, key_format: avro", 1)), RegistrySection, env(), Backends)
 	wantError(t, err, 1, "registry.url is missing")
-	_, err = Parse("a.yaml", []byte(strings.Replace(text, "format", "fromat", 1)), KafkaSection, env())
+	_, err = Parse("a.yaml", []byte(strings.Replace(text, "format", "fromat", 1)), KafkaSection, env(), Backends)
 	wantError(t, err, 3, `did you mean "format"`)
 }
 
@@ -173,7 +173,7 @@ func TestSchemaFiles(t *testing.T) {
 		if err := errors.Join(os.WriteFile(filepath.Join(dir, "a.yaml"), []byte(text), 0o600), os.WriteFile(filepath.Join(dir, "ad.avsc"), []byte(schema), 0o600)); err != nil {
 			t.Fatal(err)
 		}
-		return Load(filepath.Join(dir, "a.yaml"), EntitiesSection, env())
+		return Load(filepath.Join(dir, "a.yaml"), EntitiesSection, env(), Backends)
 	}
 	c, err := load("\uFEFF\"long\"")
 	if err != nil {
@@ -185,7 +185,7 @@ func TestSchemaFiles(t *testing.T) {
 	wantError(t, err, 4, "ad.avsc:3: not valid JSON")
 	_, err = load("{}" + strings.Repeat(" ", maxFileSize))
 	wantError(t, err, 4, "larger than 1 MiB")
-	_, err = Load(filepath.Join(dir, "absent.yaml"), 0, env())
+	_, err = Load(filepath.Join(dir, "absent.yaml"), 0, env(), Backends)
 	wantError(t, err, 0, "absent.yaml: no such file")
 }
 
@@ -228,7 +228,7 @@ func TestExamplesInTheDocsLoad(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			if _, err := Parse(filepath.Join(dir, "block"), []byte(m[1]), need, anyVariable); err != nil {
+			if _, err := Parse(filepath.Join(dir, "block"), []byte(m[1]), need, anyVariable, Backends); err != nil {
 				t.Errorf("%s: %v\n%s", page, err, m[1])
 			}
 			loaded++
@@ -249,7 +249,7 @@ func FuzzParse(f *testing.F) {
 			t.Skip("it could name any file on this machine")
 		}
 		const secret = "hunter2"
-		c, err := Parse(filepath.Join("absent", "a.yaml"), text, everything, func(string) (string, bool) { return secret, true })
+		c, err := Parse(filepath.Join("absent", "a.yaml"), text, everything, func(string) (string, bool) { return secret, true }, Backends)
 		if err == nil {
 			if len(c.Entities) == 0 || len(c.Kafka.Brokers) == 0 {
 				t.Fatalf("accepted %+v", c)

@@ -1,7 +1,7 @@
 package config
 
 import (
-	"strings"
+	"cmp"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -25,22 +25,15 @@ type PartitionBy struct {
 	Month bool   // or else by day
 }
 
-const (
-	bigQueryScheme = "bigquery://"
-	maxWorkers     = 500
-)
+const maxWorkers = 500
 
-func readMerge(m mapping, s *Sink) {
+func readMerge(m mapping, s *Sink, destination Backend) {
 	for _, key := range []string{"merge", "staging", "partition_by"} {
 		if v := m.get(key); v.node != nil && s.Mode != ModeMerge {
 			v.fail("add mode: merge, or remove the key", "is only for mode: merge")
 		}
 	}
-	// PostgreSQL answers in milliseconds and BigQuery in seconds, for money.
-	pace := Merge{Interval: 5 * time.Second, Loaders: 4, Mergers: 4}
-	if strings.HasPrefix(s.URL, bigQueryScheme) {
-		pace = Merge{Interval: 20 * time.Second, Loaders: 16, Mergers: 64}
-	}
+	pace := cmp.Or(destination.Merge, Merge{Interval: 5 * time.Second, Loaders: 4, Mergers: 4})
 	merge := m.get("merge").fields("interval", "loaders", "mergers")
 	pace = Merge{
 		Interval: merge.get("interval").duration(pace.Interval),
@@ -51,13 +44,6 @@ func readMerge(m mapping, s *Sink) {
 	staging := Staging{Schema: fields.get("schema").filled(""), Keep: fields.get("keep").duration(24 * time.Hour)}
 	if partitionBy := readPartitionBy(m.get("partition_by")); s.Mode == ModeMerge {
 		s.Merge, s.Staging, s.PartitionBy = pace, staging, partitionBy
-	}
-
-	switch scheme, _, _ := strings.Cut(s.URL, "://"); {
-	case scheme == "bigquery" && s.Mode != ModeMerge:
-		m.get("mode").fail("set mode: merge", "must be merge for BigQuery")
-	case s.Mode == ModeMerge && (scheme == "mysql" || scheme == "mariadb" || scheme == "sqlserver"):
-		m.get("mode").fail("use mode: mirror", "can be merge only for PostgreSQL and BigQuery")
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 )
 
 func parseSink(settings string) (Sink, error) {
-	c, err := Parse("c.yaml", []byte("sinks: {s: {topics: [a], "+settings+"}}"), SinksSection|SinkURLs, func(string) (string, bool) { return "", false })
+	c, err := Parse("c.yaml", []byte("sinks: {s: {topics: [a], "+settings+"}}"), SinksSection|SinkURLs, func(string) (string, bool) { return "", false }, Backends)
 	if err != nil {
 		return Sink{}, err
 	}

@@ -107,8 +107,10 @@ func readProcessor(name string, v value, withURL bool) Processor {
 	}
 	if withURL {
 		url := m.orFile("url")
-		if p.URL = readDestinationURL(url); strings.Contains(p.URL, "://") && !strings.HasPrefix(p.URL, "postgres") && !dsnStart.MatchString(p.URL) {
-			url.fail("write it like postgres://USER:${PASSWORD}@HOST:5432/DATABASE", "must name a PostgreSQL database")
+		var state Backend
+		p.URL, state = readDestinationURL(url)
+		if state.Name != "" && !state.Default {
+			url.fail("write it like "+urlForm, "must name a PostgreSQL database")
 		}
 	}
 	return p

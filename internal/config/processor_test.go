@@ -29,7 +29,8 @@ processors:
       cards: {key_format: string}
     output: {partitions: 12, replication_factor: 3, retention: 2d}
     on_error: stop
-`), processorSections, func(string) (string, bool) { return "p@ss", true })
+`), processorSections, func(string) (string, bool) { return "p@ss", true }, Backends)
+
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -77,7 +78,7 @@ func TestMistakesInProcessors(t *testing.T) {
 		"p: {" + valid + "inputs: {t: {format: json, columns: {id: ''}}}}":           "columns.id is empty",
 		"p: {" + valid + "inputs: {t: {format: json, columns: {a: numeric(12,2)}}}}": "is cut short",
 	} {
-		_, err := Parse("a.yaml", []byte("kafka: {brokers: 'k:1'}\nregistry: {url: 'http://r'}\nprocessors: {"+processors+"}"), processorSections, nil)
+		_, err := Parse("a.yaml", []byte("kafka: {brokers: 'k:1'}\nregistry: {url: 'http://r'}\nprocessors: {"+processors+"}"), processorSections, nil, Backends)
 		if e, ok := errors.AsType[*Error](err); !ok || !strings.Contains(e.Error()+e.Fix, want) || strings.Contains(e.Error(), "secret") {
 			t.Errorf("%s: got %v, want %s", processors, err, want)
 		}

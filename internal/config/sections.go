@@ -30,7 +30,7 @@ func readName(v value) string {
 func readSource(v value) Source {
 	m := v.fields("url", "url_file", "schema", "role", "max_connections", "statement_timeout", "rate")
 	return Source{
-		URL:              readDatabaseURL(m.orFile("url")),
+		URL:              readSourceURL(m.orFile("url")),
 		URLFile:          m.secretFile("url"),
 		Schema:           m.get("schema").text(""),
 		Role:             m.get("role").text(""),
@@ -38,20 +38,6 @@ func readSource(v value) Source {
 		StatementTimeout: m.get("statement_timeout").duration(30 * time.Second),
 		Rate:             m.get("rate").rate(5000),
 	}
-}
-
-func readDatabaseURL(v value) string {
-	const form = "postgres://USER:${PASSWORD}@HOST:5432/DATABASE"
-	address := v.address(`add source: {url: "` + form + `"}`)
-	switch {
-	case strings.HasPrefix(address, "postgres://"), strings.HasPrefix(address, "postgresql://"), strings.HasPrefix(address, "sqlserver://"):
-	case strings.HasPrefix(strings.ToLower(address), "jdbc:"):
-		v.fail("drop jdbc: and the driver's own parameters, and write "+form, "is a JDBC URL")
-	case !dsnStart.MatchString(address):
-		v.fail("write "+form+", or host=HOST dbname=DATABASE user=USER password=${PASSWORD}",
-			"must start with postgres://, postgresql:// or sqlserver://, or be a keyword DSN")
-	}
-	return address
 }
 
 func readKafka(v value) Kafka {

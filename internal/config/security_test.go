@@ -14,7 +14,7 @@ import (
 func beside(t *testing.T) (parse func(string, Section) (*Config, error), write func(string)) {
 	dir := t.TempDir()
 	parse = func(text string, need Section) (*Config, error) {
-		return Parse(filepath.Join(dir, "a.yaml"), []byte(text+"\nentities: {ad: {table: ad}}"), need, env("SECRET", "hunter2\n", "EMPTY", ""))
+		return Parse(filepath.Join(dir, "a.yaml"), []byte(text+"\nentities: {ad: {table: ad}}"), need, env("SECRET", "hunter2\n", "EMPTY", ""), Backends)
 	}
 	return parse, func(text string) {
 		if err := os.WriteFile(filepath.Join(dir, "secret"), []byte(text), 0o600); err != nil {

@@ -105,10 +105,12 @@ func readSink(name string, v value, withURL bool) Sink {
 	if s.Key != nil && s.Mode == ModeAppend {
 		m.get("key").fail("add mode: mirror, or remove the key", "is only for mode: mirror or merge")
 	}
+	var destination Backend
 	if withURL {
-		s.URL = readDestinationURL(m.orFile("url"))
+		s.URL, destination = readDestinationURL(m.orFile("url"))
 	}
-	readMerge(m, &s)
+	readMerge(m, &s, destination)
+	checkMode(m.get("mode"), s.Mode, destination)
 	return s
 }
 
@@ -159,17 +161,4 @@ func readFieldNames(v value) []string {
 		}
 	}
 	return names
-}
-
-func readDestinationURL(v value) string {
-	const form = "postgres://USER:${PASSWORD}@HOST:5432/DATABASE"
-	address := v.address(`add url: "` + form + `"`)
-	switch scheme, _, _ := strings.Cut(address, "://"); {
-	case slices.Contains([]string{"postgres", "postgresql", "mysql", "mariadb", "sqlserver", "bigquery"}, scheme), dsnStart.MatchString(address):
-	case strings.HasPrefix(strings.ToLower(address), "jdbc:"):
-		v.fail("drop jdbc: and the driver's own parameters, and write it like "+form, "is a JDBC URL")
-	default:
-		v.fail("write it like "+form, "must start with postgres://, mysql://, sqlserver:// or bigquery://")
-	}
-	return address
 }

@@ -26,7 +26,8 @@ sinks:
     rename: {_offset: at}
     create: false
     on_error: stop
-`), everySection, func(string) (string, bool) { return "p@ss", true })
+`), everySection, func(string) (string, bool) { return "p@ss", true }, Backends)
+
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -45,7 +46,7 @@ sinks:
 func TestASinksVariablesAreNeededOnlyToReachIt(t *testing.T) {
 	const text = `{entities: {ad: {table: ad}}, sinks: {s: {topics: ad, url: "${UNSET}"}}}`
 	for need, fails := range map[Section]bool{EntitiesSection: false, SinksSection: false, SinksSection | SinkURLs: true} {
-		if _, err := Parse("a.yaml", []byte(text), need, nil); (err != nil) != fails {
+		if _, err := Parse("a.yaml", []byte(text), need, nil, Backends); (err != nil) != fails {
 			t.Errorf("sections %b: %v", need, err)
 		}
 	}
@@ -70,7 +71,7 @@ func TestMistakesInSinks(t *testing.T) {
 		"topics: a, url: 'oracle://u:secret@x'": "must start with postgres://",
 		"topics: a, url: 'jdbc:mysql://secret'": "JDBC",
 	} {
-		_, err := Parse("a.yaml", []byte("kafka: {brokers: 'k:1'}\nsinks: {s: {"+settings+"}}"), everySection, nil)
+		_, err := Parse("a.yaml", []byte("kafka: {brokers: 'k:1'}\nsinks: {s: {"+settings+"}}"), everySection, nil, Backends)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s: got %v, want %s", settings, err, want)
 		}

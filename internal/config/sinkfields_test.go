@@ -14,7 +14,7 @@ func TestMistakesInFieldSettings(t *testing.T) {
 		"connector: {decimal_scales: {'*': 2}}": "one scale to all fields",
 	} {
 		text := "kafka: {brokers: 'k:1'}\nsinks: {s: {topics: a, format: json, envelope: debezium, " + settings + "}}"
-		if _, err := Parse("a.yaml", []byte(text), SinksSection, nil); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Parse("a.yaml", []byte(text), SinksSection, nil, Backends); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", settings, err, want)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 type reader struct {
 	file      string
 	lookupEnv func(string) (string, bool)
+	backends  []Backend
 	err       *Error
 }
 

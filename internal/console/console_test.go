@@ -46,7 +46,7 @@ func waiting() stages {
 // open returns a console that believes that it listens at an address. It does not.
 func open(t *testing.T, ip, settings string, s stages) *console {
 	t.Helper()
-	cfg, err := config.Parse("a.yaml", []byte("http: {"+settings+"}"), config.HTTPSection, nil)
+	cfg, err := config.Parse("a.yaml", []byte("http: {"+settings+"}"), config.HTTPSection, nil, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -84,9 +84,9 @@ type Database interface {
 
 // Dialect writes DDL, without a closing semicolon. It does no I/O.
 type Dialect interface {
-	// Spell returns the name that a new table or column should have, so that it
+	// Identifier returns the name that a new table or column should have, so that it
 	// needs no quotes. A name that the database cannot hold is a Park error.
-	Spell(name string) (string, error)
+	Identifier(name string) (string, error)
 	// Setup makes the sink's own tables, if they are missing.
 	Setup() []string
 	// Create makes a table, whose first key, if any, is its primary key. Text in

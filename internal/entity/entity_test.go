@@ -61,7 +61,7 @@ func shop() *Catalog {
 // resolve resolves an entity named ad, given as the inside of a YAML mapping.
 func resolve(t *testing.T, catalog *Catalog, yaml string) (*Entity, error) {
 	t.Helper()
-	cfg, err := config.Parse("test", []byte("entities: {ad: {"+yaml+"}}"), config.EntitiesSection, nil)
+	cfg, err := config.Parse("test", []byte("entities: {ad: {"+yaml+"}}"), config.EntitiesSection, nil, nil)
 	if err != nil {
 		t.Fatalf("%s: %v", yaml, err)
 	}

@@ -3,13 +3,10 @@ package inspect
 import (
 	"net/url"
 	"regexp"
-	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/auth"
 	"github.com/auditrelay/auditrelay/internal/config"
-	"github.com/auditrelay/auditrelay/internal/dest/mysql"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/pgurl"
 )
 
 const encryptionCheck = "encryption"
@@ -34,23 +31,6 @@ func CheckEncryption(cfg *config.Config) health.Findings {
 			checkVerified(&found, o.Path+".tls", o.TLS)
 			checkHTTP(&found, o.Path+".token_url", o.TokenURL, true)
 		}
-	}
-	return found
-}
-
-// CheckDestinationEncryption is CheckEncryption for a sink or a processor. It also
-// warns if the URL of its database has turned verification off.
-func CheckDestinationEncryption(cfg *config.Config, address string) health.Findings {
-	found := CheckEncryption(cfg)
-	const unverified = "nothing verifies that %s is your %s server"
-	if strings.HasPrefix(address, "mysql://") || strings.HasPrefix(address, "mariadb://") {
-		if host := mysql.UnverifiedHost(address); host != "" {
-			found.Warn(encryptionCheck, "write ssl-mode=VERIFY_IDENTITY in the url, and ssl-ca=FILE for a private authority",
-				unverified, host, "MySQL")
-		}
-	} else if host := pgurl.UnverifiedHostOf(address); host != "" {
-		found.Warn(encryptionCheck, "write sslmode=verify-full in the url, and sslrootcert=FILE for a private authority",
-			unverified, host, "PostgreSQL")
 	}
 	return found
 }

@@ -23,7 +23,7 @@ func TestExposedCredentialsAreWarnedOf(t *testing.T) {
 		{"", "url: 'https://r', oauth: {token_url: 'http://idp', client_id: c, client_secret: hunter2}", "to idp unencrypted"},
 	} {
 		text := fmt.Sprintf("kafka: {brokers: k:1, %s}\nregistry: {%s}\nentities: {ad: {table: ad}}", c.kafka, c.registry)
-		cfg, err := config.Parse("a.yaml", []byte(text), config.KafkaSection|config.RegistrySection, nil)
+		cfg, err := config.Parse("a.yaml", []byte(text), config.KafkaSection|config.RegistrySection, nil, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -46,7 +46,7 @@ func TestCredentialsForABackendOverHTTPAreWarnedOf(t *testing.T) {
 		"url: 'http://b/ads/{id}', headers: {Cookie: hunter2x}": true,
 	} {
 		text := "entities: {ad: {table: ad, format: json, fetch: {http: {" + fetch + "}}}}"
-		cfg, err := config.Parse("a.yaml", []byte(text), config.EntitiesSection, nil)
+		cfg, err := config.Parse("a.yaml", []byte(text), config.EntitiesSection, nil, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -54,25 +54,6 @@ func TestCredentialsForABackendOverHTTPAreWarnedOf(t *testing.T) {
 		checkFetchEncryption(&found, cfg.Entities[0].Fetch.HTTP)
 		if (len(found) > 0) != want || strings.Contains(fmt.Sprint(found), "hunter2") {
 			t.Errorf("%s gives %v", fetch, found)
-		}
-	}
-}
-
-func TestAnUnverifiedDestinationIsWarnedOf(t *testing.T) {
-	cfg := &config.Config{}
-	for address, want := range map[string]bool{
-		"postgres://db/shop":                           false,
-		"postgres://localhost/shop?sslmode=disable":    false,
-		"postgres://localhost,db/shop?sslmode=require": true,
-		"host=db sslmode=disable":                      true,
-		"mysql://db/shop":                              false,
-		"mysql://localhost/shop":                       false,
-		"mariadb://db/shop?ssl-mode=REQUIRED":          true,
-		"mysql://db/shop?ssl-mode=DISABLED":            true,
-		"bigquery://project/dataset":                   false,
-	} {
-		if found := CheckDestinationEncryption(cfg, address); (len(found) > 0) != want {
-			t.Errorf("%s gives %v", address, found)
 		}
 	}
 }

@@ -52,19 +52,6 @@ func UnverifiedHost(config *pgconn.Config) string {
 	return anyRemote(config, func(t *tls.Config) bool { return skipsName(t) && (t == nil || t.VerifyPeerCertificate == nil) })
 }
 
-// UnverifiedHostOf is UnverifiedHost for a connection string. It returns "" for a
-// wrong one, and for the URL of another kind of database.
-func UnverifiedHostOf(address string) string {
-	if anyURL.MatchString(address) && !urlParts.MatchString(address) {
-		return ""
-	}
-	config, err := Parse("", address)
-	if err != nil {
-		return ""
-	}
-	return UnverifiedHost(&config.ConnConfig.Config)
-}
-
 // skipsName reports whether an attempt is weaker than sslmode=verify-full.
 func skipsName(t *tls.Config) bool { return t == nil || t.InsecureSkipVerify }
 

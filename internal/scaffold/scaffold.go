@@ -87,7 +87,8 @@ func resolve(text string, catalog *entity.Catalog, opts Options) ([]*entity.Enti
 			return opts.Registry, true
 		}
 		return cmp.Or(opts.URL, "postgres://"), name == databaseVariable
-	})
+	}, nil)
+
 	if mistake, ok := errors.AsType[*config.Error](err); ok {
 		return nil, health.Usagef("%s", mistake.Message).WithFix("%s", mistake.Fix)
 	}

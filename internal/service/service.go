@@ -55,7 +55,6 @@ func New(cfg *config.Config, log *slog.Logger) (*Service, error) {
 // backEnd is all that a source offers.
 type backEnd interface {
 	source.Database
-	source.Sizer
 }
 
 func openSource(cfg *config.Config) (backEnd, error) {

@@ -49,7 +49,7 @@ type mapping struct{ settings, columns, key, value, want string }
 func (c mapping) check(t *testing.T) {
 	t.Helper()
 	text := "kafka: {brokers: 'k:1'}\nsinks: {s: {topics: t, format: json, key_format: json, " + c.settings + "}}"
-	parsed, err := config.Parse("a.yaml", []byte(text), config.SinksSection, nil)
+	parsed, err := config.Parse("a.yaml", []byte(text), config.SinksSection, nil, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

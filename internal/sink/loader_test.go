@@ -39,7 +39,7 @@ type stored struct {
 	letters []dest.Letter
 }
 
-func (*memory) Spell(name string) (string, error) { return name, nil }
+func (*memory) Identifier(name string) (string, error) { return name, nil }
 
 func (*memory) Check(context.Context, *dest.Table, bool) (health.Findings, error) { return nil, nil }
 

@@ -117,7 +117,7 @@ func (p *plan) add(f schemas.ShapeField, needed bool) error {
 	if p.columnOf(p.table.Columns, f.Name, f.Aliases...) >= 0 {
 		return nil
 	}
-	name, err := p.db.Spell(p.newColumnName(f.Name))
+	name, err := p.db.Identifier(p.newColumnName(f.Name))
 	if err != nil {
 		return fmt.Errorf("%w; rename the field, or leave it out of columns", err)
 	}

@@ -96,7 +96,7 @@ func spellTable(dialect dest.Dialect, text string) (dest.Name, error) {
 		if *part == "" {
 			continue
 		}
-		spelt, err := dialect.Spell(*part)
+		spelt, err := dialect.Identifier(*part)
 		if err != nil {
 			return dest.Name{}, health.Usagef("%w", err).WithFix("give the sink another table")
 		}

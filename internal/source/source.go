@@ -33,6 +33,9 @@ type Database interface {
 	// Identify returns the Entity.Identity of the database that answers now. It fails
 	// if that database takes no writes.
 	Identify(ctx context.Context) (string, error)
+	// AuditTableSize sizes the audit table of an entity that Open refuses. Nothing
+	// prunes that table, so its size then matters most.
+	AuditTableSize(ctx context.Context, name string, known entity.Memory) (TableSize, error)
 	// Reconnect drops the pooled connections, so that the URL is looked up anew.
 	Reconnect()
 	Close()

@@ -52,8 +52,8 @@ func (o Opened) Size(ctx context.Context) (source.TableSize, error) {
 	if o.SourceErr == nil {
 		return o.History.Size(ctx)
 	}
-	if sizer, ok := o.database.(source.Sizer); ok && health.Halts(o.SourceErr) {
-		return sizer.AuditTableSize(ctx, o.Name, o.known)
+	if health.Halts(o.SourceErr) {
+		return o.database.AuditTableSize(ctx, o.Name, o.known)
 	}
 	return source.TableSize{}, o.SourceErr
 }

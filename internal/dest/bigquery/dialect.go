@@ -31,7 +31,7 @@ type dialect struct {
 	offsets, merges, letters  dest.Name
 }
 
-func (dialect) Spell(name string) (string, error) {
+func (dialect) Identifier(name string) (string, error) {
 	if name = strings.ToLower(name); len(name) > maxNameLength || !anyName.MatchString(name) {
 		return "", health.Parkf("%.80q cannot be a name in BigQuery, which allows 1 to %d letters, digits, underscores, dashes and spaces", name, maxNameLength)
 	}

@@ -91,7 +91,7 @@ func TestValuesThatWouldChangeAreRefused(t *testing.T) {
 func TestNamesStayNames(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{"", "a`b", "a.b", "a/b", "_PARTITIONTIME", "_table_x", partitionColumn, strings.Repeat("a", 301)} {
-		if _, err := (dialect{}).Spell(name); health.KindOf(err) != health.Park {
+		if _, err := (dialect{}).Identifier(name); health.KindOf(err) != health.Park {
 			t.Errorf("%.20q: got %v", name, err)
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 )
@@ -89,4 +90,13 @@ func checkVersion(version int64, table dest.Name) error {
 		return health.Stopf("a newer auditrelay has written to %s, in format %d", table, version).WithFix("upgrade this copy")
 	}
 	return nil
+}
+
+// Driver is this package's entry in the table of back ends.
+func Driver() dest.Driver {
+	return dest.Driver{
+		Warehouse: func(opts dest.Options) (dest.Warehouse, error) { return New(opts) },
+		// BigQuery takes seconds to answer and charges for each merge, so merges are rarer and more run at once.
+		Merge: config.Merge{Interval: 20 * time.Second, Loaders: 16, Mergers: 64},
+	}
 }

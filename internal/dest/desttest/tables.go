@@ -46,7 +46,7 @@ func tablesAreDescribed(f *Fixture) {
 
 func namesStayNames(f *Fixture) {
 	spell := func(name string) string {
-		spelt, err := f.DB.Spell(name)
+		spelt, err := f.DB.Identifier(name)
 		if f.Must(err); !strings.EqualFold(spelt, name) {
 			f.Errorf("%q is spelt %q", name, spelt)
 		}
@@ -64,7 +64,7 @@ func namesStayNames(f *Fixture) {
 	f.WantPark("the same key again", f.Append(table, rows))
 	f.Must(f.delete(table, Rows(table.Columns[:1], []string{"1"})))
 	f.Must(f.Append(table, rows))
-	_, err := f.DB.Spell(strings.Repeat("x", 200))
+	_, err := f.DB.Identifier(strings.Repeat("x", 200))
 	f.WantPark("a long name", err)
 }
 

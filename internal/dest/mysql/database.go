@@ -157,3 +157,8 @@ func (t *tx) fit(ctx context.Context, args []any) error {
 	}
 	return nil
 }
+
+// Driver is this package's entry in the table of back ends.
+func Driver() dest.Driver {
+	return dest.Driver{Database: func(opts dest.Options) (dest.Database, error) { return New(opts) }, CheckURL: checkURL}
+}

@@ -29,7 +29,7 @@ type dialect struct {
 	offsets, letters dest.Name
 }
 
-func (dialect) Spell(name string) (string, error) {
+func (dialect) Identifier(name string) (string, error) {
 	if name == "" || utf8.RuneCountInString(name) > maxNameLength || strings.TrimRight(name, " \t\n\v\f\r") != name ||
 		strings.ContainsFunc(name, func(r rune) bool { return r == 0 || r >= utf8.RuneError }) {
 		return "", health.Parkf("%.80q cannot be a name in MySQL, which allows 1 to %d characters, with no emoji and no space at the end", name, maxNameLength)

@@ -57,21 +57,6 @@ func parseURL(address string) (*mysql.Config, error) {
 	return cfg, secure(cfg, u.Hostname(), params)
 }
 
-// UnverifiedHost returns the host of a URL, if it is on another machine and its
-// certificate would not be checked. It returns "" for any other URL, even a wrong one.
-func UnverifiedHost(address string) string {
-	cfg, err := parseURL(address)
-	if err != nil || cfg.Net == "unix" {
-		return ""
-	}
-	host, _, _ := net.SplitHostPort(cfg.Addr) // parseURL has joined them
-	verified := cfg.TLS != nil && (!cfg.TLS.InsecureSkipVerify || cfg.TLS.VerifyConnection != nil)
-	if verified || auth.IsLocal(host) {
-		return ""
-	}
-	return host
-}
-
 func secure(cfg *mysql.Config, host string, params url.Values) error {
 	mode, ca := strings.ToUpper(params.Get("ssl-mode")), params.Get("ssl-ca")
 	// A server on another machine is verified, unless the URL names a weaker mode.
@@ -124,4 +109,18 @@ func verifyChain(chain []*x509.Certificate, roots *x509.CertPool) error {
 		return &tls.CertificateVerificationError{UnverifiedCertificates: chain, Err: err}
 	}
 	return nil
+}
+
+// checkURL warns if a server on another machine is not verified.
+func checkURL(found *health.Findings, address string) {
+	cfg, err := parseURL(address)
+	if err != nil || cfg.Net == "unix" {
+		return
+	}
+	host, _, _ := net.SplitHostPort(cfg.Addr) // parseURL has joined them.
+	verified := cfg.TLS != nil && (!cfg.TLS.InsecureSkipVerify || cfg.TLS.VerifyConnection != nil)
+	if !verified && !auth.IsLocal(host) {
+		found.Warn("encryption", "write ssl-mode=VERIFY_IDENTITY in the url, and ssl-ca=FILE for a private authority",
+			"nothing verifies that %s is your MySQL server", host)
+	}
 }

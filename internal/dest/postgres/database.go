@@ -175,3 +175,23 @@ func query[T any](ctx context.Context, d *Database, scan pgx.RowToFunc[T], sql s
 	})
 	return found, err
 }
+
+// Driver is this package's entry in the table of back ends.
+func Driver() dest.Driver {
+	return dest.Driver{
+		Database:  func(opts dest.Options) (dest.Database, error) { return New(opts) },
+		Warehouse: func(opts dest.Options) (dest.Warehouse, error) { return NewWarehouse(opts) },
+		CheckURL:  checkURL,
+	}
+}
+
+func checkURL(found *health.Findings, url string) {
+	config, err := pgurl.Parse("", url)
+	if err != nil {
+		return // Opening the destination reports that.
+	}
+	if host := pgurl.UnverifiedHost(&config.ConnConfig.Config); host != "" {
+		found.Warn("encryption", "write sslmode=verify-full in the url, and sslrootcert=FILE for a private authority",
+			"nothing verifies that %s is your PostgreSQL server", host)
+	}
+}

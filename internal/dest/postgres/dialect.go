@@ -22,7 +22,7 @@ type dialect struct {
 	offsets, letters dest.Name
 }
 
-func (dialect) Spell(name string) (string, error) {
+func (dialect) Identifier(name string) (string, error) {
 	if name = strings.ToLower(name); name == "" || len(name) > maxNameLength || strings.ContainsRune(name, 0) {
 		return "", health.Parkf("%.80q cannot be a name in PostgreSQL, which allows 1 to %d bytes", name, maxNameLength)
 	}

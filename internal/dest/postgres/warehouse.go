@@ -31,7 +31,7 @@ func NewWarehouse(opts dest.Options) (*Warehouse, error) {
 	}
 	d.partitioning = true
 	w := &Warehouse{Database: d, merges: opts.Merges}
-	if w.staging, err = d.Spell(cmp.Or(opts.Staging, strings.ReplaceAll(opts.Sink, "-", "_")+"_staging")); err != nil {
+	if w.staging, err = d.Identifier(cmp.Or(opts.Staging, strings.ReplaceAll(opts.Sink, "-", "_")+"_staging")); err != nil {
 		d.Close()
 		return nil, health.Usagef("%w", err).WithFix("give the sink another staging.schema")
 	}

@@ -84,3 +84,8 @@ func (d *Database) exec(ctx context.Context, batch string, args ...any) error {
 		return err
 	})
 }
+
+// Driver is this package's entry in the table of back ends.
+func Driver() dest.Driver {
+	return dest.Driver{Database: func(opts dest.Options) (dest.Database, error) { return New(opts) }}
+}

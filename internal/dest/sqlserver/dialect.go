@@ -21,7 +21,7 @@ type dialect struct {
 	offsets, letters dest.Name
 }
 
-func (dialect) Spell(name string) (string, error) {
+func (dialect) Identifier(name string) (string, error) {
 	if name == "" || utf16Length(name) > maxNameLength || strings.ContainsAny(name, "\x00\uffff") || strings.HasSuffix(name, " ") {
 		return "", health.Parkf("%.80q cannot be a name in SQL Server, which allows 1 to %d characters, with no space at the end", name, maxNameLength)
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/auditrelay/auditrelay/examples/marketplace"
+	"github.com/auditrelay/auditrelay/internal/backend"
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dev/localpg"
 	"github.com/auditrelay/auditrelay/internal/dev/localregistry"
@@ -144,7 +145,7 @@ func (d *Demo) writeConfig(yaml string) error {
 
 // startService does what `triggers install` and `run` do.
 func (d *Demo) startService(ctx context.Context, log *slog.Logger) error {
-	cfg, err := config.Load(d.ConfigPath, service.RunOptions{}.Needs(), os.LookupEnv)
+	cfg, err := config.Load(d.ConfigPath, service.RunOptions{}.Needs(), os.LookupEnv, backend.All())
 	if err != nil {
 		return err
 	}

@@ -133,7 +133,7 @@ func newWriters(b *testing.B, images int) (writers []writer) {
 
 func scriptFor(b *testing.B, url, ad string) string {
 	text := fmt.Sprintf("source: {url: %q}\nentities:\n  %s", url, strings.ReplaceAll(ad, "\n", "\n  "))
-	cfg, err := config.Parse("bench.yaml", []byte(text), config.SourceSection|config.EntitiesSection, os.LookupEnv)
+	cfg, err := config.Parse("bench.yaml", []byte(text), config.SourceSection|config.EntitiesSection, os.LookupEnv, nil)
 	st.Must(b, err)
 	database, err := postgres.New(cfg)
 	st.Must(b, err)

@@ -7,7 +7,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/source"
 )
 
-// AuditTableSize implements source.Sizer.
+// AuditTableSize implements source.Database.
 func (d *Database) AuditTableSize(ctx context.Context, name string, known entity.Memory) (source.TableSize, error) {
 	cfg, err := d.cfg.Entity(name)
 	if err != nil {

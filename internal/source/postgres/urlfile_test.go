@@ -22,7 +22,7 @@ func fromURLFile(t *testing.T, address string) (*Database, string) {
 	if err := os.WriteFile(file, []byte(address), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	cfg, err := config.Parse(file+".yaml", []byte("source: {url_file: url}"), config.SourceSection, nil)
+	cfg, err := config.Parse(file+".yaml", []byte("source: {url_file: url}"), config.SourceSection, nil, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -71,8 +71,8 @@ type Source struct {
 func (f *Fixture) Source(entities string, edits ...func(*config.Config)) *Source {
 	f.t.Helper()
 	text := "source: {url: '${URL}'}\nentities:\n  " + strings.ReplaceAll(entities, "\n", "\n  ")
-	cfg, err := config.Parse("test.yaml", []byte(text), config.SourceSection|config.EntitiesSection,
-		func(string) (string, bool) { return f.URL, true })
+	cfg, err := config.Parse("test.yaml", []byte(text), config.SourceSection|config.EntitiesSection, func(string) (string, bool) { return f.URL, true }, nil)
+
 	Must(f.t, err)
 	for _, edit := range edits {
 		edit(cfg)

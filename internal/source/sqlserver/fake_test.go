@@ -61,8 +61,8 @@ func (f *fake) catalog(batch string) (rows []values) {
 // open opens the entity ad with the given settings.
 func (f *fake) open(t *testing.T, settings string) (*source.Entity, error) {
 	t.Helper()
-	cfg, err := config.Parse("test.yaml", []byte("source: {url: 'sqlserver://"+cmp.Or(f.address, "localhost?database=shop")+"'}\nentities: {ad: {table: ad, "+settings+"}}"),
-		config.SourceSection|config.EntitiesSection, nil)
+	cfg, err := config.Parse("test.yaml", []byte("source: {url: 'sqlserver://"+cmp.Or(f.address, "localhost?database=shop")+"'}\nentities: {ad: {table: ad, "+settings+"}}"), config.SourceSection|config.EntitiesSection, nil, nil)
+
 	st.Must(t, err)
 	d, err := New(cfg)
 	st.Must(t, err)

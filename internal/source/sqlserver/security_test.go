@@ -16,7 +16,7 @@ func TestLoginFollowsItsFile(t *testing.T) {
 	dir := t.TempDir()
 	write := func(url string) { st.Must(t, os.WriteFile(filepath.Join(dir, "url"), []byte(url+"\n"), 0o600)) }
 	write("sqlserver://old:one@localhost?database=shop")
-	cfg, err := config.Parse(filepath.Join(dir, "test.yaml"), []byte("source: {url_file: url}"), config.SourceSection, nil)
+	cfg, err := config.Parse(filepath.Join(dir, "test.yaml"), []byte("source: {url_file: url}"), config.SourceSection, nil, nil)
 	st.Must(t, err)
 	first, err := mssqlconn.New("source.url", cfg.Source.URL)
 	st.Must(t, err)

@@ -1,0 +1,93 @@
+package config
+
+import (
+	"slices"
+	"strings"
+)
+
+// Backend is what a config has to know of one kind of database. Package backend has the table of them.
+type Backend struct {
+	Name    string
+	Schemes []string // that its URLs begin with, the usual one first
+	// Default marks the back end that a keyword DSN names, and that processors keep their state in.
+	Default  bool
+	IsSource bool
+	Modes    []Mode // that a sink may have; none if it is no destination
+	Merge    Merge  // replaces the default pace of mode merge, unless it is zero
+}
+
+// Takes reports whether a URL or keyword DSN is for this back end.
+func (b Backend) Takes(address string) bool {
+	if dsnStart.MatchString(address) {
+		return b.Default
+	}
+	scheme, _, _ := strings.Cut(address, "://")
+	return slices.Contains(b.Schemes, scheme)
+}
+
+const urlForm = "postgres://USER:${PASSWORD}@HOST:5432/DATABASE"
+
+func readSourceURL(v value) string {
+	address := v.address(`add source: {url: "` + urlForm + `"}`)
+	var schemes []string
+	for _, b := range v.r.backends {
+		if b.IsSource && b.Takes(address) {
+			return address
+		}
+		if b.IsSource {
+			schemes = append(schemes, b.Schemes...)
+		}
+	}
+	rejectURL(v, address, schemes, "write "+urlForm+", or host=HOST dbname=DATABASE user=USER password=${PASSWORD}", ", or be a keyword DSN")
+	return address
+}
+
+// readDestinationURL returns a zero Backend if none takes the URL.
+func readDestinationURL(v value) (string, Backend) {
+	address := v.address(`add url: "` + urlForm + `"`)
+	var schemes []string
+	for _, b := range v.r.backends {
+		if len(b.Modes) > 0 && b.Takes(address) {
+			return address, b
+		}
+		if len(b.Modes) > 0 {
+			schemes = append(schemes, b.Schemes[0])
+		}
+	}
+	rejectURL(v, address, schemes, "write it like "+urlForm, "")
+	return address, Backend{}
+}
+
+func rejectURL(v value, address string, schemes []string, fix, orElse string) {
+	switch {
+	case strings.HasPrefix(strings.ToLower(address), "jdbc:"):
+		v.fail("drop jdbc: and the driver's own parameters, and write it like "+urlForm, "is a JDBC URL")
+	case len(schemes) > 0:
+		v.fail(fix, "must start with %s://%s", inWords(schemes, "://, ", ":// or "), orElse)
+	}
+}
+
+// checkMode refuses a mode that the sink's destination does not have.
+func checkMode(v value, mode Mode, destination Backend) {
+	switch modes := destination.Modes; {
+	case len(modes) == 0 || slices.Contains(modes, mode):
+	case len(modes) == 1:
+		v.fail("set mode: "+string(modes[0]), "must be %s for %s", modes[0], destination.Name)
+	default:
+		var able []string
+		for _, b := range v.r.backends {
+			if slices.Contains(b.Modes, mode) {
+				able = append(able, b.Name)
+			}
+		}
+		v.fail("use mode: "+string(modes[len(modes)-1]), "can be %s only for %s", mode, inWords(able, ", ", " and "))
+	}
+}
+
+// inWords joins items as a sentence does, with another separator before the last.
+func inWords(items []string, separator, last string) string {
+	if len(items) < 2 {
+		return strings.Join(items, "")
+	}
+	return strings.Join(items[:len(items)-1], separator) + last + items[len(items)-1]
+}

@@ -1,0 +1,4 @@
+package config
+
+// Backends is what the tests parse with.
+var Backends []Backend
