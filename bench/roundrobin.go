@@ -8,12 +8,12 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/auditrelay/auditrelay/internal/backend"
-	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/schedule"
 	"github.com/auditrelay/auditrelay/internal/service"
 	"github.com/auditrelay/auditrelay/internal/sink"
+	"github.com/auditrelay/auditrelay/internal/sinkflow"
 )
 
 // roundRobinCommand makes this program a sink, in a process whose memory can be measured.
@@ -23,23 +23,20 @@ const roundRobinCommand = "round-robin-sink"
 func runRoundRobin(configPath string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	cfg, err := config.Load(configPath, config.SinksSection|config.SinkURLs|config.KafkaSection|config.RegistrySection, os.LookupEnv, backend.All())
-	if err != nil {
-		return err
-	}
-	s, err := service.New(cfg, slog.Default())
+	s, err := service.Open(configPath, sinkflow.Needs, slog.Default())
 	if err != nil {
 		return err
 	}
 	defer s.Close()
-	opened, err := s.Sink(warehouseSink)
+	f, err := sinkflow.Find(s.Env, warehouseSink)
 	if err != nil {
 		return err
 	}
-	defer opened.Close()
-	err = opened.Run(ctx, sink.Options{
-		Status: health.NewStatus("round-robin", slog.Default()), Counts: new(sink.Counts),
-		Rank: func(w schedule.Work) time.Time { return w.Served },
+	err = f.With(func(opened *sink.Sink, _ *kafka.Cluster) error {
+		return opened.Run(ctx, sink.Options{
+			Status: health.NewStatus("round-robin", slog.Default()), Counts: new(sink.Counts),
+			Rank: func(w schedule.Work) time.Time { return w.Served },
+		})
 	})
 	if ctx.Err() != nil {
 		return nil

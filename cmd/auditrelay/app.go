@@ -5,26 +5,15 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/auditrelay/auditrelay/internal/backend"
 	"github.com/auditrelay/auditrelay/internal/config"
-	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/entityflow"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
 	"github.com/auditrelay/auditrelay/internal/service"
-)
-
-// The sections of the config that commands need.
-const (
-	needSource   = config.SourceSection | config.EntitiesSection
-	needKafka    = config.KafkaSection | config.EntitiesSection
-	needPipeline = needSource | needKafka | config.RegistrySection
-	needSinks    = config.SinksSection | config.SinkURLs | config.KafkaSection | config.RegistrySection
-
-	needProcessors = config.ProcessorsSection | config.ProcessorURLs | config.KafkaSection | config.RegistrySection
 )
 
 // app is what the commands share.
@@ -76,16 +65,8 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	return c
 }
 
-func (a *app) load(need config.Section) (*config.Config, error) {
-	return config.Load(a.configPath, need, os.LookupEnv, backend.All())
-}
-
 func (a *app) withService(need config.Section, use func(*service.Service) error) error {
-	cfg, err := a.load(need)
-	if err != nil {
-		return err
-	}
-	s, err := service.New(cfg, a.log)
+	s, err := service.Open(a.configPath, need, a.log)
 	if err != nil {
 		return err
 	}
@@ -93,31 +74,51 @@ func (a *app) withService(need config.Section, use func(*service.Service) error)
 	return use(s)
 }
 
-func (a *app) withPipeline(ctx context.Context, name string, use func(*pipeline.Pipeline) error) error {
-	return a.withService(needPipeline, func(s *service.Service) error {
-		p, err := s.Pipeline(ctx, name)
+// anyFlow is how a command's help writes an argument that can be any kind of flow.
+func anyFlow() string {
+	var forms []string
+	for _, kind := range service.Kinds() {
+		forms = append(forms, kind.Prefix+kind.Placeholder)
+	}
+	return strings.Join(forms, "|")
+}
+
+// These two pick the parts of the config that a command on a flow needs.
+func reading(kind flow.Kind) config.Section  { return kind.NeedsToRead }
+func changing(kind flow.Kind) config.Section { return kind.Needs }
+
+// withFlow finds the flow that an argument names, such as ad or sink:orders, and names it in any error.
+func (a *app) withFlow(ref string, need func(flow.Kind) config.Section, use func(flow.Flow) error) error {
+	kind, name := service.KindOf(ref)
+	return a.withService(need(kind), func(s *service.Service) error {
+		f, err := kind.Find(s.Env, name)
 		if err != nil {
-			return fmt.Errorf("entity %s: %w", name, err)
+			return err
+		}
+		return service.Flow{Flow: f, Kind: kind}.Blame(use(f))
+	})
+}
+
+// withEntity is withFlow for the commands that only entities have.
+func (a *app) withEntity(name string, need config.Section, use func(*entityflow.Entity) error) error {
+	return a.withService(need, func(s *service.Service) error { return useEntity(s, name, use) })
+}
+
+func useEntity(s *service.Service, name string, use func(*entityflow.Entity) error) error {
+	e, err := entityflow.Find(s.Env, name)
+	if err != nil {
+		return err
+	}
+	return service.Flow{Flow: e, Kind: entityflow.Kind()}.Blame(use(e))
+}
+
+func (a *app) withPipeline(ctx context.Context, name string, opts pipeline.Options, use func(*pipeline.Pipeline) error) error {
+	return a.withEntity(name, entityflow.Needs, func(e *entityflow.Entity) error {
+		p, err := e.Open(ctx, opts)
+		if err != nil {
+			return err
 		}
 		defer p.Close()
 		return use(p)
 	})
-}
-
-// withKafka is for the commands that work while the database is down.
-func (a *app) withKafka(need config.Section, name string, use func(*config.Config, config.Entity, *kafka.Cluster) error) error {
-	cfg, err := a.load(need)
-	if err != nil {
-		return err
-	}
-	e, err := cfg.Entity(name)
-	if err != nil {
-		return err
-	}
-	cluster, err := kafka.New(cfg.Name, cfg.Kafka)
-	if err != nil {
-		return err
-	}
-	defer cluster.Close()
-	return use(cfg, e, cluster)
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
 	"github.com/auditrelay/auditrelay/relay"
 )
@@ -12,7 +13,7 @@ import (
 func (a *app) backfillCommand() *cobra.Command {
 	var restart bool
 	c := a.command("backfill ENTITY", "Republish every existing entity, paced; run it again to resume", func(ctx context.Context, args []string) error {
-		return a.withPipeline(ctx, args[0], func(p *pipeline.Pipeline) error {
+		return a.withPipeline(ctx, args[0], pipeline.Options{}, func(p *pipeline.Pipeline) error {
 			total, err := p.Scanner.Estimate(ctx)
 			if err != nil {
 				return err
@@ -21,11 +22,11 @@ func (a *app) backfillCommand() *cobra.Command {
 			sent, err := relay.Backfill(ctx, p, restart, func(sent int64) { bar.update("backfilling", sent, total) })
 			bar.clear()
 			if err != nil {
-				a.notef("Stopped after %s. Run the command again, without --restart, to go on from there.", count(sent, "key"))
+				a.notef("Stopped after %s. Run the command again, without --restart, to go on from there.", flow.Count(sent, "key"))
 				return err
 			}
 			return a.report(map[string]any{"entity": p.Name, "records": sent}, func() {
-				a.printf("Sent %s to the audit topic.", count(sent, "key"))
+				a.printf("Sent %s to the audit topic.", flow.Count(sent, "key"))
 			})
 		})
 	})

@@ -3,11 +3,13 @@ package main
 import (
 	"context"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/flow"
+	"github.com/auditrelay/auditrelay/internal/service"
 )
 
 // addCompletion adds the completion command, and must come after the other
@@ -26,53 +28,36 @@ func (a *app) addCompletion(root *cobra.Command) {
 	a.completeArguments(root)
 }
 
-// completeArguments offers the config's entities or processors wherever a command's first
-// argument is one. No argument is a file, which is what a shell would offer.
+// completeArguments offers the config's flows wherever a command's first argument
+// is one. No argument is a file, which is what a shell would offer.
 func (a *app) completeArguments(c *cobra.Command) {
 	for _, sub := range c.Commands() {
 		a.completeArguments(sub)
 	}
 	c.ValidArgsFunction = func(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-		var names []string
-		if len(args) == 0 && strings.HasPrefix(c.Use, c.Name()+" ENTITY") {
-			names = a.entitiesStartingWith(typed)
+		use := strings.Fields(c.Use)
+		if len(args) > 0 || len(use) < 2 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		if name, ok := cutProcessor(typed); ok && len(args) == 0 && strings.Contains(c.Use, "processor:NAME") {
-			for _, name := range a.processorsStartingWith(name) {
-				names = append(names, "processor:"+name)
+		var refs []string
+		for _, kind := range service.Kinds() {
+			if c.Parent().Name() == kind.Plural {
+				refs = append(refs, a.flowNames(kind, "")...)
+			} else if strings.HasPrefix(typed, kind.Prefix) && slices.Contains(strings.Split(use[1], "|"), kind.Prefix+kind.Placeholder) {
+				refs = append(refs, a.flowNames(kind, kind.Prefix)...)
 			}
 		}
-		if len(args) == 0 && c.HasParent() && c.Parent().Name() == "processors" {
-			names = a.processorsStartingWith(typed)
-		}
-		return names, cobra.ShellCompDirectiveNoFileComp
+		return slices.DeleteFunc(refs, func(ref string) bool { return !strings.HasPrefix(ref, typed) }), cobra.ShellCompDirectiveNoFileComp
 	}
 }
 
-func (a *app) entitiesStartingWith(typed string) []string {
-	cfg, err := a.load(config.EntitiesSection)
+func (a *app) flowNames(kind flow.Kind, prefix string) (names []string) {
+	cfg, err := service.Load(a.configPath, kind.NeedsToList)
 	if err != nil {
-		return nil // the command will say what is wrong
+		return nil // The command will say what is wrong.
 	}
-	var names []string
-	for _, e := range cfg.Entities {
-		if strings.HasPrefix(e.Name, typed) {
-			names = append(names, e.Name)
-		}
-	}
-	return names
-}
-
-func (a *app) processorsStartingWith(typed string) []string {
-	cfg, err := a.load(config.ProcessorsSection)
-	if err != nil {
-		return nil // the command will say what is wrong
-	}
-	var names []string
-	for _, p := range cfg.Processors {
-		if strings.HasPrefix(p.Name, typed) {
-			names = append(names, p.Name)
-		}
+	for _, name := range kind.Names(cfg) {
+		names = append(names, prefix+name)
 	}
 	return names
 }

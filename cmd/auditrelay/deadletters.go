@@ -1,83 +1,79 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"time"
+	"encoding/json"
+	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
-	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/inspect"
-	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/internal/pipeline"
-	"github.com/auditrelay/auditrelay/internal/processor"
 )
 
 func (a *app) deadLettersCommand() *cobra.Command {
-	var only kindFlag
-	list := a.command("list ENTITY|sink:NAME|processor:NAME", "List what is parked, with the reason", func(ctx context.Context, args []string) error {
-		if name, ok := cutProcessor(args[0]); ok {
-			return a.listProcessorLetters(ctx, name, only.kind)
+	var kind string
+	setKind := func(text string) error {
+		if text == "" { // It is as a rule an unset variable, and must not be read as the default.
+			return errors.New("it is empty")
 		}
-		if err := only.unwanted(); err != nil {
-			return err
-		}
-		if name, ok := cutSink(args[0]); ok {
-			return a.listSinkLetters(ctx, name)
-		}
-		return a.withKafka(needKafka, args[0], func(_ *config.Config, e config.Entity, cluster *kafka.Cluster) error {
-			topics, err := inspect.Topics(ctx, cluster, e)
-			if err != nil {
-				return err
-			}
-			letters, err := pipeline.DeadLetters(ctx, cluster, topics.DeadLetters.Name, nil)
-			if err != nil {
-				return err
-			}
-			err = a.report(append([]pipeline.DeadLetter{}, letters...), func() {
-				for _, letter := range letters {
-					a.printf("%s  %s  %s", letter.At.Format(time.RFC3339), letter.Key, letter.Reason)
-				}
-				a.printf("%d parked.", len(letters))
-			})
-			if err == nil && len(letters) > 0 {
-				return errFound
-			}
-			return err
+		kind = text
+		return nil
+	}
+	list := a.command("list "+anyFlow(), "List what is parked, with the reason", func(ctx context.Context, args []string) error {
+		return a.withFlow(args[0], reading, func(f flow.Flow) error { return a.listLetters(ctx, f, kind) })
+	})
+	const retryHelp = "Send the parked keys through the audit topic again, or apply the parked records"
+	retry := a.command("retry "+anyFlow(), retryHelp, func(ctx context.Context, args []string) error {
+		return a.withFlow(args[0], changing, func(f flow.Flow) error {
+			return a.show(f.Retry(ctx, kind, func(line string) { a.notef("%s", line) }))
 		})
 	})
-	retry := a.command("retry ENTITY|sink:NAME|processor:NAME", "Send the parked keys through the audit topic again, or apply the parked records", func(ctx context.Context, args []string) error {
-		if name, ok := cutProcessor(args[0]); ok {
-			return a.retryProcessorLetters(ctx, name, cmp.Or(only.kind, processor.BadRecord))
-		}
-		if err := only.unwanted(); err != nil {
-			return err
-		}
-		if name, ok := cutSink(args[0]); ok {
-			return a.retrySinkLetters(ctx, name)
-		}
-		return a.withPipeline(ctx, args[0], func(p *pipeline.Pipeline) error {
-			sent, err := p.RetryDeadLetters(ctx, func(pipeline.DeadLetter) bool { return true })
-			if err != nil {
-				return err
+	const dropHelp = "Delete one kind of a processor's dead letters for good"
+	drop := a.command("drop processor:NAME", dropHelp, func(ctx context.Context, args []string) error {
+		return a.withFlow(args[0], reading, func(f flow.Flow) error {
+			dropper, able := f.(flow.Dropper)
+			if !able || kind == "" {
+				return health.Usagef("drop takes a processor and a kind of letter").
+					WithFix("write it like `auditrelay dead-letters drop processor:NAME --kind late`")
 			}
-			return a.report(map[string]any{"entity": p.Name, "records": sent}, func() {
-				a.printf("Sent %s to the audit topic. A dead letter is cleared when its entity is published.", count(sent, "key"))
-			})
+			return a.show(dropper.DropLetters(ctx, kind))
 		})
 	})
-	drop := a.command("drop processor:NAME", "Delete one kind of a processor's dead letters for good", func(ctx context.Context, args []string) error {
-		name, ok := cutProcessor(args[0])
-		if !ok || only.kind == "" {
-			return health.Usagef("drop takes a processor and a kind of letter").WithFix("write it like `auditrelay dead-letters drop processor:NAME --kind late`")
-		}
-		return a.dropProcessorLetters(ctx, name, only.kind)
-	})
-	list.Flags().Var(&only, "kind", "only these letters of a processor: bad, late or result")
-	retry.Flags().Var(&only, "kind", "which records of a processor: bad, the default, or late")
-	drop.Flags().Var(&only, "kind", "which letters: bad, late or result")
+	list.Flags().Func("kind", "only this `kind` of a processor's letters: bad, late or result", setKind)
+	retry.Flags().Func("kind", "which `kind` of a processor's records: bad, the default, or late", setKind)
+	drop.Flags().Func("kind", "which `kind` of letters: bad, late or result", setKind)
 	return group("dead-letters", "The entities that could not be published, and the records that a sink or a processor could not apply",
 		a.reporting(list), a.reporting(retry), a.reporting(drop))
+}
+
+// listLetters prints dead letters as they are read, since they may not fit in memory.
+func (a *app) listLetters(ctx context.Context, f flow.Flow, kind string) error {
+	parked, separator := 0, "["
+	err := f.Letters(ctx, kind, func(letter any, line string) error {
+		parked++
+		if !a.json {
+			a.printf("%s", line)
+			return nil
+		}
+		b, err := json.Marshal(letter)
+		fmt.Fprint(a.stdout, separator, flow.Printable(string(b)))
+		separator = ","
+		return err
+	})
+	switch {
+	case err != nil:
+		return err
+	case !a.json:
+		a.printf("%d parked.", parked)
+	case parked == 0:
+		a.printf("[]")
+	default:
+		a.printf("]")
+	}
+	if parked > 0 {
+		return errFound
+	}
+	return nil
 }

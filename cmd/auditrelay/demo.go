@@ -18,6 +18,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/console"
 	"github.com/auditrelay/auditrelay/internal/dev/demo"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/verify"
@@ -132,7 +133,7 @@ func (a *app) printDemo(r demo.Result) {
 	a.printf("")
 	if r.OK {
 		a.printf("OK: the topic matches the database, for all %d ads.", v.Checked)
-		a.printf("OK: so does the bookmark service's table, with %s.", count(r.Bookmarks.Rows, "row"))
+		a.printf("OK: so does the bookmark service's table, with %s.", flow.Count(r.Bookmarks.Rows, "row"))
 		return
 	}
 	for _, d := range v.Differences[:min(10, len(v.Differences))] {
@@ -142,7 +143,7 @@ func (a *app) printDemo(r demo.Result) {
 		a.printf("The pipeline did not drain within %s.", demoPatience)
 	}
 	if ids := r.Bookmarks.Differing; len(ids) > 0 {
-		a.printf("FAILED: the bookmark service's table differs from the database in %s, such as ad %d.", count(len(ids), "ad"), ids[0])
+		a.printf("FAILED: the bookmark service's table differs from the database in %s, such as ad %d.", flow.Count(len(ids), "ad"), ids[0])
 	}
 	if r.Drained && v.Total() == 0 && v.InFlight == 0 {
 		return

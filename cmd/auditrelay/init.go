@@ -15,7 +15,6 @@ import (
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/scaffold"
-	"github.com/auditrelay/auditrelay/internal/service"
 )
 
 func (a *app) initCommand() *cobra.Command {
@@ -23,7 +22,7 @@ func (a *app) initCommand() *cobra.Command {
 	var tables []string
 	var force bool
 	c := a.command("init", "Write a commented config from a table's keys and foreign keys", func(ctx context.Context, _ []string) error {
-		catalog, err := a.catalog(ctx, opts)
+		catalog, err := catalogOf(ctx, opts)
 		if err != nil {
 			return blameFlag(err)
 		}
@@ -61,7 +60,7 @@ func (a *app) initCommand() *cobra.Command {
 	return c
 }
 
-func (a *app) catalog(ctx context.Context, opts scaffold.Options) (*entity.Catalog, error) {
+func catalogOf(ctx context.Context, opts scaffold.Options) (*entity.Catalog, error) {
 	// The loader checks the flags and fills in the defaults.
 	flags := map[string]string{"NAME": opts.Name, "URL": opts.URL}
 	cfg, err := config.Parse("--url", []byte(`{name: "${NAME}", source: {url: "${URL}"}}`), config.SourceSection, func(name string) (string, bool) { return flags[name], true }, backend.All())
@@ -69,12 +68,12 @@ func (a *app) catalog(ctx context.Context, opts scaffold.Options) (*entity.Catal
 	if err != nil {
 		return nil, err
 	}
-	s, err := service.New(cfg, a.log)
+	database, err := backend.Source(cfg)
 	if err != nil {
 		return nil, err
 	}
-	defer s.Close()
-	return s.Source.Catalog(ctx, nil)
+	defer database.Close()
+	return database.Catalog(ctx, nil)
 }
 
 func (a *app) printSummary(s scaffold.Summary) {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"strings"
 
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 )
 
@@ -44,9 +45,9 @@ func (f logFormat) printError(w io.Writer, err error) {
 		f.logger(w).Error("exiting", "reason", err.Error(), "fix", fix)
 		return
 	}
-	fmt.Fprintf(w, "error: %s\n", printable(health.OneLine(err)))
+	fmt.Fprintf(w, "error: %s\n", flow.Printable(health.OneLine(err)))
 	if fix != "" {
-		fmt.Fprintf(w, "  fix: %s\n", printable(fix))
+		fmt.Fprintf(w, "  fix: %s\n", flow.Printable(fix))
 	}
 }
 
@@ -55,6 +56,6 @@ func (f logFormat) printError(w io.Writer, err error) {
 type printableLines struct{ io.Writer }
 
 func (w printableLines) Write(line []byte) (int, error) {
-	_, err := io.WriteString(w.Writer, printable(strings.TrimSuffix(string(line), "\n"))+"\n")
+	_, err := io.WriteString(w.Writer, flow.Printable(strings.TrimSuffix(string(line), "\n"))+"\n")
 	return len(line), err
 }

@@ -7,10 +7,10 @@ import (
 	"os"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf16"
 
 	"golang.org/x/term"
+
+	"github.com/auditrelay/auditrelay/internal/flow"
 )
 
 // report prints a result as JSON or, through text, for people.
@@ -23,42 +23,34 @@ func (a *app) report(result any, text func()) error {
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(a.stdout, printable(string(b)))
+	_, err = fmt.Fprintln(a.stdout, flow.Printable(string(b)))
+	return err
+}
+
+// show prints the result of a step, unless that has failed, and returns the command's outcome.
+func (a *app) show(result flow.Result, err error) error {
+	if err != nil {
+		return err
+	}
+	err = a.report(result.JSON, func() {
+		for _, line := range result.Lines {
+			a.printf("%s", line)
+		}
+	})
+	if err == nil && result.Found {
+		return errFound
+	}
 	return err
 }
 
 // printf prints one line of a result.
 func (a *app) printf(format string, args ...any) {
-	fmt.Fprintln(a.stdout, printable(fmt.Sprintf(format, args...)))
-}
-
-// count returns "1 key" or "2 keys".
-func count[N int | int64](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
+	fmt.Fprintln(a.stdout, flow.Printable(fmt.Sprintf(format, args...)))
 }
 
 // notef prints one line that is not part of the result.
 func (a *app) notef(format string, args ...any) {
-	fmt.Fprintln(a.stderr, printable(fmt.Sprintf(format, args...)))
-}
-
-// printable keeps row data from steering the terminal. It escapes as JSON does,
-// so JSON keeps its meaning.
-func printable(text string) string {
-	var b strings.Builder
-	for _, r := range text {
-		if !unicode.IsControl(r) && !unicode.Is(unicode.Bidi_Control, r) {
-			b.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&b, `\u%04x`, unit)
-		}
-	}
-	return b.String()
+	fmt.Fprintln(a.stderr, flow.Printable(fmt.Sprintf(format, args...)))
 }
 
 func isTerminal(w io.Writer) bool {
@@ -93,9 +85,11 @@ func (p *progress) update(label string, done, total int64) {
 		const width = 30
 		total = max(total, done)
 		filled := int(width * done / total)
-		line = fmt.Sprintf("%s [%s%s] %3d%%  %d/%d", label, strings.Repeat("#", filled), strings.Repeat("-", width-filled), 100*done/total, done, total)
+		bar := strings.Repeat("#", filled) + strings.Repeat("-", width-filled)
+		line = fmt.Sprintf("%s [%s] %3d%%  %d/%d", label, bar, 100*done/total, done, total)
 	}
-	if p.drawn = p.terminal; p.terminal {
+	p.drawn = p.terminal
+	if p.terminal {
 		fmt.Fprintf(p.w, "\r\x1b[K%s", line)
 	} else {
 		fmt.Fprintln(p.w, line)

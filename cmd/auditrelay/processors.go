@@ -1,37 +1,36 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/processor"
-	"github.com/auditrelay/auditrelay/internal/service"
+	"github.com/auditrelay/auditrelay/internal/processorflow"
 )
 
 func (a *app) processorsCommand() *cobra.Command {
 	explain := a.command("explain NAME", "Check a processor's statement, and print its plan", func(ctx context.Context, args []string) error {
-		return a.withPlan(ctx, args[0], func(_ *service.Service, p *processor.Processor, _ *kafka.Cluster, plan *processor.Plan, standing processor.Standing) error {
-			e := p.Explain(plan, standing)
-			if err := a.report(e, func() { a.printExplanation(e) }); err != nil {
+		return a.withProcessor(args[0], func(p *processor.Processor, cluster *kafka.Cluster) error {
+			plan, standing, err := p.Plan(ctx, cluster)
+			if err != nil {
 				return err
 			}
-			return p.CheckOutput(ctx, plan)
+			e := p.Explain(plan, standing)
+			return cmp.Or(a.report(e, func() { a.printExplanation(e) }), p.CheckOutput(ctx, plan))
 		})
 	})
 	var keep bool
-	rebuild := a.command("rebuild NAME", "Drop a processor's state, and start it again with its present statement", func(ctx context.Context, args []string) error {
-		return a.withPlan(ctx, args[0], func(s *service.Service, p *processor.Processor, cluster *kafka.Cluster, plan *processor.Plan, standing processor.Standing) error {
-			if err := p.Rebuild(ctx, cluster, s.Origin(p, cluster), !keep); err != nil {
+	const rebuildHelp = "Drop a processor's state, and start it again with its present statement"
+	rebuild := a.command("rebuild NAME", rebuildHelp, func(ctx context.Context, args []string) error {
+		return a.withProcessor(args[0], func(p *processor.Processor, cluster *kafka.Cluster) error {
+			r, err := p.Rebuild(ctx, cluster, !keep)
+			if err != nil {
 				return err
-			}
-			e := p.Explain(plan, standing)
-			cfg, _ := s.Config.Processor(p.Name()) // p was made from it
-			r := rebuilt{Processor: e.Processor, Schema: e.Schema, Was: standing, Start: "earliest", Topic: e.Topic, Retracts: !keep && plan.Key != nil}
-			if cfg.Latest {
-				r.Start = "latest"
 			}
 			return a.report(r, func() { a.printRebuilt(r) })
 		})
@@ -40,26 +39,15 @@ func (a *app) processorsCommand() *cobra.Command {
 	return group("processors", "The plans and state of streaming SQL", a.reporting(explain), a.reporting(rebuild))
 }
 
-func (a *app) withPlan(ctx context.Context, name string, use func(*service.Service, *processor.Processor, *kafka.Cluster, *processor.Plan, processor.Standing) error) error {
-	return a.withProcessor(strings.TrimPrefix(name, "processor:"), func(s *service.Service, p *processor.Processor, cluster *kafka.Cluster) error {
-		plan, standing, err := p.Plan(ctx, cluster)
-		if err != nil {
-			return err
-		}
-		return use(s, p, cluster, plan, standing)
+// withProcessor takes a name with or without its prefix.
+func (a *app) withProcessor(name string, use func(*processor.Processor, *kafka.Cluster) error) error {
+	prefix := processorflow.Kind().Prefix
+	return a.withFlow(prefix+strings.TrimPrefix(name, prefix), changing, func(f flow.Flow) error {
+		return f.(*processorflow.Processor).With(use)
 	})
 }
 
-type rebuilt struct {
-	Processor string             `json:"processor"`
-	Schema    string             `json:"schema"`
-	Was       processor.Standing `json:"was"`
-	Start     string             `json:"start"`
-	Topic     string             `json:"topic"`
-	Retracts  bool               `json:"retracts"`
-}
-
-func (a *app) printRebuilt(r rebuilt) {
+func (a *app) printRebuilt(r processor.Rebuilt) {
 	if r.Was == processor.Absent {
 		a.printf("Made the state of processor %s, in schema %s.", r.Processor, r.Schema)
 	} else {
@@ -128,15 +116,15 @@ func (a *app) printExplanation(e processor.Explanation) {
 }
 
 func (a *app) printFields(fields []processor.ExplainedField) {
-	var width int
-	for _, f := range fields {
-		width = max(width, len(f.Name))
-	}
+	var rows [][]string
 	for _, f := range fields {
 		if f.Column != "" {
 			f.Type += ", as " + f.Column
 		}
-		a.printf("  %-*s  %s", width, f.Name, f.Type)
+		rows = append(rows, []string{f.Name, f.Type})
+	}
+	for _, line := range flow.Columns(rows) {
+		a.printf("  %s", line)
 	}
 }
 

@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/auditrelay/auditrelay/internal/config"
-	"github.com/auditrelay/auditrelay/internal/entity"
+	"github.com/auditrelay/auditrelay/internal/entityflow"
 	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/internal/processor"
+	"github.com/auditrelay/auditrelay/internal/processorflow"
 	"github.com/auditrelay/auditrelay/internal/service"
 	"github.com/auditrelay/auditrelay/schemas"
 )
@@ -26,80 +26,24 @@ import (
 func (a *app) schemasCommand() *cobra.Command {
 	var dir string
 	show := a.command("print", "Print the .avsc files, with the subject that each goes under", func(ctx context.Context, _ []string) error {
-		need := needSource | config.ProcessorsSection
-		cfg, err := a.load(need)
+		need := entityflow.NeedsSource | config.ProcessorsSection
+		cfg, err := service.Load(a.configPath, need)
 		if err != nil {
 			return err
 		}
-		if len(cfg.Processors) > 0 { // entities alone need no Kafka for this
-			need |= needProcessors
+		if len(cfg.Processors) > 0 { // Entities alone need no Kafka for this.
+			need |= processorflow.Needs
 		}
 		return a.withService(need, func(s *service.Service) error {
-			entities, err := s.Entities(ctx)
+			files, err := s.Schemas(ctx, func(note string) { a.notef("note: %s", note) })
 			if err != nil {
 				return err
-			}
-			var files []schemas.File
-			for _, e := range entities {
-				more, err := a.entitySchemas(ctx, e)
-				if err != nil {
-					return fmt.Errorf("entity %s: %w", e.Name, err)
-				}
-				files = append(files, more...)
-			}
-			for _, cfg := range s.Config.Processors {
-				more, err := resultSchemas(ctx, s, cfg.Name)
-				if processor.AwaitsInput(err) { // which may need the schemas above first
-					a.notef("note: left out: %v", err)
-				} else if err != nil {
-					return err
-				}
-				files = append(files, more...)
 			}
 			return a.printSchemas(files, dir)
 		})
 	})
 	show.Flags().StringVar(&dir, "dir", "", "write the files into this folder instead")
 	return group("schemas", "The Avro schemas", a.reporting(show))
-}
-
-// entitySchemas returns the files that `run` would use, which depend on the registry
-// once a column has been retyped or dropped. Without it, the tables alone decide.
-func (a *app) entitySchemas(ctx context.Context, e *entity.Entity) ([]schemas.File, error) {
-	fromTables, err := schemas.Files(e)
-	if err != nil || e.Config.Format != config.FormatAvro || e.Config.Avro.ValueSchema != "" {
-		return fromTables, err
-	}
-	files, err := a.registeredSchemas(ctx, e)
-	if err == nil || ctx.Err() != nil {
-		return files, err
-	}
-	a.notef("note: the schemas of entity %s come from its tables alone. Do not register them if a column has been retyped or dropped, "+
-		"since its field keeps the type that it has in the registry, which was not read: %v", e.Name, err)
-	return fromTables, nil
-}
-
-func (a *app) registeredSchemas(ctx context.Context, e *entity.Entity) ([]schemas.File, error) {
-	cfg, err := a.load(config.EntitiesSection | config.RegistrySection)
-	if err != nil {
-		return nil, err
-	}
-	registry, err := schemas.NewRegistry(cfg.Registry)
-	if err != nil {
-		return nil, err
-	}
-	return registry.Files(ctx, e)
-}
-
-func resultSchemas(ctx context.Context, s *service.Service, name string) (files []schemas.File, _ error) {
-	err := useProcessor(s, name, func(p *processor.Processor, cluster *kafka.Cluster) error {
-		plan, _, err := p.Plan(ctx, cluster)
-		if err == nil {
-			files, err = p.Schemas(plan)
-		}
-		return err
-	})
-	return files, err
 }
 
 func (a *app) printSchemas(files []schemas.File, dir string) error {
@@ -135,17 +79,13 @@ func (a *app) printSchemas(files []schemas.File, dir string) error {
 
 func (a *app) kafkaCommand() *cobra.Command {
 	show := a.command("print", "Print a script that creates the topics and ACLs", func(context.Context, []string) error {
-		cfg, err := a.load(needKafka | config.SinksSection | config.ProcessorsSection)
+		cfg, err := service.Load(a.configPath, entityflow.NeedsKafka|config.SinksSection|config.ProcessorsSection)
 		if err != nil {
 			return err
 		}
-		var processors []kafka.Processing
-		for _, p := range cfg.Processors {
-			outline, err := processor.OutlineOf(cfg, p)
-			if err != nil {
-				return err
-			}
-			processors = append(processors, kafka.Processing{Inputs: outline.Topics(), Output: outline.Output})
+		processors, err := processorflow.Topics(cfg)
+		if err != nil {
+			return err
 		}
 		plan := kafka.PlanFor(cfg, processors...)
 		return a.report(plan, func() { a.printKafkaScript(cfg, plan) })

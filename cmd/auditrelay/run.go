@@ -6,12 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/console"
+	"github.com/auditrelay/auditrelay/internal/entityflow"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/inspect"
 	"github.com/auditrelay/auditrelay/internal/service"
@@ -38,7 +41,7 @@ func (a *app) runCommand() *cobra.Command {
 			return a.runServing(ctx, s, runner, address)
 		})
 	})
-	c.Flags().StringSliceVar(&opts.Only, "only", nil, "run only these stages: relay, enricher, sink, processor, relay:ENTITY, enricher:ENTITY, sink:NAME, processor:NAME")
+	c.Flags().StringSliceVar(&opts.Only, "only", nil, "run only these stages: "+strings.Join(service.StageChoices(), ", "))
 	c.Flags().BoolVar(&opts.Once, "once", false, "do what is waiting and exit, with 3 if anything was parked")
 	c.Flags().StringVar(&listen, "listen", "", "serve probes, metrics and the console here instead of at http.listen; off for nowhere")
 	return c
@@ -47,10 +50,9 @@ func (a *app) runCommand() *cobra.Command {
 // runOnce succeeds only if all that was waiting has arrived.
 func (a *app) runOnce(ctx context.Context, runner *service.Runner) error {
 	err := cmp.Or(runner.Run(ctx), ctx.Err())
-	for _, p := range runner.Parked() {
+	for ref, parked := range runner.Parked {
 		const advice = "`auditrelay dead-letters list %s` says why; fix that, then `auditrelay dead-letters retry %[1]s`"
-		fix := fmt.Sprintf(advice, p.Flow)
-		a.log.Error("this run parked "+count(p.Count, "record"), "flow", p.Flow, "fix", fix)
+		a.log.Error("this run parked "+flow.Count(parked, "record"), "flow", ref, "fix", fmt.Sprintf(advice, ref))
 		err = cmp.Or(err, errFound)
 	}
 	return err
@@ -80,16 +82,23 @@ func (a *app) runServing(ctx context.Context, s *service.Service, runner *servic
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return console.Serve(serving, listener, consoleOf(s, runner)) })
-	g.Go(func() error { defer stop(); return runner.Run(ctx) })
+	g.Go(func() error {
+		defer stop()
+		return runner.Run(ctx)
+	})
 	return g.Wait()
 }
 
 func consoleOf(s *service.Service, runner *service.Runner) console.Options {
 	return console.Options{
-		Name: s.Config.Name, Version: thisBuild().Version, HTTP: s.Config.HTTP, Stages: runner,
+		Name: s.Config.Name, Version: thisBuild().Version, HTTP: s.Config.HTTP, Views: runner.Views,
 		MarkingFails: s.MarkingFails,
-		Trace: func(ctx context.Context, entity, key string) (inspect.Trace, error) {
-			return trace(ctx, s, entity, key)
+		Trace: func(ctx context.Context, entity, key string) (t inspect.Trace, _ error) {
+			err := useEntity(s, entity, func(e *entityflow.Entity) (err error) {
+				t, err = e.Trace(ctx, key)
+				return err
+			})
+			return t, err
 		},
 	}
 }

@@ -7,18 +7,18 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/spf13/cobra"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dev/localpg"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/processor"
+	"github.com/auditrelay/auditrelay/internal/processor/query"
 	"github.com/auditrelay/auditrelay/internal/service"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
@@ -30,7 +30,7 @@ const (
 
 // sqlFlags stand in for a processor's settings.
 type sqlFlags struct {
-	service.Query
+	query.Query
 	file, start         string
 	columns, keyFormats []string
 }
@@ -39,7 +39,8 @@ func (a *app) sqlCommand() *cobra.Command {
 	var f sqlFlags
 	var c *cobra.Command
 	c = a.command("sql [STATEMENT]", "Run a SELECT over a topic's history, or follow it live", func(ctx context.Context, args []string) (err error) {
-		switch f.Latest = f.start == "latest"; {
+		f.Latest = f.start == "latest"
+		switch {
 		case !f.Latest && f.start != "earliest":
 			return health.Usagef("--start cannot be %q", f.start).WithFix("give earliest or latest")
 		case f.Grace < 0:
@@ -99,59 +100,14 @@ func (f *sqlFlags) statement(args []string, from io.Reader) (string, error) {
 	return string(text), err
 }
 
-// inputs reads each topic as the first processor that declares it does, except where a flag says otherwise.
-func (f *sqlFlags) inputs(topics []string, processors []config.Processor) ([]config.Input, error) {
-	var lender config.Processor
-	for _, p := range processors {
-		lender.Inputs = append(lender.Inputs, p.Inputs...)
-	}
-	var inputs []config.Input
-	for _, topic := range topics {
-		inputs = append(inputs, lender.Input(topic))
-	}
-	named := func(flag, text string) (*config.Input, string, error) {
-		topic, rest, qualified := strings.Cut(text, ":")
-		if !qualified {
-			topic, rest = topics[0], text
-		}
-		if at := slices.Index(topics, topic); at >= 0 {
-			return &inputs[at], rest, nil
-		}
-		return nil, "", health.Usagef("%s: the statement does not read topic %s", flag, topic).WithFix("name one of: %s", strings.Join(topics, ", "))
-	}
-	declared := map[string][]config.Pair{}
-	for _, text := range f.columns {
-		in, column, err := named("--column", text)
-		if err != nil {
-			return nil, err
-		}
-		name, kind, _ := strings.Cut(column, "=")
-		if name == "" || kind == "" {
-			return nil, health.Usagef("--column: %q is not a field and a type", text).WithFix("write it like --column id=bigint")
-		}
-		declared[in.Topic] = append(declared[in.Topic], config.Pair{From: name, To: kind})
-		in.Format, in.Columns = config.FormatJSON, declared[in.Topic]
-	}
-	for _, text := range f.keyFormats {
-		in, format, err := named("--key-format", text)
-		if err != nil {
-			return nil, err
-		}
-		in.KeyFormat = config.Format(format)
-		if !slices.Contains([]config.Format{config.FormatAvro, config.FormatJSON, config.FormatString, config.FormatLong, config.FormatInt}, in.KeyFormat) {
-			return nil, health.Usagef("--key-format cannot be %q", format).WithFix("give avro, json, string, int or long")
-		}
-	}
-	return inputs, nil
-}
-
 func (a *app) runSQL(ctx context.Context, f *sqlFlags) error {
 	topics, err := processor.QueryTopics(f.SQL)
 	if err != nil {
 		return err
 	}
 	need := config.KafkaSection | config.QuerySections
-	if f.URL = cmp.Or(f.URL, os.Getenv(sqlURLVariable)); f.URL == "" {
+	f.URL = cmp.Or(f.URL, os.Getenv(sqlURLVariable))
+	if f.URL == "" {
 		need |= config.ProcessorURLs
 	}
 	// Dying at a closed pipe or terminal would leave the query's state behind.
@@ -165,11 +121,11 @@ func (a *app) runSQL(ctx context.Context, f *sqlFlags) error {
 	}
 
 	return a.withService(need, func(s *service.Service) (err error) {
-		if f.Inputs, err = f.inputs(topics, s.Config.Processors); err != nil {
+		if f.Inputs, err = query.Inputs(topics, s.Config.Processors, f.columns, f.keyFormats); err != nil {
 			return err
 		}
 		if f.URL == "" {
-			f.URL = a.sharedStateURL(s.Config.Processors)
+			f.URL = query.SharedStateURL(s.Env)
 		}
 		if f.URL == "" {
 			a.notef("Starting a throwaway PostgreSQL to evaluate on; --url saves the wait.")
@@ -185,45 +141,24 @@ func (a *app) runSQL(ctx context.Context, f *sqlFlags) error {
 	})
 }
 
-// sharedStateURL returns the processors' url, unless they have several or it is the source's.
-func (a *app) sharedStateURL(processors []config.Processor) string {
-	if len(processors) == 0 || slices.ContainsFunc(processors, func(p config.Processor) bool { return p.URL != processors[0].URL }) {
-		return ""
-	}
-	if cfg, err := a.load(config.SourceSection); err == nil && sameDatabase(cfg.Source.URL, processors[0].URL) {
-		return ""
-	}
-	return processors[0].URL
-}
-
-func sameDatabase(one, other string) bool {
-	a, errA := pgconn.ParseConfig(one)
-	b, errB := pgconn.ParseConfig(other)
-	return errA == nil && errB == nil && a.Host == b.Host && a.Port == b.Port && a.Database == b.Database
-}
-
-func (a *app) printQuery(ctx context.Context, s *service.Service, q service.Query) error {
+func (a *app) printQuery(ctx context.Context, s *service.Service, q query.Query) error {
 	rows := &rowPrinter{w: interruptible{ctx, a.stdout}, json: a.json, follow: q.Follow}
 	q.Planned, q.Show = rows.begin, rows.add
 	q.Warn = func(first string) { a.notef("Leaving out records that are bad or late. The first is %s", first) }
-	left, err := s.Query(ctx, q)
+	left, err := q.Run(ctx, s.Env)
 	if err == nil {
 		err = rows.flush()
 	}
 	if left.Records > 0 {
-		a.notef("%s left out as bad or late. The first is %s", count(left.Records, "record"), left.First)
+		a.notef("%s left out as bad or late. The first is %s", flow.Count(left.Records, "record"), left.First)
 		err = cmp.Or(err, errFound)
 	}
 	if len(left.Hidden) > 0 {
 		a.notef("Records may be missing: an open transaction hides %s. Run it again once its producer has committed or timed out.", strings.Join(left.Hidden, ", "))
 		err = cmp.Or(err, errFound)
 	}
-	switch fix := health.FixOf(err); {
-	case errors.Is(err, syscall.EPIPE), q.Follow && ctx.Err() != nil:
+	if errors.Is(err, syscall.EPIPE) || q.Follow && ctx.Err() != nil {
 		return nil
-	case health.KindOf(err) == health.Usage && strings.HasPrefix(fix, "for JSON"):
-		return health.Usagef("%w", err).WithFix("for JSON, declare its fields, as in --column id=bigint")
-	default:
-		return err
 	}
+	return err
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/processor"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -45,7 +46,7 @@ func (p *rowPrinter) add(results []processor.Result) error {
 	if p.json {
 		w := bufio.NewWriter(p.w)
 		for _, r := range results {
-			_, _ = w.WriteString(printable(p.object(r)) + "\n") // Flush reports it
+			_, _ = w.WriteString(flow.Printable(p.object(r)) + "\n") // Flush reports it
 		}
 		return w.Flush()
 	}
@@ -65,7 +66,7 @@ func (p *rowPrinter) add(results []processor.Result) error {
 func (p *rowPrinter) hold(mark string, cell func(int) string) {
 	cells := []string{mark}
 	for i := range p.fields {
-		text := printable(cell(i))
+		text := flow.Printable(cell(i))
 		cells, p.size = append(cells, text), p.size+len(text)
 		p.widths[i] = max(p.widths[i], min(utf8.RuneCountInString(text), widestColumn))
 	}

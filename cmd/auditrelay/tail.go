@@ -6,10 +6,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/entityflow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/inspect"
-	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 func (a *app) tailCommand() *cobra.Command {
@@ -18,12 +17,8 @@ func (a *app) tailCommand() *cobra.Command {
 		if opts.Limit < 0 {
 			return health.Usagef("--limit is negative").WithFix("leave it out to see every record")
 		}
-		return a.withKafka(needKafka|config.RegistrySection, args[0], func(cfg *config.Config, e config.Entity, cluster *kafka.Cluster) error {
-			registry, err := schemas.NewRegistry(cfg.Registry)
-			if err != nil {
-				return err
-			}
-			return inspect.Tail(ctx, cluster, registry, e, opts, func(r inspect.Record) error {
+		return a.withEntity(args[0], entityflow.NeedsKafka|config.RegistrySection, func(e *entityflow.Entity) error {
+			return e.Tail(ctx, opts, func(r inspect.Record) error {
 				return a.report(r, func() {
 					value := string(r.Value)
 					if r.Error != "" {

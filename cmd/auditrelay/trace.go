@@ -8,44 +8,29 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/auditrelay/auditrelay/internal/entityflow"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/inspect"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
-	"github.com/auditrelay/auditrelay/internal/service"
 )
 
 func (a *app) traceCommand() *cobra.Command {
-	return a.reporting(a.command("trace ENTITY KEY", "Follow one key through every stage, and say why it is or is not on the topic", func(ctx context.Context, args []string) error {
-		return a.withService(needPipeline, func(s *service.Service) error {
-			t, err := trace(ctx, s, args[0], args[1])
-			if err != nil {
-				return err
-			}
-			if err := a.report(t, func() { a.printTrace(t) }); err != nil || !t.Verdict.Wrong() {
-				return err
-			}
-			return errFound
+	const help = "Follow one key through every stage, and say why it is or is not on the topic"
+	return a.reporting(a.command("trace ENTITY KEY", help, func(ctx context.Context, args []string) error {
+		return a.withEntity(args[0], entityflow.Needs, func(e *entityflow.Entity) error {
+			t, err := e.Trace(ctx, args[1])
+			return a.show(traceResult(t), err)
 		})
 	}))
 }
 
-func trace(ctx context.Context, s *service.Service, name, key string) (inspect.Trace, error) {
-	e, err := s.Config.Entity(name)
-	if err != nil {
-		return inspect.Trace{}, err
-	}
-	t, err := inspect.TraceKey(ctx, s.Config, s.Source, s.Budget, e.Name, key)
-	if err != nil {
-		err = fmt.Errorf("entity %s: %w", e.Name, err)
-	}
-	return t, err
-}
-
 const traceTime = "2006-01-02 15:04:05.000Z"
 
-// printTrace puts the verdict last, where it stays in sight.
-func (a *app) printTrace(t inspect.Trace) {
-	a.printf("%s %s", t.Entity, cmp.Or(t.Key, "(the empty key)"))
-	a.field("traced at", "%s", t.At.Format(traceTime))
+// traceResult puts the verdict last, where it stays in sight.
+func traceResult(t inspect.Trace) flow.Result {
+	out := &flow.Result{JSON: t, Found: t.Verdict.Wrong()}
+	out.Printf("%s %s", t.Entity, cmp.Or(t.Key, "(the empty key)"))
+	out.Field("traced at", "%s", t.At.Format(traceTime))
 	var rows, records, changes []string
 	for _, r := range t.AuditRows {
 		rows = append(rows, fmt.Sprintf("%s  id %d  %s", r.Date.Format(traceTime), r.AuditID, either(r.Relayed, "relayed", "waiting")))
@@ -57,30 +42,31 @@ func (a *app) printTrace(t inspect.Trace) {
 	for _, c := range t.Diff {
 		changes = append(changes, fmt.Sprintf("%s: %s on the topic, %s in the database", c.Path, cmp.Or(c.Topic, "nothing"), cmp.Or(c.Database, "nothing")))
 	}
-	a.lines("audit table", "no recent row", latest(rows))
-	a.lines("audit topic", "no recent record", latest(records))
+	fieldLines(out, "audit table", "no recent row", latest(rows))
+	fieldLines(out, "audit topic", "no recent record", latest(records))
 	if r := t.Published; r == nil {
-		a.field("public topic", "no record")
+		out.Field("public topic", "no record")
 	} else {
-		a.field("public topic", "%s  id %s  at %d/%d", r.Time.Format(traceTime), cmp.Or(r.Headers[pipeline.AuditIDHeader], "unknown"), r.Partition, r.Offset)
-		a.field("", "%s", cmp.Or(r.Error, documentText(r.Value, "a tombstone")))
+		out.Field("public topic", "%s  id %s  at %d/%d", r.Time.Format(traceTime), cmp.Or(r.Headers[pipeline.AuditIDHeader], "unknown"), r.Partition, r.Offset)
+		out.Field("", "%s", cmp.Or(r.Error, documentText(r.Value, "a tombstone")))
 	}
 	if l := t.DeadLetter; l != nil {
-		a.field("dead letter", "%s  id %d  %s", l.At.Format(traceTime), l.AuditID, l.Reason)
+		out.Field("dead letter", "%s  id %d  %s", l.At.Format(traceTime), l.AuditID, l.Reason)
 	}
 	if t.Verdict == inspect.Current && len(changes) == 0 {
-		a.field("database", "the same")
+		out.Field("database", "the same")
 	} else {
-		a.field("database", "%s", cmp.Or(t.DatabaseError, documentText(t.Database, "nothing to publish")))
+		out.Field("database", "%s", cmp.Or(t.DatabaseError, documentText(t.Database, "nothing to publish")))
 	}
 	if len(changes) > 0 {
-		a.lines("difference", "", changes)
+		fieldLines(out, "difference", "", changes)
 	}
-	a.printf("")
-	a.printf("%s: %s", t.Verdict, t.Explanation)
+	out.Printf("")
+	out.Printf("%s: %s", t.Verdict, t.Explanation)
 	if t.Fix != "" {
-		a.printf("  fix: %s", t.Fix)
+		out.Printf("  fix: %s", t.Fix)
 	}
+	return *out
 }
 
 func latest(lines []string) []string {
@@ -91,12 +77,12 @@ func latest(lines []string) []string {
 	return append([]string{"… (--json has earlier ones)"}, lines[len(lines)-shown:]...)
 }
 
-func (a *app) lines(label, ifNone string, lines []string) {
+func fieldLines(out *flow.Result, label, ifNone string, lines []string) {
 	if len(lines) == 0 {
-		a.field(label, "%s", ifNone)
+		out.Field(label, "%s", ifNone)
 	}
 	for _, line := range lines {
-		a.field(label, "%s", strings.TrimSpace(line))
+		out.Field(label, "%s", strings.TrimSpace(line))
 		label = ""
 	}
 }

@@ -8,8 +8,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/entityflow"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/service"
+	"github.com/auditrelay/auditrelay/internal/source"
 )
 
 const pruneHelp = "also drop the triggers of entities that have this config's name but are not in it"
@@ -24,12 +27,12 @@ func (a *app) triggersPrint() *cobra.Command {
 		if len(entities) > 0 && !uninstall {
 			return health.Usagef("unexpected argument %q", entities[0]).WithFix("name an entity only with --uninstall")
 		}
-		return a.withService(needSource, func(s *service.Service) (err error) {
+		return a.withSource(func(env *flow.Env, database source.Database) (err error) {
 			var script string
 			if uninstall {
-				script, err = s.Source.UninstallScript(namedOrAll(s.Config, entities))
+				script, err = database.UninstallScript(namedOrAll(env.Config, entities))
 			} else {
-				script, err = s.InstallScript(ctx, prune)
+				script, err = entityflow.InstallScript(ctx, env, prune)
 			}
 			if err == nil {
 				_, err = fmt.Fprint(a.stdout, script)
@@ -46,12 +49,12 @@ func (a *app) triggersPrint() *cobra.Command {
 func (a *app) triggersInstall() *cobra.Command {
 	var prune bool
 	c := a.command("install", "Apply the SQL", func(ctx context.Context, _ []string) error {
-		return a.withService(needSource, func(s *service.Service) error {
-			script, err := s.InstallScript(ctx, prune)
+		return a.withSource(func(env *flow.Env, database source.Database) error {
+			script, err := entityflow.InstallScript(ctx, env, prune)
 			if err != nil {
 				return err
 			}
-			if err := s.Source.Apply(ctx, script); err != nil {
+			if err := database.Apply(ctx, script); err != nil {
 				return err
 			}
 			a.printf("The triggers are installed and current.")
@@ -65,13 +68,13 @@ func (a *app) triggersInstall() *cobra.Command {
 func (a *app) triggersUninstall() *cobra.Command {
 	const short = "Remove the triggers of the config's entities, or of one that need not be in it"
 	return a.command("uninstall [ENTITY]", short, func(ctx context.Context, entities []string) error {
-		return a.withService(needSource, func(s *service.Service) error {
-			entities = namedOrAll(s.Config, entities)
-			script, err := s.Source.UninstallScript(entities)
+		return a.withSource(func(env *flow.Env, database source.Database) error {
+			entities = namedOrAll(env.Config, entities)
+			script, err := database.UninstallScript(entities)
 			if err != nil {
 				return err
 			}
-			if err := s.Source.Apply(ctx, script); err != nil {
+			if err := database.Apply(ctx, script); err != nil {
 				return err
 			}
 			a.printf("No triggers of %s are left. The audit and queue tables stay, since they may hold unpublished changes; drop them when you are done.",
@@ -86,4 +89,14 @@ func namedOrAll(cfg *config.Config, entities []string) []string {
 		return cfg.EntityNames()
 	}
 	return entities
+}
+
+func (a *app) withSource(use func(*flow.Env, source.Database) error) error {
+	return a.withService(entityflow.NeedsSource, func(s *service.Service) error {
+		database, err := s.Source()
+		if err != nil {
+			return err
+		}
+		return use(s.Env, database)
+	})
 }

@@ -7,26 +7,16 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
-	"github.com/auditrelay/auditrelay/internal/service"
 	"github.com/auditrelay/auditrelay/internal/verify"
 )
 
 func (a *app) verifyCommand() *cobra.Command {
 	var repair bool
 	c := a.command("verify ENTITY", "Compare the public topic with the database", func(ctx context.Context, args []string) error {
-		return a.withService(needPipeline, func(s *service.Service) error {
-			open := s.ReadOnlyPipeline
-			if repair {
-				open = s.Pipeline
-			}
-			p, err := open(ctx, args[0])
-			if err != nil {
-				return fmt.Errorf("entity %s: %w", args[0], err)
-			}
-			defer p.Close()
-			return a.verify(ctx, p, repair)
-		})
+		opts := pipeline.Options{ReadOnly: !repair}
+		return a.withPipeline(ctx, args[0], opts, func(p *pipeline.Pipeline) error { return a.verify(ctx, p, repair) })
 	})
 	c.Flags().BoolVar(&repair, "repair", false, "republish the keys that differ")
 	return a.reporting(c)
@@ -65,7 +55,7 @@ func (a *app) printVerified(entity string, r verify.Report) {
 	if more := r.Total() - shown; more > 0 {
 		a.printf("… and %d more", more)
 	}
-	a.printf("Checked %s: %d missing, %d stale, %d extra.", count(r.Checked, "key"), r.Counts[verify.Missing], r.Counts[verify.Stale], r.Counts[verify.Extra])
+	a.printf("Checked %s: %d missing, %d stale, %d extra.", flow.Count(r.Checked, "key"), r.Counts[verify.Missing], r.Counts[verify.Stale], r.Counts[verify.Extra])
 	if n := r.Counts[verify.Failed]; n > 0 {
 		a.printf("%d could not be read or encoded; see `auditrelay dead-letters list %s`.", n, entity)
 	}
@@ -78,7 +68,7 @@ func (a *app) printVerified(entity string, r verify.Report) {
 		a.printf("%d more had a change on its way, which has arrived.", r.InFlight)
 	}
 	if r.Republished > 0 {
-		a.printf("Sent %s to the audit topic for repair.", count(r.Republished, "key"))
+		a.printf("Sent %s to the audit topic for repair.", flow.Count(r.Republished, "key"))
 	} else if r.Total() > r.Counts[verify.Foreign]+r.Counts[verify.Failed] {
 		a.printf("To republish them: auditrelay verify %s --repair", entity)
 	}

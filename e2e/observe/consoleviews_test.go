@@ -5,9 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/service"
-	"github.com/auditrelay/auditrelay/internal/survey"
 )
 
 // browseProcessors is part of another test, to spare a second browser.
@@ -34,7 +33,7 @@ func browseProcessors(t *testing.T, b *browser) {
 
 // serveThousandTables runs a console whose survey is made up, since a broker needs long for that many topics.
 func serveThousandTables(t *testing.T) string {
-	var tables []survey.Table
+	var tables []flow.Table
 	var names []string
 	for i := range 1000 {
 		var trouble *health.Report
@@ -42,15 +41,15 @@ func serveThousandTables(t *testing.T) string {
 			trouble = &health.Report{State: health.Stopped, Since: time.Now(), Reason: hostile, Fix: "run `this`"}
 		}
 		names = append(names, fmt.Sprintf("shop_t%03d", i))
-		tables = append(tables, survey.NewTable(names[i], &survey.Lag{Records: int64(i), Seconds: float64(i) / 10}, survey.StepMerge, trouble))
+		tables = append(tables, flow.NewTable(names[i], &flow.Lag{Records: int64(i), Seconds: float64(i) / 10}, flow.StepMerge, trouble))
 	}
-	flow := service.Flow{
-		Kind: "sink", Name: "lake", Stores: []service.Store{{Kind: "topic", Names: names[:1]}, {Kind: "table", Names: names[:1]}},
-		Stages: []service.Stage{{Kind: "sink", Report: &health.Report{State: health.Running}, Lag: &survey.Lag{}}},
-		Sink:   &survey.Sink{Topics: names, Tables: names, Merge: survey.NewMerge(tables)},
+	view := flow.View{
+		Kind: "sink", Name: "lake", Stores: []flow.Store{{Kind: "topic", Names: names[:1]}, {Kind: "table", Names: names[:1]}},
+		Stages: []flow.Stage{{Kind: "sink", Report: &health.Report{State: health.Running}, Lag: &flow.Lag{}}},
+		Reads:  names, Tables: flow.NewTables(tables),
 	}
-	flow.Judge(survey.Evidence{Merge: flow.Sink.Merge, MeasuredAt: time.Now()})
-	return serveFlows(t, &madeUpFlows{flows: []service.Flow{flow}}, nil)
+	view.Judge(flow.Evidence{Tables: view.Tables, MeasuredAt: time.Now()})
+	return serveFlows(t, &madeUpFlows{flows: []flow.View{view}}, nil)
 }
 
 func TestTheConsolesReplyDoesNotGrowWithTheTables(t *testing.T) {

@@ -10,41 +10,38 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/console"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/inspect"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
-	"github.com/auditrelay/auditrelay/internal/service"
-	"github.com/auditrelay/auditrelay/internal/survey"
 )
 
 // madeUpFlows stands in for a service, since real flows need minutes to get into every state.
 // While it is locked, the console hangs.
 type madeUpFlows struct {
 	sync.Mutex
-	flows []service.Flow
+	flows []flow.View
 }
 
-func (m *madeUpFlows) Flows() []service.Flow {
+func (m *madeUpFlows) Flows() []flow.View {
 	m.Lock()
 	defer m.Unlock()
 	return slices.Clone(m.flows)
 }
 
-func (*madeUpFlows) Reports() []health.Report { return nil }
-
 // replace changes the flow of the same name.
-func (m *madeUpFlows) replace(f service.Flow) {
+func (m *madeUpFlows) replace(f flow.View) {
 	m.Lock()
 	defer m.Unlock()
-	m.flows[slices.IndexFunc(m.flows, func(old service.Flow) bool { return old.Name == f.Name })] = f
+	m.flows[slices.IndexFunc(m.flows, func(old flow.View) bool { return old.Name == f.Name })] = f
 }
 
-func serveFlows(t *testing.T, flows console.Stages, trace func(context.Context, string, string) (inspect.Trace, error)) string {
+func serveFlows(t *testing.T, flows *madeUpFlows, trace func(context.Context, string, string) (inspect.Trace, error)) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	served := make(chan error)
 	go func(ctx context.Context) {
-		served <- console.Serve(ctx, listener, console.Options{Name: "auditrelay", Stages: flows, Trace: trace})
+		served <- console.Serve(ctx, listener, console.Options{Name: "auditrelay", Views: flows.Flows, Trace: trace})
 	}(t.Context())
 	t.Cleanup(func() { must(t, <-served) })
 	return "http://" + listener.Addr().String() + "/"
@@ -55,17 +52,18 @@ type condition struct {
 	failure    health.Report
 	unmeasured error
 	parked     int
-	lag        survey.Lag
+	lag        flow.Lag
 }
 
-func madeUpFlow(kind, name string, c condition) service.Flow {
-	f := service.Flow{Kind: kind, Name: name, DeadLetters: &survey.DeadLetters{Count: c.parked}}
+func madeUpFlow(kind, name string, c condition) flow.View {
+	f := flow.View{Kind: kind, Name: name, Ref: name, Traceable: kind == "entity"}
+	var newest []pipeline.DeadLetter
 	stages := map[string][]string{"entity": {"relay", "enricher"}, "sink": {"sink"}, "processor": {"processor", "processor-results"}}
-	store := service.Store{Kind: "table", Title: "Table", Names: []string{name}}
-	f.Stores = []service.Store{store}
-	evidence := survey.Evidence{Parked: c.parked, Unmeasured: c.unmeasured, MeasuredAt: time.Now()}
+	store := flow.Store{Kind: "table", Title: "Table", Names: []string{name}}
+	f.Stores = []flow.Store{store}
+	evidence := flow.Evidence{Parked: c.parked, Unmeasured: c.unmeasured, MeasuredAt: time.Now()}
 	for _, kind := range stages[kind] {
-		stage := service.Stage{Kind: kind, Report: &health.Report{State: health.Running}, Lag: new(c.lag)}
+		stage := flow.Stage{Kind: kind, Report: &health.Report{State: health.Running}, Lag: new(c.lag)}
 		if c.failure.State != "" {
 			stage.Report = &c.failure
 		}
@@ -76,8 +74,9 @@ func madeUpFlow(kind, name string, c condition) service.Flow {
 	}
 	for i := range c.parked {
 		letter := pipeline.DeadLetter{Key: fmt.Sprint(4711 + i), Reason: "cannot encode: price is NaN", At: time.Now()}
-		f.DeadLetters.Newest = append(f.DeadLetters.Newest, letter)
+		newest = append(newest, letter)
 	}
+	f.DeadLetters = &flow.Letters{Count: c.parked, Shown: newest, Which: "newest"}
 	f.Judge(evidence)
 	return f
 }
@@ -92,7 +91,7 @@ func twentyFlows() *madeUpFlows {
 	add("entity", "marketplace_seller_payout_adjustment_history", condition{})
 	add("processor", "daily_totals", condition{})
 	add("sink", "bookmarks", condition{})
-	add("sink", "search", condition{lag: survey.Lag{Records: 12, Seconds: 0.4}})
+	add("sink", "search", condition{lag: flow.Lag{Records: 12, Seconds: 0.4}})
 	for i, name := range []string{"crm", "finance", "ledger", "reports", "returns", "tax"} {
 		add("sink", name, condition{failure: health.Report{
 			State: health.Waiting, Since: since, Fix: "check that it is running, and that the sink's url names it",
@@ -100,7 +99,7 @@ func twentyFlows() *madeUpFlows {
 		}})
 	}
 	add("entity", "payment", condition{parked: 3})
-	add("entity", "review", condition{lag: survey.Lag{Records: 196, Seconds: 80}})
+	add("entity", "review", condition{lag: flow.Lag{Records: 196, Seconds: 80}})
 	add("processor", "visits", condition{unmeasured: health.Waitf("no answer for 20s")})
 	add("entity", "warehouse", condition{parked: 2, failure: health.Report{
 		State: health.Stopped, Since: since, Fix: "run `auditrelay triggers install`",

@@ -128,7 +128,7 @@ func TestStatusNamesTheLeaderAndTheTransactionBehindAHole(t *testing.T) {
 	wantText(t, s.Run(3, "status").Stdout(), "led by "+got.Relay.Leader+", with 1 on standby", "held by "+holder, "dead letters  1;")
 	testenv.Eventually(t, "the leader's console to agree", func() error {
 		_, state := get(t, leader+"/api/state")
-		return lacks(state, `"copy":"`+got.Relay.Leader+`"`, `"heldBy":["`+holder+`"]`)
+		return lacks(state, `"copy":"`+got.Relay.Leader+`"`, `"value":"this instance"`, "held by "+holder)
 	})
 
 	// A standby measures the relay's lag too, or its console would be green while the leader falls behind.
@@ -153,7 +153,7 @@ func TestStatusShowsABackfillsProgress(t *testing.T) {
 	wantText(t, s.Run(3, "status").Stdout(), "of about 20000 keys", "not running   no instance runs the enricher")
 	testenv.Eventually(t, "the console to agree", func() error {
 		_, state := get(t, console+"/api/state")
-		return lacks(state, `"estimate":20000`)
+		return lacks(state, "of about 20,000 keys")
 	})
 	awaitMetrics(t, console, `stage_copies{name="ad",stage="enricher"} 0`)
 }

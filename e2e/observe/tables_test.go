@@ -12,6 +12,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/e2e/rig"
 	"github.com/auditrelay/auditrelay/internal/dev/testenv"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/survey"
 )
 
@@ -53,7 +54,7 @@ func (l lake) produce(topic, n int, age time.Duration) {
 	must(l.T, l.producer.ProduceSync(l.T.Context(), record).FirstErr())
 }
 
-func (l lake) merge(code int, flags ...string) survey.Merge {
+func (l lake) merge(code int, flags ...string) flow.Tables {
 	l.T.Helper()
 	out := l.Run(code, append([]string{"status", "--json"}, flags...)...).Stdout()
 	return *decode[struct{ Sinks []survey.Sink }](l.T, out).Sinks[0].Merge
@@ -80,7 +81,7 @@ func TestStatusListsTablesByLag(t *testing.T) {
 			t.Errorf("number %d is %s, with %+v", rank, table.Name, table.Lag)
 		}
 	}
-	if m := l.merge(3, "--table", "_T00"); len(m.Tables) != 1 || m.Tables[0].State != survey.TableCurrent || m.States[survey.TableBehind] != 11 {
+	if m := l.merge(3, "--table", "_T00"); len(m.Tables) != 1 || m.Tables[0].State != flow.TableCurrent || m.States[flow.TableBehind] != 11 {
 		t.Errorf("got %+v", m)
 	}
 }
@@ -118,7 +119,7 @@ func TestAStoppedTableComesFirstWithWhatItHasStaged(t *testing.T) {
 	// Offsets of another log stop their table alone, and measure nothing.
 	l.Exec(`UPDATE `+rig.Column[string](l.Rig, `SELECT quote_ident(tablename) FROM pg_tables WHERE tablename LIKE '%sink_offsets'`)[0]+
 		` SET next_offset = 99 WHERE topic = $1`, l.topic(0))
-	if m := l.merge(3); len(m.Tables) != 3 || m.Tables[1].Name != l.table(0) || m.Tables[1].Lag != nil || m.States[survey.TableStopped] != 2 {
+	if m := l.merge(3); len(m.Tables) != 3 || m.Tables[1].Name != l.table(0) || m.Tables[1].Lag != nil || m.States[flow.TableStopped] != 2 {
 		t.Errorf("got %+v", m)
 	}
 

@@ -14,24 +14,18 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/inspect"
 	"github.com/auditrelay/auditrelay/internal/retry"
-	"github.com/auditrelay/auditrelay/internal/service"
 )
-
-// Stages is what the console watches: a service.Runner.
-type Stages interface {
-	Reports() []health.Report
-	Flows() []service.Flow
-}
 
 // Options says what to show, and to whom.
 type Options struct {
 	Name    string // the config's
 	Version string
 	HTTP    config.HTTP
-	Stages  Stages
+	Views   func() []flow.View // of the flows that run, from memory
 	Trace   func(ctx context.Context, entity, key string) (inspect.Trace, error)
 	// MarkingFails is service.Service.MarkingFails, or nil.
 	MarkingFails func() bool
@@ -63,7 +57,7 @@ func Serve(ctx context.Context, listener net.Listener, opts Options) error {
 	g.Go(func() error { return server.Serve(listener) })
 	g.Go(func() error {
 		for ok := true; ok; ok = retry.Sleep(ctx, sampleInterval) == nil {
-			c.history.add(time.Now(), c.Stages.Flows())
+			c.history.add(time.Now(), c.Views())
 		}
 		return server.Close()
 	})
@@ -98,8 +92,8 @@ func (c *console) handler() http.Handler {
 	})
 }
 
-// healthz says only that the process is alive, since restarting it mends nothing
-// that it cannot mend itself.
+// healthz says only that the process is alive, since restarting it fixes nothing
+// that it cannot fix itself.
 func healthz(w http.ResponseWriter, _ *http.Request) {
 	_, _ = w.Write([]byte("ok\n")) // the prober has gone
 }
@@ -107,7 +101,16 @@ func healthz(w http.ResponseWriter, _ *http.Request) {
 // readyz says whether every stage is running or standing by. Anyone may know
 // that, but a reason can quote a row.
 func (c *console) readyz(w http.ResponseWriter, r *http.Request) {
-	reports := append([]health.Report{}, c.Stages.Reports()...)
+	reports := []health.Report{}
+	for _, view := range c.Views() {
+		for _, stage := range view.Stages {
+			if stage.Report != nil {
+				reports = append(reports, *stage.Report)
+			}
+		}
+	}
+	// A flow that is not running gives all its stages the same report.
+	reports = slices.CompactFunc(reports, func(a, b health.Report) bool { return a.Stage == b.Stage })
 	if c.admit(r) != nil {
 		for i := range reports {
 			reports[i].Reason, reports[i].Fix = "", ""

@@ -12,10 +12,9 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/inspect"
-	"github.com/auditrelay/auditrelay/internal/service"
-	"github.com/auditrelay/auditrelay/internal/survey"
 )
 
 const (
@@ -23,23 +22,16 @@ const (
 	rowData = "a row's value"
 )
 
-type stages []service.Flow
+type stages []flow.View
 
-func (s stages) Flows() []service.Flow { return s }
-
-func (s stages) Reports() (reports []health.Report) {
-	for _, f := range s {
-		reports = append(reports, *f.Stages[0].Report)
-	}
-	return reports
-}
+func (s stages) Flows() []flow.View { return s }
 
 // waiting is a flow of a kind that the console has never heard of.
 func waiting() stages {
 	report := &health.Report{Stage: "pump:water", State: health.Waiting, Reason: rowData}
 	return stages{{
-		Kind: "pump", Name: "water", Verdict: survey.Verdict{State: survey.FlowWaiting, Reason: rowData},
-		Stages: []service.Stage{{Kind: "pump", Report: report, Lag: &survey.Lag{Records: 7}}},
+		Kind: "pump", Name: "water", Verdict: flow.Verdict{State: flow.Waiting, Reason: rowData},
+		Stages: []flow.Stage{{Kind: "pump", Report: report, Lag: &flow.Lag{Records: 7}}},
 	}}
 }
 
@@ -51,7 +43,7 @@ func open(t *testing.T, ip, settings string, s stages) *console {
 		t.Fatal(err)
 	}
 	trace := func(context.Context, string, string) (inspect.Trace, error) { return inspect.Trace{Key: rowData}, nil }
-	return newConsole(Options{HTTP: cfg.HTTP, Stages: s, Trace: trace}, &net.TCPAddr{IP: net.ParseIP(ip)})
+	return newConsole(Options{HTTP: cfg.HTTP, Views: s.Flows, Trace: trace}, &net.TCPAddr{IP: net.ParseIP(ip)})
 }
 
 func ask(c *console, method, path, host string, headers ...string) *httptest.ResponseRecorder {
@@ -150,12 +142,12 @@ func TestHistoryKeepsRatesAndGapsAndStaysSmall(t *testing.T) {
 	h, flows, now := newHistory(), waiting(), time.Unix(1, 0)
 	stage := &flows[0].Stages[0]
 	stage.Work.Written = 1_000_000 // before the first sample, so in no rate
-	step := func(written int64, lag *survey.Lag) {
+	step := func(written int64, lag *flow.Lag) {
 		now, stage.Work.Written, stage.Lag = now.Add(2*time.Second), stage.Work.Written+written, lag
 		h.add(now, flows)
 	}
 	step(0, nil)
-	step(10, &survey.Lag{Seconds: 1.5})
+	step(10, &flow.Lag{Seconds: 1.5})
 	step(30, nil)
 	got, err := json.Marshal(h.series(flows[0]))
 	if want := `[{"read":[0,0],"written":[5,15],"databaseSeconds":[0,0],"lagSeconds":[1.5,null]}]`; err != nil || string(got) != want {

@@ -5,8 +5,7 @@ import (
 	"net/url"
 	"slices"
 
-	"github.com/auditrelay/auditrelay/internal/service"
-	"github.com/auditrelay/auditrelay/internal/survey"
+	"github.com/auditrelay/auditrelay/internal/flow"
 )
 
 const (
@@ -19,7 +18,7 @@ type flowView struct {
 	header
 	Flow    *drawnFlow `json:"flow"` // nil if there is none of that name
 	History []series   `json:"history"`
-	Tables  *tablePage `json:"tables"` // nil unless it is a sink that merges
+	Tables  *tablePage `json:"tables"` // nil unless its tables move one by one
 	// Readers are the worst of the flows that read what it writes, directly or not.
 	Readers     []drawnFlow `json:"readers"`
 	MoreReaders int         `json:"moreReaders"`
@@ -27,20 +26,21 @@ type flowView struct {
 
 // drawnFlow is a flow with the records that each stage writes in a second.
 type drawnFlow struct {
-	service.Flow
+	flow.View
 	Rates []number `json:"rates"`
 }
 
 type tablePage struct {
 	paging
-	Tables []survey.Table `json:"tables"`
+	States map[flow.TableState]int `json:"states"`
+	Tables []flow.Table            `json:"tables"`
 }
 
 // state describes the flow that the query names, or else the first.
 func (c *console) state(w http.ResponseWriter, r *http.Request) {
-	flows, query := c.Stages.Flows(), r.URL.Query()
+	flows, query := c.Views(), r.URL.Query()
 	view := flowView{header: c.header(flows), Readers: []drawnFlow{}}
-	i := slices.IndexFunc(flows, func(f service.Flow) bool { return !query.Has("flow") || flowID(f) == query.Get("flow") })
+	i := slices.IndexFunc(flows, func(f flow.View) bool { return !query.Has("flow") || flowID(f) == query.Get("flow") })
 	if i >= 0 {
 		f := flows[i]
 		view.Flow, view.History, view.Tables = new(c.drawn(f)), c.history.series(f), tablesOf(f, query)
@@ -53,56 +53,30 @@ func (c *console) state(w http.ResponseWriter, r *http.Request) {
 	reply(w, http.StatusOK, view)
 }
 
-// drawn leaves out a sink's lists, so that a reply does not grow with its tables.
-func (c *console) drawn(f service.Flow) drawnFlow {
-	if f.Sink != nil {
-		short := *f.Sink
-		short.Topics, short.Tables = nil, nil
-		if short.Merge != nil {
-			short.Merge = &survey.Merge{States: short.Merge.States}
-		}
-		f.Sink = &short
-	}
-	return drawnFlow{f, c.history.rates(f)}
-}
+func (c *console) drawn(f flow.View) drawnFlow { return drawnFlow{f, c.history.rates(f)} }
 
-func tablesOf(f service.Flow, query url.Values) *tablePage {
-	if f.Sink == nil || f.Sink.Merge == nil {
+func tablesOf(f flow.View, query url.Values) *tablePage {
+	if f.Tables == nil {
 		return nil
 	}
-	tables, at := paged(f.Sink.Merge.Matching(query.Get("table"), survey.TableState(query.Get("state"))), tablesOnAPage, query)
-	return &tablePage{at, tables}
+	tables, at := paged(f.Tables.Matching(query.Get("table"), flow.TableState(query.Get("state"))), tablesOnAPage, query)
+	return &tablePage{at, f.Tables.States, tables}
 }
 
-func readersOf(writer service.Flow, flows []service.Flow) []service.Flow {
-	found, seen := []service.Flow{writer}, map[string]bool{flowID(writer): true}
+func readersOf(writer flow.View, flows []flow.View) []flow.View {
+	found, seen := []flow.View{writer}, map[string]bool{flowID(writer): true}
 	for i := 0; i < len(found); i++ {
 		stores := found[i].Stores
 		if len(stores) == 0 || stores[len(stores)-1].Kind != "topic" {
 			continue
 		}
+		written := func(topic string) bool { return slices.Contains(stores[len(stores)-1].Names, topic) }
 		for _, f := range flows {
-			if !seen[flowID(f)] && readsAny(f, stores[len(stores)-1].Names) {
+			if !seen[flowID(f)] && slices.ContainsFunc(f.Reads, written) {
 				seen[flowID(f)] = true
 				found = append(found, f)
 			}
 		}
 	}
 	return found[1:]
-}
-
-func readsAny(f service.Flow, topics []string) bool {
-	var inputs []string
-	if len(f.Stores) > 0 && f.Stores[0].Kind == "topic" {
-		inputs = append(inputs, f.Stores[0].Names...)
-	}
-	if f.Sink != nil { // a store names only its first few
-		inputs = append(inputs, f.Sink.Topics...)
-	}
-	for _, stage := range f.Stages {
-		if stage.From != nil {
-			inputs = append(inputs, stage.From.Names...)
-		}
-	}
-	return slices.ContainsFunc(topics, func(topic string) bool { return slices.Contains(inputs, topic) })
 }

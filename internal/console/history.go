@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/auditrelay/auditrelay/internal/service"
+	"github.com/auditrelay/auditrelay/internal/flow"
 )
 
 const (
@@ -38,15 +38,15 @@ type sample struct {
 
 // track is one stage's past.
 type track struct {
-	work    service.Work // when it was last sampled
-	samples []sample     // oldest first
+	work    flow.Work // when it was last sampled
+	samples []sample  // oldest first
 }
 
 type trackID struct {
-	flow, stage string
+	flowID, stage string
 }
 
-func flowID(f service.Flow) string { return f.Kind + ":" + f.Name }
+func flowID(f flow.View) string { return f.Kind + ":" + f.Name }
 
 // history is the last minutes of every stage.
 type history struct {
@@ -57,7 +57,7 @@ type history struct {
 
 func newHistory() *history { return &history{tracks: map[trackID]*track{}} }
 
-func (h *history) add(now time.Time, flows []service.Flow) {
+func (h *history) add(now time.Time, flows []flow.View) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	seconds := max(now.Sub(h.at), time.Millisecond).Seconds()
@@ -74,7 +74,7 @@ func (h *history) add(now time.Time, flows []service.Flow) {
 	}
 }
 
-func (t *track) add(stage service.Stage, seconds float64) {
+func (t *track) add(stage flow.Stage, seconds float64) {
 	now, was := stage.Work, t.work
 	s := sample{
 		read:            number(float64(now.Read-was.Read) / seconds),
@@ -92,7 +92,7 @@ func (t *track) add(stage service.Stage, seconds float64) {
 }
 
 // each visits the samples of a flow's stages.
-func (h *history) each(f service.Flow, visit func(stage int, samples []sample)) {
+func (h *history) each(f flow.View, visit func(stage int, samples []sample)) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for i, stage := range f.Stages {
@@ -103,7 +103,7 @@ func (h *history) each(f service.Flow, visit func(stage int, samples []sample)) 
 }
 
 // rates returns the records that each stage of a flow writes in a second.
-func (h *history) rates(f service.Flow) []number {
+func (h *history) rates(f flow.View) []number {
 	rates := make([]number, len(f.Stages))
 	h.each(f, func(i int, samples []sample) {
 		rates[i] = lastRate(samples)
@@ -120,7 +120,7 @@ func lastRate(samples []sample) (rate number) {
 }
 
 // trend returns the recent rates of one stage, the oldest first.
-func (h *history) trend(f service.Flow, stage int) []number {
+func (h *history) trend(f flow.View, stage int) []number {
 	rates := []number{}
 	h.each(f, func(i int, samples []sample) {
 		for end := len(samples); i == stage && end > 0 && len(rates) < trendPoints; end -= rateSamples {
@@ -139,7 +139,7 @@ type series struct {
 	LagSeconds      []number `json:"lagSeconds"`
 }
 
-func (h *history) series(f service.Flow) []series {
+func (h *history) series(f flow.View) []series {
 	all := make([]series, len(f.Stages))
 	h.each(f, func(i int, samples []sample) {
 		to := &all[i]

@@ -7,9 +7,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/service"
-	"github.com/auditrelay/auditrelay/internal/survey"
 )
 
 func (c *console) metrics() http.Handler {
@@ -35,16 +34,17 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		const help = "1 while this copy cannot mark idle partitions, so that deleted data may outlast its deadline."
 		emitter{out, nil}.gauge("erasure_failing", help, one(c.MarkingFails()))
 	}
-	for _, f := range c.Stages.Flows() {
+	for _, f := range c.Views() {
 		emitter{out, prometheus.Labels{"kind": f.Kind, "name": f.Name}}.flow(f)
 		for _, stage := range f.Stages {
 			emitter{out, prometheus.Labels{"stage": stage.Kind, "name": f.Name}}.stage(stage)
 		}
-		if f.Entity != nil {
-			emitter{out, prometheus.Labels{"name": f.Name}}.entity(f.Entity)
+		named := emitter{out, prometheus.Labels{"name": f.Name}}
+		for _, g := range f.Gauges {
+			named.gauge(g.Name, g.Help, g.Value)
 		}
-		if f.Sink != nil && f.Sink.Merge != nil {
-			emitter{out, prometheus.Labels{"name": f.Name}}.tables(f.Sink.Merge)
+		if f.Tables != nil {
+			named.tables(f.Tables)
 		}
 	}
 }
@@ -55,21 +55,21 @@ type emitter struct {
 	labels prometheus.Labels
 }
 
-func (e emitter) flow(f service.Flow) {
+func (e emitter) flow(f flow.View) {
 	const help = "1 for the worst that this copy knows of the entity, sink or processor."
 	states := prometheus.NewDesc("auditrelay_flow_state", help, []string{"state"}, e.labels)
-	for _, state := range survey.FlowStates() {
+	for _, state := range flow.States() {
 		e.out <- prometheus.MustNewConstMetric(states, prometheus.GaugeValue, one(f.Verdict.State == state), string(state))
 	}
-	if f.Sink != nil || f.Processor != nil {
-		e.gauge("missing_topics", "Topics that the sink or processor is to read and that do not exist.", float64(f.MissingTopics))
+	if f.MissingTopics != nil {
+		e.gauge("missing_topics", "Topics that the sink or processor is to read and that do not exist.", float64(*f.MissingTopics))
 	}
 }
 
-func (e emitter) stage(s service.Stage) {
+func (e emitter) stage(s flow.Stage) {
 	e.gauge("lag_measured", "1 while the stage's lag is known. At 0 the lag's own series are absent.", one(s.Lag != nil))
-	if s.Copies != nil {
-		e.gauge("stage_copies", "Copies of the service that run the stage or stand by for it.", float64(*s.Copies))
+	if s.Instances != nil {
+		e.gauge("stage_copies", "Copies of the service that run the stage or stand by for it.", float64(*s.Instances))
 	}
 	if s.Lag != nil {
 		e.gauge("lag_records", "Rows or records that wait for the stage.", float64(s.Lag.Records))
@@ -102,29 +102,10 @@ func (e emitter) stage(s service.Stage) {
 	}
 }
 
-func (e emitter) tables(m *survey.Merge) {
+func (e emitter) tables(m *flow.Tables) {
 	states := prometheus.NewDesc("auditrelay_tables", "Tables of a sink that merges, by their state.", []string{"state"}, e.labels)
 	for state, n := range m.States {
 		e.out <- prometheus.MustNewConstMetric(states, prometheus.GaugeValue, float64(n), string(state))
-	}
-}
-
-func (e emitter) entity(s *survey.Entity) {
-	var holeSeconds, sent float64
-	if s.Relay.OldestHole != nil {
-		holeSeconds = s.Relay.OldestHole.Seconds
-	}
-	for _, b := range s.Backfills {
-		sent += one(!b.Done) * float64(b.Sent)
-	}
-	e.gauge("cursor_audit_id", "The highest audit id that has been relayed.", float64(s.Relay.AfterAuditID))
-	e.gauge("holes", "Ranges of audit ids that an open transaction may yet commit.", float64(s.Relay.Holes))
-	e.gauge("oldest_hole_seconds", "For how long this copy has seen the oldest hole.", holeSeconds)
-	e.gauge("backfill_sent_keys", "Keys sent by backfills that have not finished.", sent)
-	e.gauge("repair_pending", "1 while a repair has been asked for and has not finished.", one(len(s.Repairs) > 0))
-	if s.AuditTable != nil {
-		e.gauge("audit_table_bytes", "Size of the audit table on disk, with its indexes.", float64(s.AuditTable.Bytes))
-		e.gauge("audit_table_rows", "Rows in the audit table, as the database last estimated them.", float64(s.AuditTable.Rows))
 	}
 }
 

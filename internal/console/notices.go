@@ -5,8 +5,7 @@ import (
 	"encoding/hex"
 	"time"
 
-	"github.com/auditrelay/auditrelay/internal/service"
-	"github.com/auditrelay/auditrelay/internal/survey"
+	"github.com/auditrelay/auditrelay/internal/flow"
 )
 
 const (
@@ -29,12 +28,12 @@ type notice struct {
 // causeOf returns "" for a flow that is not in trouble. One outage has many wordings, since each
 // flow meets it on another connection and at another step, but it has one fix. The result goes
 // into links, so it is a digest: a fix can quote a name or an address.
-func causeOf(v survey.Verdict) string {
+func causeOf(v flow.Verdict) string {
 	if !v.Troubled() {
 		return ""
 	}
 	cause := string(v.State)
-	heldUp := v.State == survey.FlowStopped || v.State == survey.FlowWaiting || v.State == survey.FlowUnknown
+	heldUp := v.State == flow.Stopped || v.State == flow.Waiting || v.State == flow.Unknown
 	if heldUp && v.Fix != "" {
 		cause = v.Fix
 	}
@@ -43,9 +42,9 @@ func causeOf(v survey.Verdict) string {
 }
 
 // noticesOf takes flows worst first, and keeps that order.
-func noticesOf(flows []service.Flow) []notice {
+func noticesOf(flows []flow.View) []notice {
 	var causes []string
-	byCause := map[string][]service.Flow{}
+	byCause := map[string][]flow.View{}
 	for _, f := range flows {
 		cause := causeOf(f.Verdict)
 		if cause == "" {
@@ -63,7 +62,7 @@ func noticesOf(flows []service.Flow) []notice {
 	return notices
 }
 
-func newNotice(cause string, flows []service.Flow) notice {
+func newNotice(cause string, flows []flow.View) notice {
 	first := flows[0].Verdict
 	n := notice{Cause: cause, States: countStates(flows), Since: first.Since, Reason: first.Reason, Fix: first.Fix}
 	for _, f := range flows {

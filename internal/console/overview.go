@@ -7,8 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/auditrelay/auditrelay/internal/service"
-	"github.com/auditrelay/auditrelay/internal/survey"
+	"github.com/auditrelay/auditrelay/internal/flow"
 )
 
 const flowsOnAPage = 50
@@ -26,10 +25,10 @@ type overview struct {
 // flowRow is a flow in the overview.
 type flowRow struct {
 	flowName
-	Verdict        survey.Verdict `json:"verdict"`
-	Lag            *survey.Lag    `json:"lag"`            // of all stages together
-	PartlyMeasured bool           `json:"partlyMeasured"` // some stage has a lag, though the flow has none
-	DeadLetters    *int           `json:"deadLetters"`    // nil if unknown
+	Verdict        flow.Verdict `json:"verdict"`
+	Lag            *flow.Lag    `json:"lag"`            // of all stages together
+	PartlyMeasured bool         `json:"partlyMeasured"` // some stage has a lag, though the flow has none
+	DeadLetters    *int         `json:"deadLetters"`    // nil if unknown
 	// Written is the rate of the flow's last stage, the oldest first. It is empty if that runs elsewhere.
 	Written []number `json:"written"`
 }
@@ -41,7 +40,7 @@ type flowName struct {
 }
 
 func (c *console) overview(w http.ResponseWriter, r *http.Request) {
-	flows := worstFirst(c.Stages.Flows())
+	flows := worstFirst(c.Views())
 	notices := noticesOf(flows)
 	o := overview{header: c.header(flows), Notices: notices[:min(maxNotices, len(notices))], Causes: len(notices), Rows: []flowRow{}}
 	flows, o.paging = paged(matching(flows, r.URL.Query()), flowsOnAPage, r.URL.Query())
@@ -52,17 +51,17 @@ func (c *console) overview(w http.ResponseWriter, r *http.Request) {
 }
 
 // worstFirst goes by name within a state, and not by lag, so that rows stay where the reader saw them.
-func worstFirst(flows []service.Flow) []service.Flow {
-	return slices.SortedFunc(slices.Values(flows), func(a, b service.Flow) int {
+func worstFirst(flows []flow.View) []flow.View {
+	return slices.SortedFunc(slices.Values(flows), func(a, b flow.View) int {
 		return cmp.Or(a.Verdict.Rank-b.Verdict.Rank, strings.Compare(a.Name, b.Name), strings.Compare(a.Kind, b.Kind))
 	})
 }
 
 // matching returns the flows that have the query's state and cause, if it gives
 // them, and each word of its filter in their kind or name.
-func matching(flows []service.Flow, query url.Values) (found []service.Flow) {
+func matching(flows []flow.View, query url.Values) (found []flow.View) {
 	words := strings.Fields(strings.ToLower(query.Get("filter")))
-	state, cause := survey.FlowState(query.Get("state")), query.Get("cause")
+	state, cause := flow.State(query.Get("state")), query.Get("cause")
 	for _, f := range flows {
 		if state != "" && state != f.Verdict.State || cause != "" && cause != causeOf(f.Verdict) {
 			continue
@@ -75,7 +74,7 @@ func matching(flows []service.Flow, query url.Values) (found []service.Flow) {
 	return found
 }
 
-func (c *console) rowOf(f service.Flow) flowRow {
+func (c *console) rowOf(f flow.View) flowRow {
 	row := flowRow{flowName: flowName{f.Kind, f.Name}, Verdict: f.Verdict, Lag: lagOf(f), Written: []number{}}
 	last := -1
 	for i, stage := range f.Stages {
@@ -96,8 +95,8 @@ func (c *console) rowOf(f service.Flow) flowRow {
 }
 
 // lagOf returns nil if a stage is not measured, since the lag of the others would pass for the whole.
-func lagOf(f service.Flow) *survey.Lag {
-	var total survey.Lag
+func lagOf(f flow.View) *flow.Lag {
+	var total flow.Lag
 	for _, stage := range f.Stages {
 		if stage.Lag == nil {
 			return nil

@@ -8,14 +8,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/auditrelay/auditrelay/internal/service"
-	"github.com/auditrelay/auditrelay/internal/survey"
+	"github.com/auditrelay/auditrelay/internal/flow"
 )
 
-func flowIn(state survey.FlowState, id, reason, fix string) service.Flow {
+func flowIn(state flow.State, id, reason, fix string) flow.View {
 	kind, name, _ := strings.Cut(id, ":")
-	verdict := survey.Verdict{State: state, Rank: slices.Index(survey.FlowStates(), state), Reason: reason, Fix: fix}
-	return service.Flow{Kind: kind, Name: name, Verdict: verdict}
+	verdict := flow.Verdict{State: state, Rank: slices.Index(flow.States(), state), Reason: reason, Fix: fix}
+	return flow.View{Kind: kind, Name: name, Verdict: verdict}
 }
 
 func viewOf[T any](t *testing.T, flows stages, path string) (view T) {
@@ -29,8 +28,8 @@ func viewOf[T any](t *testing.T, flows stages, path string) (view T) {
 
 func TestTheOverviewListsTheWorstFirstAndFilters(t *testing.T) {
 	flows := stages{
-		flowIn(survey.FlowOK, "entity:Ad", "", ""), flowIn(survey.FlowBehind, "sink:ads", "late", ""),
-		flowIn(survey.FlowDeadLetters, "processor:sums", "1 parked", ""), flowIn(survey.FlowStopped, "entity:zone", "broken", "mend"),
+		flowIn(flow.OK, "entity:Ad", "", ""), flowIn(flow.Behind, "sink:ads", "late", ""),
+		flowIn(flow.DeadLetters, "processor:sums", "1 parked", ""), flowIn(flow.Stopped, "entity:zone", "broken", "mend"),
 	}
 	for query, want := range map[string]string{
 		"": "[zone sums ads Ad]", "filter=aD": "[ads Ad]", "filter=+sink++ad": "[ads]", "filter=entity:z": "[zone]", "filter=.*": "[]",
@@ -50,13 +49,13 @@ func TestTheOverviewListsTheWorstFirstAndFilters(t *testing.T) {
 
 func TestOneOutageIsOneNotice(t *testing.T) {
 	flows := stages{
-		flowIn(survey.FlowUnknown, "entity:a", "the lag cannot be measured", "start it"),
-		flowIn(survey.FlowStarting, "entity:b", "soon", ""),
-		flowIn(survey.FlowDeadLetters, "entity:c", "1 parked", "list c"),
-		flowIn(survey.FlowDeadLetters, "sink:d", "1 parked", "list d"),
+		flowIn(flow.Unknown, "entity:a", "the lag cannot be measured", "start it"),
+		flowIn(flow.Starting, "entity:b", "soon", ""),
+		flowIn(flow.DeadLetters, "entity:c", "1 parked", "list c"),
+		flowIn(flow.DeadLetters, "sink:d", "1 parked", "list d"),
 	}
 	for i := range 17 {
-		flows = append(flows, flowIn(survey.FlowWaiting, fmt.Sprintf("entity:e%02d", i), fmt.Sprint("reset at port ", i), "start it"))
+		flows = append(flows, flowIn(flow.Waiting, fmt.Sprintf("entity:e%02d", i), fmt.Sprint("reset at port ", i), "start it"))
 	}
 	var got []string
 	for _, n := range viewOf[overview](t, flows, "/api/overview").Notices {
@@ -72,22 +71,22 @@ func TestOneOutageIsOneNotice(t *testing.T) {
 }
 
 func TestAFlowHasALagOnlyIfEveryStageIsMeasured(t *testing.T) {
-	some, more := &survey.Lag{Records: 1, Seconds: 9}, &survey.Lag{Records: 5, Seconds: 2}
-	if got := lagOf(service.Flow{Stages: []service.Stage{{Lag: some}, {Lag: more}}}); *got != (survey.Lag{Records: 6, Seconds: 9}) {
+	some, more := &flow.Lag{Records: 1, Seconds: 9}, &flow.Lag{Records: 5, Seconds: 2}
+	if got := lagOf(flow.View{Stages: []flow.Stage{{Lag: some}, {Lag: more}}}); *got != (flow.Lag{Records: 6, Seconds: 9}) {
 		t.Errorf("got %+v", got)
 	}
-	if got := lagOf(service.Flow{Stages: []service.Stage{{}, {Lag: more}}}); got != nil {
+	if got := lagOf(flow.View{Stages: []flow.Stage{{}, {Lag: more}}}); got != nil {
 		t.Errorf("got %+v", got)
 	}
 }
 
 func TestRepliesDoNotGrowWithTheFlows(t *testing.T) {
-	topic, table := service.Store{Kind: "topic", Names: []string{"ad"}}, service.Store{Kind: "table"}
-	flows := stages{flowIn(survey.FlowOK, "entity:ad", "", "")}
-	flows[0].Stores = []service.Store{table, topic}
+	topic, table := flow.Store{Kind: "topic", Names: []string{"ad"}}, flow.Store{Kind: "table"}
+	flows := stages{flowIn(flow.OK, "entity:ad", "", "")}
+	flows[0].Stores = []flow.Store{table, topic}
 	for i := range 1000 {
-		f := flowIn(survey.FlowStopped, fmt.Sprintf("sink:s%03d", i), "broken", fmt.Sprint("fix ", i))
-		f.Stores = []service.Store{topic, table}
+		f := flowIn(flow.Stopped, fmt.Sprintf("sink:s%03d", i), "broken", fmt.Sprint("fix ", i))
+		f.Stores, f.Reads = []flow.Store{topic, table}, topic.Names
 		flows = append(flows, f)
 	}
 	o := viewOf[overview](t, flows, "/api/overview?filter=sink&page=2")

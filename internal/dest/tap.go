@@ -29,6 +29,9 @@ type Tap struct {
 	// Skip, if it is set, picks records of a stream that only move the offset.
 	Skip func(partition int32, offset int64) bool
 
+	// Ready, if it is set, is called before each transaction begins, and may wait there without holding a lock.
+	Ready func(context.Context) error
+
 	// Process takes the rows in the transaction that stores their offsets, and says why
 	// it has refused any of them, by their position. Without it, Table is a mirror.
 	Process func(ctx context.Context, tx Tx, rows Rows) (refused map[int]error, err error)

@@ -69,12 +69,18 @@ func (fs Findings) AsProblems() Findings {
 	return strict
 }
 
+// FirstProblem returns nil if there is none.
+func (fs Findings) FirstProblem() *Finding {
+	if i := slices.IndexFunc(fs, func(f Finding) bool { return f.Level == Problem }); i >= 0 {
+		return new(fs[i])
+	}
+	return nil
+}
+
 // Err returns the first problem as a Stop error, or nil.
 func (fs Findings) Err() error {
-	for _, f := range fs {
-		if f.Level == Problem {
-			return &Error{Kind: Stop, Err: errors.New(f.Message), Fix: f.Fix, public: f.public, publicFix: f.publicFix}
-		}
+	if f := fs.FirstProblem(); f != nil {
+		return &Error{Kind: Stop, Err: errors.New(f.Message), Fix: f.Fix, public: f.public, publicFix: f.publicFix}
 	}
 	return nil
 }

@@ -214,7 +214,8 @@ func (t *tracer) findOpenTransactions(ctx context.Context) (err error) {
 	return err
 }
 
-func (t *tracer) check(ctx context.Context) (err error) {
-	t.problem, err = firstProblem(ctx, t.Checker)
+func (t *tracer) check(ctx context.Context) error {
+	found, _, err := t.Checker.Check(ctx)
+	t.problem = found.FirstProblem()
 	return err
 }

@@ -3,10 +3,12 @@ package processor
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 // The stream is not read while the outbox holds either of these. Its records wait in Kafka instead.
@@ -44,4 +46,42 @@ func (j *Job) ErrFull() error {
 	}
 	return health.Waitf("%s: no results are being published to topic %s", full, j.Output().Name).
 		WithFix("see the stage processor:%s:results of the instance that publishes; %s", j.cfg.Name, fix)
+}
+
+const (
+	outboxPoll = 200 * time.Millisecond
+	// outboxStall is how long a full outbox may stand still before the stream shows as waiting.
+	// One that is full but moves is only a backlog being worked off.
+	outboxStall = 2 * time.Second
+)
+
+// awaitRoom holds the stream back while the outbox is full. It is called before a transaction
+// begins, so it holds no lock that the publisher needs. With once, no publisher runs beside the stream, so it publishes.
+func (j *Job) awaitRoom(ctx context.Context, stream *health.Status, once bool, publish func(context.Context) error) (err error) {
+	defer func() {
+		if err != nil && health.KindOf(err) == health.Park { // The sink would blame a record for it.
+			err = health.Stopf("making room in the outbox: %w", err)
+		}
+	}()
+	var oldest int64
+	var movedAt time.Time
+	for {
+		outbox, err := j.Fullness(ctx)
+		if err != nil || !outbox.Full {
+			return err
+		}
+		if once {
+			return publish(ctx)
+		}
+		pause := outboxPoll
+		if outbox.Oldest != oldest {
+			oldest, movedAt = outbox.Oldest, time.Now()
+		} else if time.Since(movedAt) >= outboxStall {
+			stream.Fail(j.ErrFull())
+			pause = outboxStall
+		}
+		if err := retry.Sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
 }

@@ -3,6 +3,7 @@ package processor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -90,8 +91,12 @@ func (f *finder) findValue(ctx context.Context, name streamsql.Name, fields *top
 	shapes, err := f.shapes(ctx, schemas.Origin{Topic: name.Text}, nil)
 	switch {
 	case err != nil && health.KindOf(err) == health.Park:
+		example := fmt.Sprintf("inputs: {%s: {format: json, columns: {id: bigint}}}", name.Text)
+		if f.statement.Into.Text == "" { // It is an ad hoc query.
+			example = "--column id=bigint"
+		}
 		return streamsql.Errorf(name.Pos, "topic %s has no registered schema, and its first record is not Avro: %v", name.Text, err).
-			WithFix("for JSON, declare its fields, as in inputs: {%s: {format: json, columns: {id: bigint}}}", name.Text)
+			WithFix("for JSON, declare its fields, as in %s", example)
 	case err == nil && len(shapes) == 0 && !f.needsNoFields():
 		err = f.waitFor(streamsql.Errorf(name.Pos, "topic %s has no schema and no record yet", name.Text).
 			WithFix("register its schema or produce a record; for JSON, declare its fields under inputs"))

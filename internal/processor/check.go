@@ -3,6 +3,7 @@ package processor
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -24,9 +25,55 @@ func AwaitsInput(err error) bool {
 	return is
 }
 
-// Check checks all that a processor rests on but its offsets, and changes nothing. It
-// returns the job if the state is the statement's.
-func (p *Processor) Check(ctx context.Context, cluster *kafka.Cluster) (found health.Findings, job *Job) {
+// Check checks all that a processor rests on, and changes nothing.
+func (p *Processor) Check(ctx context.Context, cluster *kafka.Cluster) (distinct health.Findings) {
+	found, job := p.checkState(ctx, cluster)
+	if job != nil {
+		job.checkOffsets(ctx, cluster, &found)
+	} else if found.Err() != nil {
+		found.Skip("offsets", "", "a problem above is in the way")
+	}
+	// Inputs and partitions that share a cause would each repeat it.
+	for _, f := range found {
+		if !slices.Contains(distinct, f) {
+			distinct = append(distinct, f)
+		}
+	}
+	settings := cluster.CheckSettings(ctx, kafka.OutputSpecs(p.service.Name, p.service.Kafka.Topics, p.Output()))
+	return slices.Concat(distinct, settings, cluster.CheckMarkerRight(ctx))
+}
+
+func (j *Job) checkOffsets(ctx context.Context, cluster *kafka.Cluster, found *health.Findings) {
+	var lag int64
+	for _, in := range j.Inputs {
+		if tap, err := j.openSink(in, nil); found.Add("offsets", err) {
+			lag += tap.CheckTapped(ctx, cluster, found)
+			tap.Close()
+		}
+	}
+	found.Pass("offsets", "%d behind the end", lag)
+}
+
+// MissedDeletes returns a Stop error if a joined table may have missed some.
+func (j *Job) MissedDeletes(ctx context.Context, cluster *kafka.Cluster, input int) error {
+	tap, err := j.openSink(j.Inputs[input], nil)
+	if err != nil {
+		return err
+	}
+	defer tap.Close()
+	return tap.MissedDeletes(ctx, cluster)
+}
+
+// LostSchema is CheckSchemas for callers that need no registry, and so take one that does not answer for no proof.
+func (j *Job) LostSchema(ctx context.Context, cluster *kafka.Cluster) error {
+	if err := j.CheckSchemas(ctx, cluster); health.Halts(err) {
+		return err
+	}
+	return nil
+}
+
+// checkState checks all but the offsets. It returns the job if the state is the statement's.
+func (p *Processor) checkState(ctx context.Context, cluster *kafka.Cluster) (found health.Findings, job *Job) {
 	ledger, err := p.Ledger(ctx, 0)
 	reachable := found.Add("state", err)
 	switch ledger.Standing {

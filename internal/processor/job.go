@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -66,6 +67,7 @@ func (g guarded) Write(ctx context.Context, do func(dest.Tx) error) error {
 }
 
 func (j *Job) transact(ctx context.Context, do func(*pgx.Conn) error) error {
+	defer j.meter.Since(time.Now())
 	return j.Guard(j.db).Write(ctx, func(tx dest.Tx) error { return do(tx.(dest.SQL).Conn()) })
 }
 

@@ -8,6 +8,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
 // LetterKind says why something is parked, and so what can be done about it.
@@ -92,4 +95,35 @@ func (p *Processor) inPages(ctx context.Context, kind LetterKind, page func(inpu
 		}
 	}
 	return err
+}
+
+// Retry hands the letters of one kind to the processor again, as if they had just
+// arrived. It may be running meanwhile. Their results wait in the outbox for a publisher.
+func (p *Processor) Retry(ctx context.Context, cluster *kafka.Cluster, kind LetterKind,
+	failed func(letter dest.Letter, reason string)) (all sink.Retried, _ error) {
+	if kind == RefusedResult {
+		return all, health.Usagef("a parked result is not published again, since it could replace a newer one").
+			WithFix("mend the cause; a group's next record then publishes its result, and `auditrelay processors rebuild %s` all of them", p.Name())
+	}
+	job, err := p.Attach(ctx, cluster)
+	if job == nil {
+		return all, err
+	}
+	job.Retrying = true
+	// The tables first, as at a start, so that the stream's records join their rows.
+	for _, in := range slices.Backward(job.Inputs) {
+		tap, err := job.openSink(in, nil)
+		if err != nil {
+			return all, err
+		}
+		outcome, err := tap.RetryTapped(ctx, cluster, kind == LateRecord, failed)
+		tap.Close()
+		if err != nil {
+			return all, err
+		}
+		all.Applied += outcome.Applied
+		all.Superseded += outcome.Superseded
+		all.Failed += outcome.Failed
+	}
+	return all, nil
 }

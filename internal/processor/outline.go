@@ -25,7 +25,7 @@ type Outline struct {
 
 // OutlineOf parses a processor's statement. It needs no URL.
 func OutlineOf(service *config.Config, cfg config.Processor) (Outline, error) {
-	p, err := New(service, cfg, nil, func(dest.Options) (dest.Database, error) { return nil, nil })
+	p, err := parse(service, cfg)
 	if err == nil {
 		err = p.CheckStanding()
 	}

@@ -7,8 +7,6 @@ import (
 	"testing"
 
 	"github.com/auditrelay/auditrelay/internal/config"
-	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/internal/dest/postgres"
 	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -31,7 +29,7 @@ func must(t *testing.T, err error) {
 func open(t *testing.T, cfg config.Processor) *Processor {
 	t.Helper()
 	cfg.Name = "fraud"
-	p, err := New(&config.Config{Name: "auditrelay"}, cfg, nil, func(opts dest.Options) (dest.Database, error) { return postgres.New(opts) })
+	p, err := New(&config.Config{Name: "auditrelay"}, cfg, nil, nil)
 	must(t, err)
 	t.Cleanup(p.Close)
 	return p

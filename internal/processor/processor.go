@@ -13,12 +13,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/postgres"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
@@ -34,11 +37,23 @@ type Processor struct {
 	statement *streamsql.Statement
 	schema    string // of its tables
 	db        dest.Database
+	meter     *flow.Meter // times all that is not a batch of an input; may be nil
 }
 
 // New parses the statement. It does no I/O.
-func New(service *config.Config, cfg config.Processor, registry *schemas.Registry, open func(dest.Options) (dest.Database, error)) (_ *Processor, err error) {
-	p := &Processor{cfg: cfg, service: service, registry: registry}
+func New(service *config.Config, cfg config.Processor, registry *schemas.Registry, meter *flow.Meter) (*Processor, error) {
+	p, err := parse(service, cfg)
+	if err != nil {
+		return nil, err
+	}
+	p.registry, p.meter = registry, meter
+	p.db, err = postgres.New(p.Options("stream"))
+	return p, err
+}
+
+// parse returns a processor that has no database.
+func parse(service *config.Config, cfg config.Processor) (_ *Processor, err error) {
+	p := &Processor{cfg: cfg, service: service}
 	p.schema = strings.ToLower(strings.ReplaceAll(service.Name+"_"+cfg.Name, "-", "_"))
 	if len(p.schema) > 63 {
 		return nil, health.Usagef("its schema would be called %s, which is too long for PostgreSQL", p.schema).WithFix("shorten the processor's name")
@@ -46,8 +61,7 @@ func New(service *config.Config, cfg config.Processor, registry *schemas.Registr
 	if p.statement, err = streamsql.Parse(cfg.SQL); err != nil {
 		return nil, p.explain(err)
 	}
-	p.db, err = open(p.Options("stream"))
-	return p, err
+	return p, nil
 }
 
 // Close releases the database.
@@ -176,6 +190,7 @@ const settle = `set_config('DateStyle', 'ISO, YMD', true), set_config('IntervalS
 	set_config('enable_bitmapscan', 'off', true)`
 
 func (p *Processor) transact(ctx context.Context, do func(*pgx.Conn) error) error {
+	defer p.meter.Since(time.Now())
 	return p.db.Write(ctx, func(tx dest.Tx) error {
 		conn := tx.(dest.SQL).Conn()
 		if _, err := conn.Exec(ctx, "SELECT "+settle); err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -26,15 +25,10 @@ const (
 	OutputLetters = "output"
 )
 
-// Counts is the work that a publisher has committed.
-type Counts struct {
-	Published, Parked atomic.Int64
-}
-
 // PublishOptions says how to publish.
 type PublishOptions struct {
 	Status *health.Status
-	Counts *Counts
+	Counts *ResultStage
 	// Letters is the database, opened with the Options of OutputLetters.
 	Letters dest.Database
 	// Once publishes what waits, in no group.

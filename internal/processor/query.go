@@ -138,8 +138,8 @@ func (p *Processor) dropAbandoned(ctx context.Context, conn *pgx.Conn) error {
 func (p *Plan) IsTotal() bool { return p.Key != nil && len(p.Key) == 0 }
 
 // OpenQuery is Open for an ad hoc query, and checks its ORDER BY.
-func (p *Processor) OpenQuery(ctx context.Context, cluster *kafka.Cluster, origin Origin) (*Job, error) {
-	j, err := p.Open(ctx, cluster, origin)
+func (p *Processor) OpenQuery(ctx context.Context, cluster *kafka.Cluster) (*Job, error) {
+	j, err := p.Open(ctx, cluster)
 	if sqlState(err) == codeNoPrivilege { // nobody can make its schema beforehand
 		err = health.Stopf("%w", err).WithFix("grant the role CREATE on the database, or name another PostgreSQL with --url")
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
 // stateVersion covers every table in a processor's schema, and how a statement and a
@@ -87,9 +88,6 @@ func (p *Processor) ErrChanged() error {
 		WithFix("undo the change, or start again with %s", p.rebuildCommand())
 }
 
-// Origin gives the offsets at which a stream that starts at its latest record begins.
-type Origin func(ctx context.Context, stream *Input) ([]dest.Move, error)
-
 // Attach opens the stored state, and returns nil if there is none.
 func (p *Processor) Attach(ctx context.Context, cluster *kafka.Cluster) (*Job, error) {
 	s, err := p.storedState(ctx)
@@ -110,12 +108,12 @@ func (p *Processor) Attach(ctx context.Context, cluster *kafka.Cluster) (*Job, e
 }
 
 // Open is Attach, after making the state if there is none.
-func (p *Processor) Open(ctx context.Context, cluster *kafka.Cluster, origin Origin) (*Job, error) {
+func (p *Processor) Open(ctx context.Context, cluster *kafka.Cluster) (*Job, error) {
 	job, err := p.Attach(ctx, cluster)
 	if job != nil || err != nil {
 		return job, err
 	}
-	if err := p.build(ctx, cluster, origin, false, false); err != nil {
+	if err := p.build(ctx, cluster, false, false); err != nil {
 		return nil, err
 	}
 	if job, err = p.Attach(ctx, cluster); job == nil && err == nil {
@@ -124,10 +122,29 @@ func (p *Processor) Open(ctx context.Context, cluster *kafka.Cluster, origin Ori
 	return job, err
 }
 
+// Rebuilt is what a rebuild has done.
+type Rebuilt struct {
+	Processor string   `json:"processor"`
+	Schema    string   `json:"schema"`
+	Was       Standing `json:"was"`
+	Start     string   `json:"start"`
+	Topic     string   `json:"topic"`
+	Retracts  bool     `json:"retracts"`
+}
+
 // Rebuild replaces the state with an empty one for the present statement, unless that
 // has a mistake. With clear, the next publisher first retracts all that the topic holds.
-func (p *Processor) Rebuild(ctx context.Context, cluster *kafka.Cluster, origin Origin, clear bool) error {
-	return p.build(ctx, cluster, origin, true, clear)
+func (p *Processor) Rebuild(ctx context.Context, cluster *kafka.Cluster, clear bool) (Rebuilt, error) {
+	plan, was, err := p.Plan(ctx, cluster)
+	if err != nil {
+		return Rebuilt{}, err
+	}
+	r := Rebuilt{Processor: p.cfg.Name, Schema: p.schema, Was: was, Start: "earliest", Topic: p.Output().Name}
+	r.Retracts = clear && plan.Key != nil
+	if p.cfg.Latest {
+		r.Start = "latest"
+	}
+	return r, p.build(ctx, cluster, true, clear)
 }
 
 // Drop removes the state.
@@ -154,7 +171,7 @@ func (p *Processor) dropTables(ctx context.Context, conn *pgx.Conn) error {
 }
 
 // build makes the state in one transaction, so a copy never meets half of it.
-func (p *Processor) build(ctx context.Context, cluster *kafka.Cluster, origin Origin, replace, clear bool) error {
+func (p *Processor) build(ctx context.Context, cluster *kafka.Cluster, replace, clear bool) error {
 	known := catalog{}
 	plan, err := p.compile(ctx, cluster, known)
 	if err == nil && p.statement.Into.Text != "" {
@@ -162,7 +179,8 @@ func (p *Processor) build(ctx context.Context, cluster *kafka.Cluster, origin Or
 	}
 	var moves []dest.Move
 	if err == nil && p.cfg.Latest {
-		moves, err = origin(ctx, plan.Inputs[0])
+		stream := plan.Inputs[0]
+		moves, err = sink.NewTap(p.service, p.Sink(stream), p.registry, nil, dest.Options{}, &stream.Tap, nil).Ends(ctx, cluster)
 	}
 	if err != nil {
 		return err

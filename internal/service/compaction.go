@@ -7,7 +7,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/internal/processor"
+	"github.com/auditrelay/auditrelay/internal/processorflow"
 	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
@@ -21,7 +21,8 @@ const (
 // writes, also while their entities are stopped. It works until finish is called.
 // With once, finish makes the only pass, when the topics have been created.
 func (s *Service) KeepCompacting(ctx context.Context, once bool) (finish func()) {
-	c := &compactor{service: s, topics: s.compactedTopics(), warned: map[string]bool{}, settled: kafka.Settled{}}
+	processors, _ := processorflow.Topics(s.Config) // A processor reports the mistake in its own statement.
+	c := &compactor{service: s, topics: kafka.CompactedSpecs(s.Config, processors...), warned: map[string]bool{}, settled: kafka.Settled{}}
 	if len(c.topics) == 0 {
 		return func() {}
 	}
@@ -43,16 +44,6 @@ func (s *Service) KeepCompacting(ctx context.Context, once bool) (finish func())
 
 // MarkingFails reports whether the last pass of KeepCompacting has failed.
 func (s *Service) MarkingFails() bool { return s.markingFails.Load() }
-
-func (s *Service) compactedTopics() []kafka.Spec {
-	var processors []kafka.Processing
-	for _, cfg := range s.Config.Processors {
-		if outline, err := processor.OutlineOf(s.Config, cfg); err == nil { // or else the processor reports it
-			processors = append(processors, kafka.Processing{Output: outline.Output})
-		}
-	}
-	return kafka.CompactedSpecs(s.Config, processors...)
-}
 
 // compactor marks idle partitions, and logs what is wrong with the topics' settings.
 type compactor struct {
@@ -83,7 +74,7 @@ func (c *compactor) run(ctx context.Context) {
 
 // pass connects afresh, since passes are as a rule an hour apart.
 func (c *compactor) pass(ctx context.Context) (next time.Duration, _ error) {
-	cluster, err := kafka.New(c.service.Config.Name, c.service.Config.Kafka)
+	cluster, err := c.service.Kafka()
 	if err != nil {
 		return 0, err
 	}
@@ -92,13 +83,13 @@ func (c *compactor) pass(ctx context.Context) (next time.Duration, _ error) {
 	for _, f := range pass.Findings {
 		if f.Level == health.Warning && !c.warned[f.Message] {
 			c.warned[f.Message] = true
-			c.service.log.Warn(f.Message, "fix", f.Fix)
+			c.service.Log.Warn(f.Message, "fix", f.Fix)
 		}
 	}
 	return pass.Next, err
 }
 
 func (c *compactor) logFailure(err error) {
-	c.service.log.Warn("idle partitions cannot be marked, so deleted data may outlast its deadline",
+	c.service.Log.Warn("idle partitions cannot be marked, so deleted data may outlast its deadline",
 		"reason", err.Error(), "fix", health.FixOf(err))
 }

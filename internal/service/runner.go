@@ -1,229 +1,124 @@
 package service
 
 import (
-	"cmp"
-	"context"
-	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/pipeline"
-	"github.com/auditrelay/auditrelay/internal/sink"
-	"github.com/auditrelay/auditrelay/internal/survey"
 )
 
 // RunOptions says what to run.
 type RunOptions struct {
-	// Only lists stages as relay, enricher, sink or processor, each alone or with a colon
-	// and a name. Nil is all.
+	// Only lists stages, each alone or with a colon and the name of a flow. Nil is all.
 	Only []string
 	// Once does what is waiting and then returns.
 	Once bool
 }
 
-// Needs returns the sections of the config that the chosen stages use.
+// Needs returns the parts of the config that the chosen stages use.
 func (o RunOptions) Needs() config.Section {
-	const entities, sinks = config.SourceSection | config.EntitiesSection, config.SinksSection | config.SinkURLs
-	const processors = config.ProcessorsSection | config.ProcessorURLs
+	if len(o.Only) == 0 {
+		return Needs()
+	}
 	need := config.KafkaSection | config.RegistrySection
 	for _, item := range o.Only {
-		switch stage, _, _ := strings.Cut(strings.TrimSpace(item), ":"); stage {
-		case "relay", "enricher":
-			need |= entities
-		case "sink":
-			need |= sinks
-		case "processor":
-			need |= processors
-		}
-	}
-	if len(o.Only) == 0 {
-		need |= entities | sinks | processors
+		stage, _, _ := strings.Cut(strings.TrimSpace(item), ":")
+		kind, _ := kindWithStage(stage) // NewRunner refuses an unknown stage.
+		need |= kind.Needs
 	}
 	return need
 }
 
-// Runner runs the chosen stages of every entity, and the chosen sinks and processors.
+func kindWithStage(stage string) (flow.Kind, bool) {
+	for _, kind := range Kinds() {
+		if slices.Contains(kind.Stages, stage) {
+			return kind, true
+		}
+	}
+	return flow.Kind{}, false
+}
+
+// StageChoices lists the forms that an item of RunOptions.Only can have.
+func StageChoices() []string {
+	var alone, named []string
+	for _, kind := range Kinds() {
+		for _, stage := range kind.Stages {
+			alone = append(alone, stage)
+			named = append(named, stage+":"+kind.Placeholder)
+		}
+	}
+	return append(alone, named...)
+}
+
+// chosenStages checks the items of --only, and spells their names as the config does.
+func (s *Service) chosenStages(only []string) (map[string]bool, error) {
+	chosen := map[string]bool{}
+	for _, item := range only {
+		stage, name, named := strings.Cut(strings.TrimSpace(item), ":")
+		kind, known := kindWithStage(stage)
+		if !known {
+			return nil, health.Usagef("--only: %q is not a stage", item).WithFix("use one of %s", strings.Join(StageChoices(), ", "))
+		}
+		if named {
+			found, err := kind.Find(s.Env, name)
+			if err != nil {
+				return nil, err
+			}
+			stage += ":" + found.Name()
+		}
+		chosen[stage] = true
+	}
+	return chosen, nil
+}
+
+// Runner runs the chosen stages of every flow.
 type Runner struct {
-	service    *Service
-	workers    []*worker
-	sinks      []*sinkWorker
-	processors []*processorWorker
-	once       bool
+	env     *flow.Env
+	workers []worker // kind by kind
+	once    bool
+	refused atomic.Int64 // counts the workers that have halted and never started
+}
+
+type worker struct {
+	flow.Worker
+	flow Flow
 }
 
 // NewRunner checks the choice of stages.
 func (s *Service) NewRunner(opts RunOptions) (*Runner, error) {
-	chosen := map[string]bool{}
-	for _, item := range opts.Only {
-		stage, name, named := strings.Cut(strings.TrimSpace(item), ":")
-		switch {
-		case stage != "relay" && stage != "enricher" && stage != "sink" && stage != "processor":
-			return nil, health.Usagef("--only: %q is not a stage", item).
-				WithFix("use relay, enricher, sink, processor, relay:ENTITY, enricher:ENTITY, sink:NAME or processor:NAME")
-		case named && stage == "processor":
-			found, err := s.Config.Processor(name)
-			if err != nil {
-				return nil, err
-			}
-			stage += ":" + found.Name
-		case named && stage == "sink":
-			found, err := s.Config.Sink(name)
-			if err != nil {
-				return nil, err
-			}
-			stage += ":" + found.Name
-		case named:
-			e, err := s.Config.Entity(name)
-			if err != nil {
-				return nil, err
-			}
-			stage += ":" + e.Name
-		}
-		chosen[stage] = true
+	chosen, err := s.chosenStages(opts.Only)
+	if err != nil {
+		return nil, err
 	}
-	r := &Runner{service: s, once: opts.Once}
-	for _, cfg := range s.Config.Sinks {
-		if name := "sink:" + cfg.Name; len(chosen) == 0 || chosen["sink"] || chosen[name] {
-			r.sinks = append(r.sinks, s.newSinkWorker(cfg, opts.Once))
-		}
-	}
-	for _, cfg := range s.Config.Processors {
-		if len(chosen) == 0 || chosen["processor"] || chosen["processor:"+cfg.Name] {
-			r.processors = append(r.processors, s.newProcessorWorker(cfg.Name, opts.Once))
-		}
-	}
-	for _, e := range s.Config.Entities {
-		status := func(stage string) *health.Status {
-			if name := stage + ":" + e.Name; len(chosen) == 0 || chosen[stage] || chosen[name] {
-				return health.NewStatus(name, s.log)
-			}
-			return nil
-		}
-		w := &worker{
-			service: s, name: e.Name, cfg: e, once: opts.Once, began: time.Now(),
-			status: health.NewStatus("entity:"+e.Name, s.log), relay: status("relay"), enricher: status("enricher"),
-		}
-		w.monitor = newMonitor[survey.Entity](busySurvey, w.status.Log())
-		if len(w.stages()) > 0 {
-			r.workers = append(r.workers, w)
+	r := &Runner{env: s.Env, once: opts.Once}
+	for _, f := range s.Flows() {
+		stages := slices.DeleteFunc(slices.Clone(f.Kind.Stages), func(stage string) bool {
+			return len(chosen) > 0 && !chosen[stage] && !chosen[stage+":"+f.Name()]
+		})
+		if len(stages) > 0 {
+			r.workers = append(r.workers, worker{f.Worker(flow.RunOptions{Stages: stages, Once: opts.Once}), f})
 		}
 	}
 	return r, nil
 }
 
-// Run returns nil once the context has ended and the stages have drained. The
-// trouble of one entity or sink does not stop another, so it fails only if all of
-// them refuse to start, or under Once.
-func (r *Runner) Run(ctx context.Context) error {
-	var refused atomic.Int64
-	lastToRefuse := func() bool { return refused.Add(1) == int64(len(r.workers)+len(r.sinks)+len(r.processors)) }
-	relent := func() { refused.Add(-1) }
-	all, cancel := context.WithCancel(ctx)
-	var announcer sync.WaitGroup
-	defer announcer.Wait()
-	defer cancel()
-	if !r.once {
-		announcer.Go(func() { r.announce(all) })
-	}
-	start := func(g *errgroup.Group, run func() error) {
-		g.Go(func() error {
-			err := run()
-			if err != nil && !r.once {
-				cancel()
-			}
-			return err
-		})
-	}
-	var entities, processors, sinks errgroup.Group
+// Views describes what runs, from memory. Their number and order never change.
+func (r *Runner) Views() []flow.View {
+	views := []flow.View{}
 	for _, w := range r.workers {
-		start(&entities, func() error {
-			if err := w.run(all, lastToRefuse, relent); err != nil {
-				return fmt.Errorf("entity %s: %w", w.name, err)
-			}
-			return nil
-		})
+		views = append(views, w.View())
 	}
-	if r.once {
-		_ = entities.Wait() // a sink may read what they publish; Wait repeats the error below
-	}
-	for _, w := range r.processors {
-		if start(&processors, func() error { return w.run(all, lastToRefuse, relent) }); r.once {
-			_ = processors.Wait() // and so may the next processor
-		}
-	}
-	for _, w := range r.sinks {
-		start(&sinks, func() error { return w.run(all, lastToRefuse, relent) })
-	}
-	return cmp.Or(entities.Wait(), processors.Wait(), sinks.Wait())
+	return views
 }
 
-// Reports returns the status of every stage. An entity that is not running
-// stands in for its stages.
-func (r *Runner) Reports() []health.Report {
-	var reports []health.Report
+// Parked yields each flow that has parked something, as commands call it, and how much. Call it after a Run under Once.
+func (r *Runner) Parked(yield func(ref string, count int64) bool) {
 	for _, w := range r.workers {
-		if report := w.status.Report(); !report.Ready() {
-			reports = append(reports, report)
-			continue
-		}
-		for _, stage := range w.stages() {
-			reports = append(reports, stage.Report())
+		if count := w.Parked(); count > 0 && !yield(w.flow.Ref(), count) {
+			return
 		}
 	}
-	for _, w := range r.processors {
-		reports = append(reports, w.reports()...)
-	}
-	for _, w := range r.sinks {
-		reports = append(reports, w.status.Report())
-	}
-	return reports
-}
-
-// Parked is what a run has left among the dead letters of one flow.
-type Parked struct {
-	Flow  string // as commands take it
-	Count int64
-}
-
-// Parked lists the flows that have parked something. Call it after a Run under Once.
-func (r *Runner) Parked() []Parked {
-	var all []Parked
-	for _, w := range r.workers {
-		all = append(all, Parked{w.name, int64(w.parked)})
-	}
-	for _, w := range r.processors {
-		count := w.streamCounts.Parked.Load() + w.tableCounts.Parked.Load() + w.resultCounts.Parked.Load()
-		all = append(all, Parked{"processor:" + w.name, count})
-	}
-	for _, w := range r.sinks {
-		all = append(all, Parked{"sink:" + w.name, w.counts.Parked.Load()})
-	}
-	return slices.DeleteFunc(all, func(p Parked) bool { return p.Count == 0 })
-}
-
-// Counts returns the work done for an entity, or nil if none of its stages runs here.
-func (r *Runner) Counts(entity string) *pipeline.Counts {
-	for _, w := range r.workers {
-		if w.name == entity {
-			return &w.counts
-		}
-	}
-	return nil
-}
-
-// SinkCounts returns the work done by a sink, or nil if it does not run here.
-func (r *Runner) SinkCounts(name string) *sink.Counts {
-	for _, w := range r.sinks {
-		if w.name == name {
-			return &w.counts
-		}
-	}
-	return nil
 }

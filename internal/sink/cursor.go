@@ -185,7 +185,7 @@ func (s *Sink) Seek(ctx context.Context, cluster *kafka.Cluster, to Seek) ([]Pos
 
 func (s *Sink) jump(ctx context.Context, moves []dest.Move) error {
 	if !s.merges() {
-		return s.database.Write(ctx, func(tx dest.Tx) error { return tx.Advance(ctx, moves) })
+		return s.writeTx(ctx, func(tx dest.Tx) error { return tx.Advance(ctx, moves) })
 	}
 	offsets := make([]dest.Offset, len(moves))
 	for i, m := range moves {

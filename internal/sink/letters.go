@@ -83,7 +83,7 @@ func (s *Sink) drop(ctx context.Context, refs []letterRef) error {
 		return s.warehouse.Discard(ctx, ids)
 	}
 	for page := range slices.Chunk(refs, lettersPage) {
-		err := s.database.Write(ctx, func(tx dest.Tx) error {
+		err := s.writeTx(ctx, func(tx dest.Tx) error {
 			for _, ref := range page {
 				if err := tx.Unpark(ctx, dest.Letter{ID: ref.id, Superseded: ref.superseded}); err != nil {
 					return err
@@ -168,7 +168,7 @@ func (l *loader) retry(ctx context.Context, m *mapper, b *batch, letter dest.Let
 	}
 	changes := l.changes(b, b.entries)
 	noted := l.noteRetriedColumns(letter.Topic, changes)
-	err := l.database.Write(ctx, func(tx dest.Tx) error {
+	err := l.writeTx(ctx, func(tx dest.Tx) error {
 		if err := tx.Unpark(ctx, letter); err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package sink
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
@@ -40,7 +41,7 @@ func (m *merger) merge(ctx context.Context, seen tables) (done dest.Merged, err 
 		m.seen, m.tables = seen, seen
 	}
 	if plan, err := m.plan(); err == nil {
-		if done, err = m.warehouse.Merge(ctx, plan); err == nil {
+		if done, err = m.timedMerge(ctx, plan); err == nil {
 			return done, nil
 		}
 		if m.tables = (tables{}); !errors.Is(err, dest.ErrChanged) {
@@ -56,7 +57,7 @@ func (m *merger) merge(ctx context.Context, seen tables) (done dest.Merged, err 
 		plan, err = m.plan()
 	}
 	if err == nil {
-		done, err = m.warehouse.Merge(ctx, plan)
+		done, err = m.timedMerge(ctx, plan)
 	}
 	if err != nil {
 		m.tables = tables{}
@@ -99,4 +100,9 @@ func (m *merger) expire(ctx context.Context) (more bool, err error) {
 		return false, nil
 	}
 	return more, err
+}
+
+func (s *Sink) timedMerge(ctx context.Context, merge dest.Merge) (dest.Merged, error) {
+	defer s.meter.Since(time.Now())
+	return s.warehouse.Merge(ctx, merge)
 }

@@ -35,13 +35,13 @@ func (s *Sink) errMissedDeletes(p kafka.Partition, at place) error {
 	if at.FirstLoad.Failed {
 		reload = "give the topic a delete.retention.ms that outlasts a load; " + reload
 	} else if at.isUndated() {
-		return health.Stopf("cannot tell whether deletes were missed: %s was compacted before it was read, "+
+		return OffsetError{health.Stopf("cannot tell whether deletes were missed: %s was compacted before it was read, "+
 			"and its offset was stored without a time, as by an earlier release", p).
 			WithFix("if it was up to date within the topic's delete.retention.ms, nothing was missed: run %s; otherwise %s",
-				s.seekCommand(p, at.Next), reload)
+				s.seekCommand(p, at.Next), reload)}
 	}
-	return health.Stopf("deletes may have been missed: %s was compacted before it was read, and %s", p, cause).
-		WithFix("%s; or, to go on with rows that may have been deleted, run %s", reload, s.seekCommand(p, at.Next))
+	return OffsetError{health.Stopf("deletes may have been missed: %s was compacted before it was read, and %s", p, cause).
+		WithFix("%s; or, to go on with rows that may have been deleted, run %s", reload, s.seekCommand(p, at.Next))}
 }
 
 // missedDeletes finds for doctor what would stop a mirror on its way to the end of a topic.

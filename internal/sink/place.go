@@ -88,9 +88,19 @@ func placesOf(progress []dest.Progress, err error) (map[kafka.Partition]place, e
 	return places, nil
 }
 
+// OffsetError says that a sink cannot go on from its stored offsets. Its fix names a command that sets them.
+type OffsetError struct{ error }
+
+func (e OffsetError) Unwrap() error { return e.error }
+
 // checkPlace refuses to go on from a place where records would be missed. The
 // place must have been read before the topic and the table.
-func (s *Sink) checkPlace(p kafka.Partition, at place, topic kafka.Found, extent kafka.Extent, table *dest.Table) error {
+func (s *Sink) checkPlace(p kafka.Partition, at place, topic kafka.Found, extent kafka.Extent, table *dest.Table) (err error) {
+	defer func() {
+		if err != nil {
+			err = OffsetError{err}
+		}
+	}()
 	again := fmt.Sprintf("`auditrelay cursor set %s --topic %s --offset earliest`", s.ref(), p.Topic)
 	afresh := "empty the table first if its rows should go"
 	if s.tap != nil {

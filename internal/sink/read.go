@@ -54,7 +54,7 @@ func (s *session) read(ctx context.Context, from map[kafka.Partition]kafka.Place
 }
 
 func (s *Sink) errLost(err error) error {
-	return health.Stopf("%w", err).WithFix("the table holds rows that the topic does not; to go on, set that offset with `auditrelay cursor set %s`", s.ref())
+	return OffsetError{health.Stopf("%w", err).WithFix("the table holds rows that the topic does not; to go on, set that offset with `auditrelay cursor set %s`", s.ref())}
 }
 
 func (r *reader) poll(ctx context.Context) error {

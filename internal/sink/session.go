@@ -116,7 +116,7 @@ func (s *session) open(ctx context.Context) error {
 		behind = behind || at.Next < extent.Stable
 	}
 	if len(claims) > 0 {
-		if err := s.database.Write(ctx, func(tx dest.Tx) error { return tx.Advance(ctx, claims) }); err != nil {
+		if err := s.writeTx(ctx, func(tx dest.Tx) error { return tx.Advance(ctx, claims) }); err != nil {
 			return err
 		}
 	}

@@ -11,12 +11,15 @@ package sink
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/entity"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/schemas"
@@ -31,6 +34,7 @@ type Sink struct {
 	// One of these is db again, as the mode needs it.
 	database  dest.Database
 	warehouse dest.Warehouse
+	meter     *flow.Meter // times the writes, loads and merges; may be nil
 	own       dest.Options
 	table     dest.Name // zero for one table for each topic
 	tap       *dest.Tap // nil unless it feeds a processor
@@ -47,15 +51,15 @@ type Counts struct {
 }
 
 // New returns a sink that has not connected to anything yet.
-func New(service *config.Config, cfg config.Sink, registry *schemas.Registry, open func(dest.Options) (dest.Store, error)) (*Sink, error) {
-	s := &Sink{cfg: cfg, service: service, registry: registry}
+func New(service *config.Config, cfg config.Sink, registry *schemas.Registry, driver dest.Driver, meter *flow.Meter) (*Sink, error) {
+	s := &Sink{cfg: cfg, service: service, registry: registry, meter: meter}
 	prefix := strings.ToLower(strings.ReplaceAll(service.Name, "-", "_"))
 	s.own = dest.Options{
 		URL: cfg.URL, Sink: strings.ToLower(cfg.Name),
 		Offsets: dest.Name{Table: prefix + "_sink_offsets"}, Letters: dest.Name{Table: prefix + "_sink_dead_letters"},
 		Merges: dest.Name{Table: prefix + "_sink_merges"}, Staging: cfg.Staging.Schema, Workers: cfg.Merge.Loaders + cfg.Merge.Mergers,
 	}
-	err := s.connect(open)
+	err := s.connect(driver)
 	if err != nil || cfg.Table == "" {
 		return s, err
 	}
@@ -66,24 +70,32 @@ func New(service *config.Config, cfg config.Sink, registry *schemas.Registry, op
 		return nil, err
 	}
 	s.own.Offsets.Schema, s.own.Letters.Schema, s.own.Merges.Schema = s.table.Schema, s.table.Schema, s.table.Schema
-	return s, s.connect(open)
+	return s, s.connect(driver)
 }
 
-func (s *Sink) connect(open func(dest.Options) (dest.Store, error)) (err error) {
-	if s.db, err = open(s.own); err != nil {
-		return err
-	}
-	var fits bool
-	if s.merges() {
-		s.warehouse, fits = s.db.(dest.Warehouse)
-	} else {
-		s.database, fits = s.db.(dest.Database)
-	}
-	if !fits {
-		s.db.Close()
+func (s *Sink) connect(driver dest.Driver) (err error) {
+	switch {
+	case !slices.Contains(driver.Modes(), s.cfg.Mode):
 		return health.Usagef("the destination has no mode %s", s.cfg.Mode).WithFix("give the sink another mode")
+	case s.merges():
+		s.warehouse, err = driver.Warehouse(s.own)
+		s.db = s.warehouse
+	default:
+		s.database, err = driver.Database(s.own)
+		s.db = s.database
 	}
-	return nil
+	return err
+}
+
+// writeTx runs one transaction of the database, and times it.
+func (s *Sink) writeTx(ctx context.Context, do func(dest.Tx) error) error {
+	if s.tap != nil && s.tap.Ready != nil {
+		if err := s.tap.Ready(ctx); err != nil {
+			return err
+		}
+	}
+	defer s.meter.Since(time.Now())
+	return s.database.Write(ctx, do)
 }
 
 func spellTable(dialect dest.Dialect, text string) (dest.Name, error) {

@@ -184,7 +184,10 @@ func (s *stager) stage(ctx context.Context, w *write) (err error) {
 		}
 		load.Staging = s.staging.table
 	}
-	if err = s.warehouse.Stage(ctx, load); err == nil {
+	began := time.Now()
+	err = s.warehouse.Stage(ctx, load)
+	s.meter.Since(began)
+	if err == nil {
 		s.staged += int64(load.Rows.Len)
 	}
 	return err

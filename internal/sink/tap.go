@@ -11,6 +11,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/row"
@@ -19,7 +20,7 @@ import (
 
 // NewTap returns a sink that feeds a processor, whose database has the sink's own
 // tables already. Of cfg it reads the name, the one topic, the formats and Park.
-func NewTap(service *config.Config, cfg config.Sink, registry *schemas.Registry, db dest.Database, own dest.Options, tap *dest.Tap) *Sink {
+func NewTap(service *config.Config, cfg config.Sink, registry *schemas.Registry, db dest.Database, own dest.Options, tap *dest.Tap, meter *flow.Meter) *Sink {
 	if cfg.Mode = config.ModeAppend; tap.Process == nil {
 		cfg.Mode = config.ModeMirror
 	}
@@ -27,7 +28,7 @@ func NewTap(service *config.Config, cfg config.Sink, registry *schemas.Registry,
 	for _, take := range tap.Takes {
 		cfg.Columns = append(append(cfg.Columns, take.Field), tap.Aliases[take]...) // so that no other nested field is decoded
 	}
-	return &Sink{cfg: cfg, service: service, registry: registry, db: db, database: db, own: own, table: tap.Table.Name, tap: tap}
+	return &Sink{cfg: cfg, service: service, registry: registry, db: db, database: db, own: own, table: tap.Table.Name, tap: tap, meter: meter}
 }
 
 // tapped is a mapper's state for a tap.

@@ -9,7 +9,7 @@ import (
 
 // transact stores a write in one transaction of a database.
 func (s *Sink) transact(ctx context.Context, w *write) error {
-	return s.database.Write(ctx, func(tx dest.Tx) error {
+	return s.writeTx(ctx, func(tx dest.Tx) error {
 		if err := tx.Advance(ctx, w.moves); err != nil {
 			return err
 		}

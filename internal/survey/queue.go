@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/source"
 )
 
@@ -60,18 +61,18 @@ func (e *Entity) queuedAfter() time.Time {
 }
 
 // measureQueue returns the lag of the queued changes. Their ids are counted, and some may be gone.
-func (s *Surveyor) measureQueue(ctx context.Context, e *Entity) (Lag, error) {
+func (s *Surveyor) measureQueue(ctx context.Context, e *Entity) (flow.Lag, error) {
 	queued, err := s.pipeline.Queue.Span(ctx)
 	if err != nil {
-		return Lag{}, err
+		return flow.Lag{}, err
 	}
 	s.queueDates = slices.Concat(e.queueDates, s.queueDates).update(queued, time.Now())
 	e.Relay.Queued = queued.Last != 0
 	if !e.Relay.Queued {
-		return Lag{}, nil
+		return flow.Lag{}, nil
 	}
 	ids := queued.Last - queued.First + 1
-	return Lag{Records: ids, Seconds: Age(s.queueDates[0].At), Approximate: ids > 2}, nil
+	return flow.Lag{Records: ids, Seconds: flow.Age(s.queueDates[0].At), Approximate: ids > 2}, nil
 }
 
 // StoreQueueDates lets `status` and the next leader know for how long changes have been queued.

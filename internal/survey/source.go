@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/source"
 )
@@ -48,9 +49,9 @@ func (s *Surveyor) MeasureRelay(ctx context.Context, e *Entity) error {
 	if err != nil {
 		return err
 	}
-	lag := Lag{Records: int64(len(rows))}
+	lag := flow.Lag{Records: int64(len(rows))}
 	for _, r := range rows {
-		lag.Seconds = max(lag.Seconds, Age(r.Date))
+		lag.Seconds = max(lag.Seconds, flow.Age(r.Date))
 	}
 	if len(rows) == lagRows {
 		span, err := history.Span(ctx, time.Time{})
@@ -81,7 +82,7 @@ func (s *Surveyor) explain(ctx context.Context, hole *Hole) error {
 		return err
 	}
 	if len(next) > 0 {
-		hole.Seconds = Age(next[0].Date)
+		hole.Seconds = flow.Age(next[0].Date)
 	}
 	holders, err := Lingering(ctx, p.Log)
 	hole.HeldBy = append(hole.HeldBy, holders...)

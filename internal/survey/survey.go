@@ -1,5 +1,5 @@
 // Package survey finds out how far an entity's stages have come, from what they
-// store. So it sees the work of every copy of the service, and needs none.
+// store. So it sees the work of every instance, and needs none.
 package survey
 
 import (
@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
 	"github.com/auditrelay/auditrelay/internal/source"
@@ -30,13 +32,13 @@ type Entity struct {
 
 // Relay is how the relay stands.
 type Relay struct {
-	Copies       int    `json:"copies"`
-	Leader       string `json:"leader"` // host:pid, or ""
-	AfterAuditID int64  `json:"afterAuditId"`
-	Holes        int    `json:"holes"`
-	OldestHole   *Hole  `json:"oldestHole"`
-	Queued       bool   `json:"queued"` // changes wait for a join to find their entities
-	Lag          *Lag   `json:"lag"`    // of audit rows and queued changes; nil if the database was not asked
+	Copies       int       `json:"copies"`
+	Leader       string    `json:"leader"` // host:pid, or ""
+	AfterAuditID int64     `json:"afterAuditId"`
+	Holes        int       `json:"holes"`
+	OldestHole   *Hole     `json:"oldestHole"`
+	Queued       bool      `json:"queued"` // changes wait for a join to find their entities
+	Lag          *flow.Lag `json:"lag"`    // of audit rows and queued changes; nil if the database was not asked
 }
 
 // Hole is a range of audit ids that an open transaction may yet commit.
@@ -49,27 +51,8 @@ type Hole struct {
 
 // Enricher is how the enrichers stand.
 type Enricher struct {
-	Copies int `json:"copies"`
-	Lag    Lag `json:"lag"`
-}
-
-// Lag is what waits for a stage, and the age of the oldest of it.
-type Lag struct {
-	Records     int64   `json:"records"`
-	Seconds     float64 `json:"seconds"`
-	Approximate bool    `json:"approximate,omitempty"` // Records is an upper bound
-}
-
-// LagOf returns the lag of a topic's reader.
-func LagOf(b kafka.Backlog) Lag { return Lag{b.Records, Age(b.Oldest), b.Approximate} }
-
-// Age returns the seconds since a time, which may be zero or come from a clock
-// that is ahead of ours.
-func Age(since time.Time) float64 {
-	if since.IsZero() {
-		return 0
-	}
-	return float64(max(0, time.Since(since).Milliseconds())) / 1000
+	Copies int      `json:"copies"`
+	Lag    flow.Lag `json:"lag"`
 }
 
 // DeadLetters counts what is parked.
@@ -141,7 +124,7 @@ func (s *Surveyor) enricher(ctx context.Context) (Enricher, error) {
 		return Enricher{}, err
 	}
 	backlog, err := p.Kafka.Backlog(ctx, p.Topics.Audit.Name, committed)
-	return Enricher{copies, LagOf(backlog)}, err
+	return Enricher{copies, flow.LagOf(backlog)}, err
 }
 
 // deadLetters reads the topic only if it has grown.
@@ -191,4 +174,21 @@ func (e *Entity) readState(state pipeline.State) (err error) {
 	slices.Sort(e.Repairs)
 	e.Repairs = slices.Compact(e.Repairs)
 	return err
+}
+
+// Undone names the relay's work that is no part of its lag.
+func (e *Entity) Undone(cfg config.Entity) string {
+	backfilled := func(b Backfill) bool { return b.Name == pipeline.FirstBackfill && b.Done }
+	switch {
+	case !e.started:
+		return "its topics have yet to be created"
+	case cfg.InitialBackfill && !slices.ContainsFunc(e.Backfills, backfilled):
+		return "the first backfill is not done"
+	case len(e.Repairs) > 0:
+		return "a repair is pending, because " + e.Repairs[0]
+	case e.Relay.Queued && e.queuedAfter().IsZero():
+		return "changes of unknown age are queued"
+	default:
+		return ""
+	}
 }

@@ -35,16 +35,16 @@ export function drawFlow(reply, route, live, pointer) {
     .filter(Boolean).join(' ');
   show($('verdict'), reason && notice(live ? toneOf(state) : 'calm', `${heading}:`, reason, fix));
   show($('topology'), topology(flow, live));
-  const figures = facts(flow, reply.copy);
+  const figures = facts(flow);
   show($('facts'), figures.length > 0 && [!measuring && h('p.dated', `${last}:`), h(`dl${measuring ? '' : '.old'}`, figures)]);
   show($('readers'), readers(reply, live));
   show($('charts'), charts(flow, reply.history, pointer, live));
   $('tables').hidden = !reply.tables;
-  show($('states'), reply.tables && tableStates(flow, route, measuring));
+  show($('states'), reply.tables && tableStates(reply.tables, route, measuring));
   show($('listed'), reply.tables && tableList(reply.tables, route, measuring));
   show($('letters'), letters(flow, !measuring && last));
-  $('tracing').hidden = flow.kind !== 'entity';
-  if (flow.kind === 'entity') drawTrace(route, now, live);
+  $('tracing').hidden = !flow.traceable;
+  if (flow.traceable) drawTrace(route, now, live);
 }
 
 const title = ({kind, verdict}, name, live) => [h('span.quiet', kind), ' ', name, ' ', pill(verdict.state, live)];

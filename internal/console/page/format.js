@@ -14,11 +14,6 @@ export function amount(n) {
 
 export const count = (n, one, many = `${one}s`) => `${integer(n)} ${n === 1 ? one : many}`;
 
-export function bytes(n) {
-  const power = Math.min(4, Math.floor(Math.log10(Math.max(1, n)) / 3));
-  return `${amount(n / 1000 ** power)} ${['B', 'kB', 'MB', 'GB', 'TB'][power]}`;
-}
-
 export function duration(seconds) {
   if (seconds < 120) return `${amount(seconds)} s`;
   if (seconds < 7200) return `${integer(seconds / 60)} min`;

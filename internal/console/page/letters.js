@@ -1,25 +1,22 @@
-// A flow's dead letters. Those of an entity invite a trace.
+// A flow's dead letters. Those that have a key invite a trace.
 
 import {h, prose} from './dom.js';
 import {integer, keyText, moment} from './format.js';
 
 // dated says when they were counted, unless that was just now.
-export function letters({kind, name, sink, processor, deadLetters}, dated) {
-  const records = (sink ?? processor)?.deadLetters;
-  const total = (records ?? deadLetters)?.count;
+export function letters({ref, traceable, deadLetters}, dated) {
+  const total = deadLetters?.count;
   const heading = h('div.heading',
     h('h2', 'Dead letters'),
     h(`span.pill.${total ? 'warn' : 'calm'}`, total === undefined ? 'unknown' : integer(total)));
   if (total === undefined) return [heading, h('p.empty', 'They have not been counted yet.')];
   if (total === 0) return [heading, h('p.empty', dated ? `Nothing was parked. ${dated}.` : 'Nothing is parked.')];
-  const entity = kind === 'entity';
-  const shown = (entity ? deadLetters.newest : records?.oldest) ?? [];
-  const which = {entity: 'newest', processor: 'oldest, with late records last'}[kind] ?? 'oldest';
-  const command = `auditrelay dead-letters list ${entity ? name : `${kind}:${name}`}`;
+  const {shown, which} = deadLetters;
+  const command = `auditrelay dead-letters list ${ref}`;
   return [
     heading,
     h('p.dated', dated && `${dated}.`),
-    h('ul.letters', {tabindex: !entity && 0}, shown.map(entity ? parkedKey : parkedRecord)),
+    h('ul.letters', {tabindex: !traceable && 0}, shown.map(traceable ? parkedKey : parkedRecord)),
     total > shown.length && h('p.empty', prose(`These are the ${which}. \`${command}\` has them all.`)),
   ];
 }

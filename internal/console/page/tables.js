@@ -9,9 +9,9 @@ import {pill} from './states.js';
 // A table is behind whenever a record waits for its next merge, which is no trouble.
 const tones = {stopped: 'bad', waiting: 'warn', behind: 'info', current: 'good'};
 
-export function tableStates(flow, route, measuring) {
+export function tableStates(page, route, measuring) {
   return Object.entries(tones).map(([state, tone]) => {
-    const n = flow.sink.merge.states[state];
+    const n = page.states[state];
     const chosen = state === route.query.state;
     return chip(`${integer(n)} ${state}`, n && measuring ? tone : 'calm',
       changed(route, {state: chosen ? null : state}), chosen, state);

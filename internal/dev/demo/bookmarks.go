@@ -4,13 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/sink"
+	"github.com/auditrelay/auditrelay/internal/sinkflow"
 )
 
 // Sink is the name of the bookmark service's sink, and of its database.
@@ -71,19 +70,10 @@ func readAds(ctx context.Context, url, query string) (map[int64]string, error) {
 }
 
 // awaitSink returns when the sink has come to the end of the topic.
-func (d *Demo) awaitSink(ctx context.Context, cluster *kafka.Cluster) error {
-	s, err := d.Service.Sink(Sink)
+func (d *Demo) awaitSink(ctx context.Context) error {
+	f, err := sinkflow.Find(d.Service.Env, Sink)
 	if err != nil {
 		return err
 	}
-	defer s.Close()
-	for {
-		positions, err := s.Positions(ctx, cluster)
-		if err != nil || !slices.ContainsFunc(positions, func(p sink.Position) bool { return p.Lag > 0 }) {
-			return err
-		}
-		if err := retry.Sleep(ctx, 100*time.Millisecond); err != nil {
-			return err
-		}
-	}
+	return f.With(func(s *sink.Sink, cluster *kafka.Cluster) error { return s.Await(ctx, cluster) })
 }

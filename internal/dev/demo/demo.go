@@ -17,13 +17,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/auditrelay/auditrelay/examples/marketplace"
-	"github.com/auditrelay/auditrelay/internal/backend"
-	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dev/localpg"
 	"github.com/auditrelay/auditrelay/internal/dev/localregistry"
+	"github.com/auditrelay/auditrelay/internal/entityflow"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
 	"github.com/auditrelay/auditrelay/internal/service"
-	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
 // Entity is the name of the sample's entity, and of its public topic.
@@ -42,8 +40,6 @@ type Demo struct {
 	Runner       *service.Runner
 
 	db          *pgxpool.Pool
-	counts      *pipeline.Counts
-	copied      *sink.Counts
 	backfilled  Flow // what the sample's own ads cost, which no write caused
 	traffic     traffic
 	stopService func() error
@@ -145,11 +141,7 @@ func (d *Demo) writeConfig(yaml string) error {
 
 // startService does what `triggers install` and `run` do.
 func (d *Demo) startService(ctx context.Context, log *slog.Logger) error {
-	cfg, err := config.Load(d.ConfigPath, service.RunOptions{}.Needs(), os.LookupEnv, backend.All())
-	if err != nil {
-		return err
-	}
-	s, err := service.New(cfg, log)
+	s, err := service.Open(d.ConfigPath, service.Needs(), log)
 	if err != nil {
 		return err
 	}
@@ -158,7 +150,7 @@ func (d *Demo) startService(ctx context.Context, log *slog.Logger) error {
 	if err := installTriggers(ctx, s); err != nil {
 		return err
 	}
-	p, err := s.Pipeline(ctx, Entity)
+	p, err := d.openPipeline(ctx)
 	if err != nil {
 		return err
 	}
@@ -168,7 +160,7 @@ func (d *Demo) startService(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	d.Runner, d.counts, d.copied = runner, runner.Counts(Entity), runner.SinkCounts(Sink)
+	d.Runner = runner
 	// The service outlives ctx, since after Ctrl-C it still has to drain.
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	starting, giveUp := context.WithCancel(ctx)
@@ -189,9 +181,21 @@ func (d *Demo) startService(ctx context.Context, log *slog.Logger) error {
 }
 
 func installTriggers(ctx context.Context, s *service.Service) error {
-	script, err := s.InstallScript(ctx, false)
+	script, err := entityflow.InstallScript(ctx, s.Env, false)
 	if err != nil {
 		return err
 	}
-	return s.Source.Apply(ctx, script)
+	database, err := s.Source()
+	if err != nil {
+		return err
+	}
+	return database.Apply(ctx, script)
+}
+
+func (d *Demo) openPipeline(ctx context.Context) (*pipeline.Pipeline, error) {
+	e, err := entityflow.Find(d.Service.Env, Entity)
+	if err != nil {
+		return nil, err
+	}
+	return e.Open(ctx, pipeline.Options{})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
 	"github.com/auditrelay/auditrelay/internal/verify"
 )
@@ -19,12 +20,18 @@ type Flow struct {
 
 // Flow may be called at any time.
 func (d *Demo) Flow() Flow {
+	work := map[string]flow.Work{}
+	for _, view := range d.Runner.Views() {
+		for _, stage := range view.Stages {
+			work[stage.Kind] = stage.Work
+		}
+	}
 	return Flow{
 		Writes:       d.traffic.writes.Load(),
-		AuditRecords: d.counts.Relayed.Load() - d.backfilled.AuditRecords,
-		Fetches:      d.counts.Fetched.Load() - d.backfilled.Fetches,
-		Published:    d.counts.Published.Load() - d.backfilled.Published,
-		Copied:       max(0, d.copied.Records.Load()-d.backfilled.Copied),
+		AuditRecords: work["relay"].Written - d.backfilled.AuditRecords,
+		Fetches:      work["enricher"].Fetched - d.backfilled.Fetches,
+		Published:    work["enricher"].Written - d.backfilled.Published,
+		Copied:       max(0, work["sink"].Written-d.backfilled.Copied),
 	}
 }
 
@@ -43,7 +50,7 @@ type Result struct {
 // Check gives the pipeline some time to drain, and then compares the topic and
 // the sink's table with the database. Call it after Write has returned.
 func (d *Demo) Check(ctx context.Context, patience time.Duration) (Result, error) {
-	p, err := d.Service.Pipeline(ctx, Entity) // opened now, since a visitor may have altered a table
+	p, err := d.openPipeline(ctx) // opened now, since a visitor may have altered a table
 	if err != nil {
 		return Result{}, err
 	}
@@ -82,5 +89,5 @@ func (d *Demo) drain(ctx context.Context, p *pipeline.Pipeline) error {
 	if err := p.AwaitEnricher(ctx); err != nil {
 		return err
 	}
-	return d.awaitSink(ctx, p.Kafka)
+	return d.awaitSink(ctx)
 }

@@ -1,0 +1,146 @@
+package entityflow
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/auditrelay/auditrelay/internal/flow"
+	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/inspect"
+	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/pipeline"
+)
+
+// withTopics is for the commands that work while the database is down.
+func (e *Entity) withTopics(ctx context.Context, use func(*kafka.Cluster, kafka.Topics) error) error {
+	cluster, err := e.env.Kafka()
+	if err != nil {
+		return err
+	}
+	defer cluster.Close()
+	topics, err := inspect.Topics(ctx, cluster, e.cfg)
+	if err != nil {
+		return err
+	}
+	return use(cluster, topics)
+}
+
+// Cursor implements flow.Flow.
+func (e *Entity) Cursor(ctx context.Context) (result flow.Result, _ error) {
+	err := e.withTopics(ctx, func(cluster *kafka.Cluster, topics kafka.Topics) error {
+		state := pipeline.NewState(cluster, topics, e.cfg.Name)
+		defer state.Close()
+		if err := state.Sync(ctx); err != nil {
+			return err
+		}
+		cursor, stored, err := state.Cursor()
+		result = e.cursorResult(cursor, stored)
+		return err
+	})
+	return result, err
+}
+
+// SetCursor asks the relay, now or when it next runs, to go on after an audit id.
+func (e *Entity) SetCursor(ctx context.Context, to flow.Seek) (flow.Result, error) {
+	if err := to.RefuseInput(); err != nil {
+		return flow.Result{}, err
+	}
+	if to.AfterAuditID == nil || to.Offset != "" || to.Topic != "" || to.Partition != nil {
+		return flow.Result{}, health.Usagef("an entity's cursor is set with --after-audit-id, and no other flag").WithFix(flow.SeekHelp)
+	}
+	return e.cursorResult(pipeline.Cursor{Mark: *to.AfterAuditID}, false), e.requestCursor(ctx, *to.AfterAuditID)
+}
+
+func (e *Entity) requestCursor(ctx context.Context, after int64) error {
+	resolved, err := e.Installed(ctx)
+	if err != nil {
+		return err
+	}
+	last, err := resolved.Log.Sequence(ctx)
+	if err != nil {
+		return err
+	}
+	if after > last {
+		return health.Usagef("audit id %d has not been handed out yet, so the next rows would be skipped", after).
+			WithFix("give an id of at most %d", last)
+	}
+	p, err := e.open(ctx, resolved, pipeline.Options{AcceptLostState: true})
+	if err != nil {
+		return err
+	}
+	defer p.Close()
+	return p.State.RequestCursor(ctx, after)
+}
+
+func (e *Entity) cursorResult(c pipeline.Cursor, stored bool) flow.Result {
+	holes := [][2]int64{}
+	for _, h := range c.Holes {
+		holes = append(holes, [2]int64{h.First, h.Last})
+	}
+	r := flow.Result{JSON: map[string]any{"entity": e.cfg.Name, "afterAuditId": c.Mark, "holes": holes, "pending": !stored}}
+	if !stored {
+		r.Printf("The relay will go on after audit id %d: within seconds if it is running, or else when it starts.", c.Mark)
+		return r
+	}
+	r.Printf("Published up to audit id %d, with %s.", c.Mark, flow.Count(len(holes), "open hole"))
+	const shown = 10
+	for _, h := range holes[:min(shown, len(holes))] {
+		r.Printf("  ids %d to %d may belong to a transaction that is still open", h[0], h[1])
+	}
+	return r
+}
+
+// Letters implements flow.Flow.
+func (e *Entity) Letters(ctx context.Context, kind string, each func(letter any, line string) error) error {
+	if err := flow.RefuseLetterKind(kind); err != nil {
+		return err
+	}
+	return e.withTopics(ctx, func(cluster *kafka.Cluster, topics kafka.Topics) error {
+		letters, err := pipeline.DeadLetters(ctx, cluster, topics.DeadLetters.Name, nil)
+		if err != nil {
+			return err
+		}
+		for _, l := range letters {
+			if err := each(l, fmt.Sprintf("%s  %s  %s", l.At.Format(time.RFC3339), l.Key, l.Reason)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Retry sends the parked keys through the audit topic again.
+func (e *Entity) Retry(ctx context.Context, kind string, _ func(string)) (r flow.Result, _ error) {
+	if err := flow.RefuseLetterKind(kind); err != nil {
+		return r, err
+	}
+	p, err := e.Open(ctx, pipeline.Options{})
+	if err != nil {
+		return r, err
+	}
+	defer p.Close()
+	sent, err := p.RetryDeadLetters(ctx, func(pipeline.DeadLetter) bool { return true })
+	r.JSON = map[string]any{"entity": p.Name, "records": sent}
+	r.Printf("Sent %s to the audit topic. A dead letter is cleared when its entity is published.", flow.Count(sent, "key"))
+	return r, err
+}
+
+// Trace follows one key through every stage.
+func (e *Entity) Trace(ctx context.Context, key string) (inspect.Trace, error) {
+	database, err := e.env.Source()
+	if err != nil {
+		return inspect.Trace{}, err
+	}
+	return inspect.TraceKey(ctx, e.env.Config, database, e.env.Budget, e.cfg.Name, key)
+}
+
+// Tail hands over the entity's latest records, decoded. It needs no database.
+func (e *Entity) Tail(ctx context.Context, opts inspect.TailOptions, each func(inspect.Record) error) error {
+	cluster, err := e.env.Kafka()
+	if err != nil {
+		return err
+	}
+	defer cluster.Close()
+	return inspect.Tail(ctx, cluster, e.env.Registry, e.cfg, opts, each)
+}

@@ -1,0 +1,115 @@
+// Package flow is what entities, sinks and processors have in common. A flow is one way that records
+// take. The supervisor, the commands, the console and the metrics know flows only through this package.
+package flow
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/schemas"
+)
+
+// Flow is one entity, sink or processor of the config. Making one does no I/O, and each method connects for itself.
+type Flow interface {
+	Name() string
+	// Worker returns what runs the flow in this process.
+	Worker(RunOptions) Worker
+	// Status finds out how the flow stands from what it has stored, so it needs no running instance.
+	// Trouble with the flow's own servers goes into the result, since it must not hide the other flows.
+	Status(context.Context, StatusOptions) (Status, error)
+	// Check checks all that the flow rests on, for `doctor`. It changes nothing.
+	Check(context.Context) health.Findings
+
+	Cursor(context.Context) (Result, error)
+	SetCursor(context.Context, Seek) (Result, error)
+
+	// Letters hands over the dead letters one by one, since they may not fit in memory. A flow
+	// that has several kinds of letter takes one of them, or "" for all.
+	Letters(ctx context.Context, kind string, each func(letter any, line string) error) error
+	// Retry tries the dead letters again, and tells failed about each that stays.
+	Retry(ctx context.Context, kind string, failed func(line string)) (Result, error)
+}
+
+// Dropper is a flow whose dead letters can be given up.
+type Dropper interface {
+	DropLetters(ctx context.Context, kind string) (Result, error)
+}
+
+// Publisher is a flow that writes Avro.
+type Publisher interface {
+	// Schemas returns the files that must be registered, and perhaps a note for whoever does that.
+	Schemas(context.Context) (files []schemas.File, note string, _ error)
+}
+
+// Worker runs a flow under the supervisor. View may be called at any time, and the other methods one at a time.
+type Worker interface {
+	// Run checks the flow, calls started, and works until the context ends or the flow cannot
+	// go on. It returns nil when RunOptions.Once is done. After an error it is called again.
+	Run(ctx context.Context, started func()) error
+	// Fail shows operators the error that has ended the last Run.
+	Fail(ctx context.Context, err error)
+	// View describes the flow from memory.
+	View() View
+	// Parked counts the dead letters that a run under RunOptions.Once has left.
+	Parked() int64
+	Close()
+}
+
+// ErrRestart is what a worker returns to be run again at once, because what it was opened on has changed.
+var ErrRestart = errors.New("the flow starts again from its checks")
+
+// StopPause is how often a stopped flow looks whether it has been fixed.
+const StopPause = 3 * time.Second
+
+// RunOptions says how to run a flow.
+type RunOptions struct {
+	Stages []string // those of its kind's Stages that are to run here
+	Once   bool     // it does what is waiting, and returns
+}
+
+// Kind describes entities, sinks or processors to the service, which has the list of kinds.
+type Kind struct {
+	Name, Plural string
+	// Commands take a flow as Prefix and its name. Their help writes Placeholder for the name.
+	Prefix, Placeholder string
+	Stages              []string // that `run --only` can choose
+	// Chained says that one flow may read what the one before it writes, so under Once they take turns.
+	Chained bool
+
+	// These are the parts of the config that it takes to list the flows, to read a cursor or dead letters, and to do the rest.
+	NeedsToList, NeedsToRead, Needs config.Section
+
+	Names func(*config.Config) []string
+	// Find returns the flow with a name, or an error that lists the names.
+	Find func(env *Env, name string) (Flow, error)
+}
+
+// Seek holds the flags of `cursor set`. Those that were not given are nil or zero. A flow refuses what it does not take.
+type Seek struct {
+	AfterAuditID         *int64
+	Offset, Topic, Input string
+	Partition            *int32
+	Force                bool
+}
+
+// RefuseLetterKind is for flows that have only one kind of dead letter.
+func RefuseLetterKind(kind string) error {
+	if kind == "" {
+		return nil
+	}
+	return health.Usagef("--kind is only for processor:NAME").WithFix("leave it out")
+}
+
+// RefuseInput is for flows that have no inputs to choose among, and no need to be forced.
+func (s Seek) RefuseInput() error {
+	if s.Input == "" && !s.Force {
+		return nil
+	}
+	return health.Usagef("--input and --force are only for processor:NAME").WithFix(SeekHelp)
+}
+
+// SeekHelp is the fix for a Seek that has the wrong flags.
+const SeekHelp = "see `auditrelay cursor set --help`"

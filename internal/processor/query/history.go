@@ -1,0 +1,82 @@
+package query
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/retry"
+)
+
+// lastRecords are the offsets, in order, that compaction would keep in one partition.
+// The last of them is the last record that was there.
+type lastRecords []int64
+
+func findLastRecords(ctx context.Context, cluster *kafka.Cluster, topic string, ends kafka.Offsets) (map[int32]lastRecords, error) {
+	type key struct {
+		partition int32
+		digest    [16]byte // so that memory does not depend on the keys' length
+	}
+	last, kept := map[key]int64{}, map[int32]lastRecords{}
+	reader, err := cluster.NewReader(ctx, topic, nil)
+	if err != nil {
+		return nil, fmt.Errorf("topic %s: %w", topic, err)
+	}
+	defer reader.Close()
+	err = reader.ReadTo(ctx, ends, func(r *kgo.Record) error {
+		if r.Key == nil {
+			kept[r.Partition] = append(kept[r.Partition], r.Offset)
+		} else {
+			digest := sha256.Sum256(r.Key)
+			last[key{r.Partition, [16]byte(digest[:16])}] = r.Offset
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("topic %s: %w", topic, err)
+	}
+	for k, offset := range last {
+		kept[k.partition] = append(kept[k.partition], offset)
+	}
+	for _, offsets := range kept {
+		slices.Sort(offsets)
+	}
+	return kept, nil
+}
+
+// skips reports whether a record has been replaced. One that came after the search is
+// for a follower only: in a query over history it would count its key twice.
+func (l lastRecords) skips(offset int64, follow bool) bool {
+	at, found := slices.BinarySearch(l, offset)
+	return !found && (at < len(l) || !follow)
+}
+
+// transactionWait is how long a query waits for the transactions that are open at its start.
+const transactionWait = 2 * time.Second
+
+// readableEnds returns how far a topic can be read. An open transaction hides even what
+// others have committed after its first record, so it also says where any such begins.
+func readableEnds(ctx context.Context, cluster *kafka.Cluster, topic string) (stable kafka.Offsets, hidden []string, _ error) {
+	ends, err := cluster.Ends(ctx, topic)
+	for start := time.Now(); err == nil; {
+		if stable, err = cluster.StableEnds(ctx, topic); err != nil || stable.Behind(ends) == 0 || time.Since(start) > transactionWait {
+			break
+		}
+		err = retry.Sleep(ctx, transactionWait/20)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("topic %s: %w", topic, err)
+	}
+	for _, partition := range slices.Sorted(maps.Keys(ends)) {
+		if stable[partition] < ends[partition] {
+			hidden = append(hidden, fmt.Sprintf("%s partition %d from offset %d", topic, partition, stable[partition]))
+		}
+	}
+	return stable, hidden, nil
+}

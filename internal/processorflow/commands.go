@@ -1,0 +1,154 @@
+package processorflow
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/flow"
+	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/processor"
+	"github.com/auditrelay/auditrelay/internal/sink"
+	"github.com/auditrelay/auditrelay/internal/sinkflow"
+)
+
+// Cursor implements flow.Flow.
+func (f *Processor) Cursor(ctx context.Context) (result flow.Result, _ error) {
+	err := f.With(func(p *processor.Processor, cluster *kafka.Cluster) error {
+		ledger, err := p.Ledger(ctx, 0)
+		if err != nil {
+			return err
+		}
+		positions, err := p.Positions(ctx, cluster, ledger)
+		result = f.positionsResult(positions)
+		return err
+	})
+	return result, err
+}
+
+// SetCursor implements flow.Flow.
+func (f *Processor) SetCursor(ctx context.Context, to flow.Seek) (result flow.Result, _ error) {
+	seek, err := sinkflow.SeekOf(Kind(), to)
+	if err != nil {
+		return result, err
+	}
+	seek.Forward = !to.Force
+	err = f.With(func(p *processor.Processor, cluster *kafka.Cluster) error {
+		positions, err := p.Seek(ctx, cluster, to.Input, seek)
+		result = f.positionsResult(positions)
+		return err
+	})
+	return result, err
+}
+
+func (f *Processor) positionsResult(positions []processor.Position) flow.Result {
+	inputs, plain := []string{"INPUT"}, []sink.Position{}
+	for _, p := range positions {
+		inputs = append(inputs, p.Input)
+		plain = append(plain, p.Position)
+	}
+	rows := sinkflow.PositionRows(plain)
+	for i := range rows {
+		rows[i] = slices.Insert(rows[i], 0, inputs[i])
+	}
+	return flow.Result{JSON: map[string]any{"processor": f.cfg.Name, "partitions": positions}, Lines: flow.Columns(rows)}
+}
+
+// letter is a parked record or result as operators see it, without its bytes.
+type letter struct {
+	Kind  processor.LetterKind `json:"kind"`
+	Input string               `json:"input"`
+	sinkflow.Letter
+}
+
+func letterOf(l processor.Letter) letter { return letter{l.Kind, l.Input, sinkflow.LetterOf(l.Letter)} }
+
+// letterKind reads --kind, which may be "".
+func letterKind(text string) (processor.LetterKind, error) {
+	switch kind := processor.LetterKind(text); kind {
+	case "", processor.BadRecord, processor.LateRecord, processor.RefusedResult:
+		return kind, nil
+	default:
+		return "", health.Usagef("--kind cannot be %q: it must be bad, late or result", text).WithFix("see `auditrelay dead-letters --help`")
+	}
+}
+
+// Letters implements flow.Flow.
+func (f *Processor) Letters(ctx context.Context, kindText string, each func(letter any, line string) error) error {
+	type whole struct {
+		letter
+		Key   []byte `json:"key"`
+		Value []byte `json:"value"`
+	}
+	kind, err := letterKind(kindText)
+	if err != nil {
+		return err
+	}
+	return f.With(func(p *processor.Processor, _ *kafka.Cluster) error {
+		return p.Letters(ctx, kind, func(l processor.Letter) error {
+			text := sinkflow.LetterText(l.Letter, l.Reason)
+			if l.Kind == processor.RefusedResult {
+				text = l.Topic + "  " + l.Reason
+			}
+			return each(whole{letterOf(l), l.Key, l.Value}, fmt.Sprintf("%s  %-6s  %s", l.At.Format(time.RFC3339), l.Kind, text))
+		})
+	})
+}
+
+// Retry tries the bad records, unless it is given another kind.
+func (f *Processor) Retry(ctx context.Context, kindText string, failed func(string)) (result flow.Result, _ error) {
+	kind, err := letterKind(cmp.Or(kindText, string(processor.BadRecord)))
+	if err != nil {
+		return result, err
+	}
+	err = f.With(func(p *processor.Processor, cluster *kafka.Cluster) error {
+		outcome, err := p.Retry(ctx, cluster, kind, func(l dest.Letter, reason string) { failed(sinkflow.LetterText(l, reason)) })
+		if err != nil {
+			return err
+		}
+		ledger, err := p.Ledger(ctx, 0)
+		result = f.retriedResult(kind, outcome, ledger)
+		return err
+	})
+	return result, err
+}
+
+func (f *Processor) retriedResult(kind processor.LetterKind, outcome sink.Retried, ledger processor.Ledger) flow.Result {
+	late, results := ledger.Count(processor.LateRecord), ledger.Count(processor.RefusedResult)
+	r := sinkflow.RetriedResult(outcome, string(kind)+" record")
+	r.JSON = struct {
+		Processor string `json:"processor"`
+		sink.Retried
+		Late    int `json:"late"`
+		Results int `json:"results"`
+	}{f.cfg.Name, outcome, late, results}
+	if late > 0 && kind != processor.LateRecord {
+		r.Printf("Not tried: %s. After raising grace, --kind late applies those whose windows are still open.",
+			flow.Count(late, "late record"))
+	} else if late > 0 {
+		r.Printf("A window that has closed is never changed. `auditrelay dead-letters drop %s --kind late` gives them up.", f.ref())
+	}
+	if results > 0 {
+		r.Printf("Not tried: %s, which could replace a newer one.", flow.Count(results, "parked result"))
+	}
+	return r
+}
+
+// DropLetters implements flow.Dropper.
+func (f *Processor) DropLetters(ctx context.Context, kindText string) (result flow.Result, _ error) {
+	kind, err := letterKind(kindText)
+	if err != nil {
+		return result, err
+	}
+	err = f.With(func(p *processor.Processor, _ *kafka.Cluster) error {
+		dropped, err := p.DropLetters(ctx, kind)
+		result.JSON = map[string]any{"processor": f.cfg.Name, "kind": kind, "dropped": dropped}
+		result.Printf("Dropped %s.", flow.Count(dropped, "dead letter"))
+		return err
+	})
+	return result, err
+}

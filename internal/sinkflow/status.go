@@ -1,0 +1,167 @@
+package sinkflow
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/flow"
+	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/sink"
+)
+
+// ShownLetters is how many dead letters a survey has. It is small, because a letter is read with its record.
+const ShownLetters = 5
+
+// survey is how a sink stands, by what its destination holds. `status --json` prints it.
+type survey struct {
+	Name          string       `json:"sink"`
+	Verdict       flow.Verdict `json:"verdict"`
+	Topics        []string     `json:"topics"` // those that it reads and that exist
+	MissingTopics []string     `json:"missingTopics,omitempty"`
+	Tables        []string     `json:"tables"`
+	// These three are nil if unknown. A sink with fixed partitions has no group, so its instances cannot be counted.
+	Instances   *int      `json:"copies"`
+	Lag         *flow.Lag `json:"lag"`
+	DeadLetters *letters  `json:"deadLetters"`
+	// Merge is nil unless the sink merges, and its tables are known.
+	Merge *flow.Tables `json:"merge,omitempty"`
+	// Problem says that the sink cannot be opened, or that a stored offset is not in its
+	// partition. In a sink that merges, the latter stops one table, which says so.
+	Problem *health.Finding `json:"problem"`
+}
+
+// letters counts what a sink has parked.
+type letters struct {
+	Count  int      `json:"count"`
+	Oldest []Letter `json:"oldest"` // the first few
+}
+
+// Status implements flow.Flow.
+func (s *Sink) Status(ctx context.Context, opts flow.StatusOptions) (flow.Status, error) {
+	v, err := s.surveyOnce(ctx, opts.Cluster)
+	evidence := s.evidence(v)
+	evidence.Unmeasured = err
+	out := opts.Judge(evidence)
+	v.Verdict, out.JSON = out.Verdict, v
+	if len(v.Topics) > 0 {
+		out.Field("topics", "%s → %s", someNames(v.Topics), someNames(v.Tables))
+	}
+	if len(v.MissingTopics) > 0 || len(v.Topics) == 0 && v.Lag != nil {
+		missing := cmp.Or(someNames(v.MissingTopics), "none matches the pattern")
+		out.Field("topics", "missing: %s; `auditrelay doctor` says what to do", missing)
+	}
+	out.Field("sink", "%s; %s", v.Lag.Text("record"), flow.InstancesText(v.Instances))
+	var parked *int
+	if v.DeadLetters != nil {
+		parked = &v.DeadLetters.Count
+	}
+	out.Letters(s.ref(), parked, "")
+	if v.Merge != nil {
+		v.Merge.List(&out, opts.Tables)
+	}
+	return out, nil
+}
+
+// someNames keeps a pattern's many topics to one line.
+func someNames(names []string) string {
+	const most = 3
+	if len(names) <= most {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+}
+
+func (s *Sink) evidence(v *survey) flow.Evidence {
+	e := flow.Evidence{
+		Flow: s.ref(), Problem: v.Problem, Missing: v.MissingTopics, Tables: v.Merge, Delay: s.cfg.Merge.Interval,
+		Stages: []flow.Stage{{Kind: stage, Instances: v.Instances, Lag: v.Lag}},
+	}
+	if s.cfg.Pattern != "" && len(v.Topics) == 0 && v.Lag != nil {
+		e.Missing = []string{s.cfg.Pattern}
+	}
+	if v.DeadLetters != nil {
+		e.Parked = v.DeadLetters.Count
+	}
+	return e
+}
+
+// surveyOnce returns what it has found, even with an error.
+func (s *Sink) surveyOnce(ctx context.Context, cluster *kafka.Cluster) (*survey, error) {
+	opened, err := s.open(nil)
+	if err != nil {
+		return &survey{Name: s.cfg.Name, Topics: []string{}, Tables: []string{}, Problem: flow.ProblemOf("config", err)}, nil
+	}
+	defer opened.Close()
+	v, err := (&surveyor{cfg: s.cfg, sink: opened}).survey(ctx, cluster)
+	if s.cfg.Mode == config.ModeMirror && err == nil && v.Problem == nil && IsLeftBehind(v.Lag, v.Instances) {
+		v.Problem, err = flow.SplitProblem("offsets", opened.MissedDeletes(ctx, cluster))
+	}
+	return v, err
+}
+
+// IsLeftBehind reports whether records wait, and no instance is known to run that could say why.
+func IsLeftBehind(lag *flow.Lag, instances *int) bool {
+	return lag != nil && lag.Records > 0 && (instances == nil || *instances == 0)
+}
+
+// surveyor surveys one sink, once or again and again.
+type surveyor struct {
+	cfg  config.Sink
+	sink *sink.Sink
+
+	parked letters // as they were when the oldest were last read
+	readAt time.Time
+}
+
+// survey returns what it has found, even with an error.
+func (s *surveyor) survey(ctx context.Context, cluster *kafka.Cluster) (v *survey, err error) {
+	v = &survey{Name: s.cfg.Name, Topics: []string{}, Tables: []string{}}
+	if s.cfg.Partitions == nil {
+		instances, err := s.sink.Copies(ctx, cluster)
+		if err != nil {
+			return v, err
+		}
+		v.Instances = &instances
+	}
+	measure := s.measure
+	if s.cfg.Mode == config.ModeMerge {
+		measure = s.measureTables
+	}
+	if err := measure(ctx, cluster, v); err != nil {
+		return v, err
+	}
+	// The letters come after the lag, so that a lag of 0 comes with all that was parked on the way.
+	v.DeadLetters, err = s.letters(ctx)
+	return v, err
+}
+
+// letters counts them each time, but seldom reads the oldest again, since more letters do not change those.
+func (s *surveyor) letters(ctx context.Context) (*letters, error) {
+	count, err := s.sink.Parked(ctx)
+	if err != nil {
+		return nil, err
+	}
+	parked := &letters{Count: int(count), Oldest: []Letter{}}
+	if count == 0 {
+		return parked, nil
+	}
+	was := s.parked
+	if parked.Count >= was.Count && len(was.Oldest) == min(parked.Count, ShownLetters) && time.Since(s.readAt) < flow.SlowSurvey {
+		parked.Oldest = was.Oldest
+		return parked, nil
+	}
+	oldest, err := s.sink.OldestLetters(ctx, ShownLetters)
+	if err != nil {
+		return nil, err
+	}
+	for _, l := range oldest {
+		parked.Oldest = append(parked.Oldest, LetterOf(l))
+	}
+	s.parked, s.readAt = *parked, time.Now()
+	return parked, nil
+}
