@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/auditrelay/auditrelay/internal/avro"
 	"github.com/auditrelay/auditrelay/internal/entity"
+	"github.com/auditrelay/auditrelay/internal/jsontext"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -18,38 +21,38 @@ type auditFormat struct {
 }
 
 func avroAudit(e *entity.Entity, s *subject) (auditFormat, error) {
-	rest := s.node.fields[1:]
-	appendKey, err := compileRecord(e.Audit.Fields, &node{base: avroRecord, fields: rest[:len(rest)-1]})
+	rest := s.node.Fields[1:]
+	appendKey, err := avro.CompileRecord(e.Audit.Fields, &avro.Schema{Base: avro.Record, Fields: rest[:len(rest)-1]})
 	return auditFormat{
 		encode: func(b []byte, id int64, key row.Key, unixMillis int64) ([]byte, error) {
-			b, err := appendKey(binary.AppendVarint(appendHeader(b, s.id), id), key)
+			b, err := appendKey(binary.AppendVarint(registry.AppendHeader(b, s.id), id), key)
 			if err != nil {
 				return nil, err
 			}
 			return binary.AppendVarint(b, unixMillis), nil
 		},
 		readID: func(b []byte) (int64, error) {
-			b, err := bodyOf(b, s.id)
+			b, err := registry.Body(b, s.id)
 			if err != nil {
 				return 0, err
 			}
-			r := reader{rest: b}
-			id := r.long()
+			r := avro.NewReader(b)
+			id := r.Long()
 			for _, f := range rest {
-				if f.node.base == avroLong {
-					r.long()
+				if f.Schema.Base == avro.Long {
+					r.Long()
 				} else {
-					r.scalar(f.node)
+					r.Scalar(f.Schema)
 				}
 			}
-			return id, r.end()
+			return id, r.End()
 		},
 	}, err
 }
 
 func jsonAudit(e *entity.Entity) auditFormat {
 	idName, dateName := auditNames(e)
-	idLabel, dateLabel := appendLabel([]byte("{"), idName), appendLabel([]byte(","), dateName)
+	idLabel, dateLabel := jsontext.AppendName([]byte("{"), idName), jsontext.AppendName([]byte(","), dateName)
 	appendKey := compileJSONMembers(keyFields(e.Audit.Fields))
 	return auditFormat{
 		encode: func(b []byte, id int64, key row.Key, unixMillis int64) ([]byte, error) {
@@ -58,10 +61,10 @@ func jsonAudit(e *entity.Entity) auditFormat {
 			if err != nil {
 				return nil, err
 			}
-			return append(appendTicks(append(b, dateLabel...), row.Timestamp, unixMillis, millis), '}'), nil
+			return append(jsontext.AppendTicks(append(b, dateLabel...), row.Timestamp, unixMillis, avro.Millis), '}'), nil
 		},
 		readID: func(b []byte) (int64, error) {
-			object, err := parseObject(b)
+			object, err := jsontext.ParseObject(b)
 			if err != nil {
 				return 0, err
 			}

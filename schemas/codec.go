@@ -8,21 +8,24 @@ import (
 	"sync"
 	"time"
 
+	"github.com/auditrelay/auditrelay/internal/avro"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/jsontext"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
 // Codec encodes and decodes the records of one entity. It is safe for
 // concurrent use. Whatever cannot be encoded or decoded is a health.Park error.
 type Codec struct {
-	registry *Registry
+	registry *registry.Client
 	subjects []*subject
 
 	auditKey   keyFormat
 	auditValue auditFormat
 	key        keyFormat
-	value      *subject // nil under format: json
-	appendRow  encoder  // nil if only documents can be written
+	value      *subject     // nil under format: json
+	appendRow  avro.Encoder // nil if only documents can be written
 	digester   digester
 	kept       health.Findings
 
@@ -105,15 +108,15 @@ func (c *Codec) ReadKey(b []byte) (row.Key, error) {
 // row.Document. An error names the column by its path, such as images[2].price.
 func (c *Codec) Value(v any) ([]byte, error) {
 	return c.build(func(b []byte) ([]byte, error) {
-		var schema *node
+		var schema *avro.Schema
 		if c.value != nil {
-			b, schema = appendHeader(b, c.value.id), c.value.node
+			b, schema = registry.AppendHeader(b, c.value.id), c.value.node
 		}
 		if doc, ok := v.(row.Document); ok {
-			return appendDocument(b, schema, doc)
+			return avro.AppendDocument(b, schema, doc)
 		}
 		if c.appendRow == nil {
-			return nil, refuse(v, schema)
+			return nil, avro.WrongType(v, schema)
 		}
 		return c.appendRow(b, v)
 	})
@@ -125,7 +128,7 @@ func (c *Codec) Value(v any) ([]byte, error) {
 // registry is a health.Wait error.
 func (c *Codec) Digest(ctx context.Context, value []byte) (uint64, error) {
 	if c.value == nil {
-		object, err := parseObject(value)
+		object, err := jsontext.ParseObject(value)
 		if err != nil {
 			return 0, undecodable(err)
 		}
@@ -139,14 +142,14 @@ func (c *Codec) Digest(ctx context.Context, value []byte) (uint64, error) {
 }
 
 // decodeValue reads what Value wrote even if its schema is not registered yet.
-func (c *Codec) decodeValue(ctx context.Context, value []byte) (datum, error) {
-	body, err := bodyOf(value, c.value.id)
+func (c *Codec) decodeValue(ctx context.Context, value []byte) (avro.Datum, error) {
+	body, err := registry.Body(value, c.value.id)
 	if err != nil {
-		return c.registry.decode(ctx, value)
+		return decodeByID(ctx, c.registry, value)
 	}
-	d, err := decode(c.value.node, body)
+	d, err := avro.Decode(c.value.node, body)
 	if err != nil {
-		return datum{}, undecodable(err)
+		return avro.Datum{}, undecodable(err)
 	}
 	return d, nil
 }
@@ -159,7 +162,7 @@ func (c *Codec) ValueSchemaID() int {
 	return c.value.id
 }
 
-// KeyFormats describes the bytes of the keys on both topics, in a form that may
+// KeyFormatChoices describes the bytes of the keys on both topics, in a form that may
 // be stored: while a description stays the same, so do the bytes of each key.
 func (c *Codec) KeyFormats() (audit, public string) {
 	return c.auditKey.describe(), c.key.describe()
@@ -171,4 +174,22 @@ func (c *Codec) Kept() health.Findings { return c.kept }
 func (c *Codec) generatesValue() bool { return c.value != nil && c.value.own == "" }
 
 func unencodable(err error) error { return health.Parkf("cannot encode: %w", err) }
+
 func undecodable(err error) error { return health.Parkf("cannot decode: %w", err) }
+
+// decodeByID reads the Confluent wire format with the schema that its id names.
+func decodeByID(ctx context.Context, r *registry.Client, b []byte) (avro.Datum, error) {
+	id, body, err := registry.SplitHeader(b)
+	if err != nil {
+		return avro.Datum{}, undecodable(err)
+	}
+	n, err := r.ByID(ctx, id)
+	if err != nil {
+		return avro.Datum{}, err
+	}
+	d, err := avro.Decode(n, body)
+	if err != nil {
+		return avro.Datum{}, undecodable(err)
+	}
+	return d, nil
+}

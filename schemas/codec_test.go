@@ -16,6 +16,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/schemas"
 )
 
 func eachFormat(t *testing.T, test func(*testing.T, config.Format)) {
@@ -76,7 +77,7 @@ func TestEveryTruncationIsRefused(t *testing.T) {
 			{must(keys.Key(key)), func(b []byte) error { return errorOf(keys.ReadKey(b)) }},
 			{must(keys.AuditKey(key)), func(b []byte) error { return errorOf(keys.ReadAuditKey(b)) }},
 			{auditValue(keys, 99999, key, time.Unix(1e9, 0)), func(b []byte) error { return errorOf(keys.ReadAuditID(b)) }},
-			{must(keys.Value([]any(key))), func(b []byte) error { return errorOf(f.registry.JSON(t.Context(), format, b)) }},
+			{must(keys.Value([]any(key))), func(b []byte) error { return errorOf(schemas.ToJSON(t.Context(), f.registry, format, b)) }},
 			{must(values.Value(everythingValue())), func(b []byte) error { return errorOf(values.Digest(t.Context(), b)) }},
 		} {
 			if err := c.read(c.whole); err != nil {
@@ -128,7 +129,7 @@ func TestHostileBytes(t *testing.T) {
 		{`{"type":"bytes","logicalType":"decimal","precision":2}`, "\x02\x7f", "too many digits"},
 		{recordOf(`{"name":"next","type":["null","Ad"]}`), strings.Repeat("\x02", 1e5), "levels"},
 	} {
-		wantError(t, errorOf(f.registry.JSON(t.Context(), config.FormatAvro, framed(f.seed("any", c.schema), c.body))), health.Park, c.want)
+		wantError(t, errorOf(schemas.ToJSON(t.Context(), f.registry, config.FormatAvro, framed(f.seed("any", c.schema), c.body))), health.Park, c.want)
 	}
 	sized := framed(f.seed("any", `{"type":"array","items":"long"}`), "\x03\x04\x02\x04\x02\x06\x00")
 	equal(t, f.show(config.FormatAvro, sized), "[1,2,3]")
@@ -144,9 +145,9 @@ func TestDamagedValuesAreReadOrParked(t *testing.T) {
 			b[rapid.IntRange(5, len(b)-1).Draw(t, "at")] = rapid.Byte().Draw(t, "byte")
 		}
 		_, digestErr := c.Digest(ctx, b)
-		text, err := f.registry.JSON(ctx, config.FormatAvro, b)
+		text, err := schemas.ToJSON(ctx, f.registry, config.FormatAvro, b)
 		if err == nil {
-			_, err = f.registry.JSON(ctx, config.FormatJSON, text)
+			_, err = schemas.ToJSON(ctx, f.registry, config.FormatJSON, text)
 		}
 		if (err == nil) != (digestErr == nil) || err != nil && health.KindOf(err) != health.Park {
 			t.Fatalf("JSON: %v, Digest: %v", err, digestErr)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dev/localregistry"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/schemas"
 )
@@ -14,8 +15,8 @@ import (
 func TestAMomentOf404IsNoLostSchema(t *testing.T) {
 	server := must(localregistry.Start())
 	defer server.Close()
-	registry := must(schemas.NewRegistry(config.Registry{URL: server.URL(), AutoRegister: true}))
-	codec := must(register(t.Context(), registry, adWith()))
+	reg := must(registry.New(config.Registry{URL: server.URL(), AutoRegister: true}))
+	codec := must(register(t.Context(), reg, adWith()))
 
 	var requests atomic.Int64
 	server.Intercept(func(w http.ResponseWriter, _ *http.Request) bool {
@@ -32,12 +33,12 @@ func TestAMomentOf404IsNoLostSchema(t *testing.T) {
 func TestAWritersIDIsNotLostToAMomentOf404OrAnOutage(t *testing.T) {
 	server := must(localregistry.Start())
 	defer server.Close()
-	registry := must(schemas.NewRegistry(config.Registry{URL: server.URL(), AutoRegister: true}))
+	reg := must(registry.New(config.Registry{URL: server.URL(), AutoRegister: true}))
 	writer := must(schemas.NewWriter("total-value", "shop", "total", []row.Field{
 		{Name: "n", Type: row.Type{Kind: row.Long}, Required: true},
 		{Name: "sum", Type: row.Type{Kind: row.Decimal, Precision: 12, Scale: 2}},
 	}))
-	id := must(writer.Register(t.Context(), registry))
+	id := must(writer.Register(t.Context(), reg))
 	equal(t, id.Fingerprint, "0a84ff96c618e9f1") // Cursors store it, so it may never change.
 
 	for _, status := range []int{http.StatusNotFound, http.StatusServiceUnavailable} {
@@ -49,7 +50,7 @@ func TestAWritersIDIsNotLostToAMomentOf404OrAnOutage(t *testing.T) {
 			http.Error(w, `{"error_code":40403,"message":"not found"}`, status)
 			return true
 		})
-		lost, err := registry.Lost(t.Context(), []schemas.SchemaID{id})
+		lost, err := reg.Lost(t.Context(), []registry.SchemaID{id})
 		equal(t, len(lost), 0)
 		equal(t, err != nil, status == http.StatusServiceUnavailable)
 	}

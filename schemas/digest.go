@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/auditrelay/auditrelay/internal/avro"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -49,35 +50,35 @@ func (g *digester) ignores(member string) bool {
 }
 
 // bind works out which fields of the value schema are ignored.
-func (g *digester) bind(n *node) {
+func (g *digester) bind(n *avro.Schema) {
 	g.mask = &mask{fields: map[string]*mask{}}
 	if g.record.Kind != 0 {
 		g.mask.fill(g.record, n)
 		return
 	}
-	for _, option := range n.options() {
-		for i := range option.fields {
-			if at, err := match(&option.fields[i], g.ignore); at >= 0 || err != nil {
-				g.mask.fields[option.fields[i].name] = &mask{ignored: true}
+	for _, option := range n.Options() {
+		for i := range option.Fields {
+			if at, err := avro.MatchField(&option.Fields[i], g.ignore); at >= 0 || err != nil {
+				g.mask.fields[option.Fields[i].Name] = &mask{ignored: true}
 			}
 		}
 	}
 }
 
-func (m *mask) fill(t row.Type, n *node) {
-	for _, option := range n.options() {
-		if t.Kind == row.Array && option.base == avroArray {
-			m.fill(*t.Elem, option.elem)
+func (m *mask) fill(t row.Type, n *avro.Schema) {
+	for _, option := range n.Options() {
+		if t.Kind == row.Array && option.Base == avro.Array {
+			m.fill(*t.Elem, option.Elem)
 		}
-		if t.Kind != row.Record || option.base != avroRecord {
+		if t.Kind != row.Record || option.Base != avro.Record {
 			continue
 		}
-		from, _ := sources(slices.Concat(t.Fields, t.Dropped), option) // such a branch is never written
+		from, _ := avro.MatchColumns(slices.Concat(t.Fields, t.Dropped), option) // such a branch is never written
 		for i, column := range from {
 			if column >= 0 && column < len(t.Fields) {
-				f := option.fields[i]
-				m.fields[f.name] = &mask{t.Fields[column].Ignored, map[string]*mask{}}
-				m.fields[f.name].fill(t.Fields[column].Type, f.node)
+				f := option.Fields[i]
+				m.fields[f.Name] = &mask{t.Fields[column].Ignored, map[string]*mask{}}
+				m.fields[f.Name].fill(t.Fields[column].Type, f.Schema)
 			}
 		}
 	}
@@ -104,69 +105,60 @@ func (h *hasher) float(v float64) {
 	h.number('f', int64(math.Float64bits(v)))
 }
 
-func (g *digester) sumAvro(reader *node, d datum) uint64 {
+func (g *digester) sumAvro(reader *avro.Schema, d avro.Datum) uint64 {
 	var h hasher
 	h.SetSeed(digestSeed)
-	if d.node.base == avroMap {
-		d.items = slices.DeleteFunc(d.items, func(item datum) bool { return g.ignores(item.key) })
+	if d.Schema.Base == avro.Map {
+		d.Items = slices.DeleteFunc(d.Items, func(item avro.Datum) bool { return g.ignores(item.Key) })
 	}
 	h.datum(reader, d, g.mask)
 	return h.Sum64()
 }
 
-func (h *hasher) datum(reader *node, d datum, m *mask) {
-	if d.node.scalar.Kind != 0 || d.node.base == avroNull {
+func (h *hasher) datum(reader *avro.Schema, d avro.Datum, m *mask) {
+	if d.Schema.Scalar.Kind != 0 || d.Schema.Base == avro.Null {
 		h.scalar(d)
 		return
 	}
 	// What the reader cannot resolve is hashed as written, and so differs.
-	if reader = branchFor(reader, d.node); reader == nil {
-		reader = d.node
+	if reader = avro.BranchFor(reader, d.Schema); reader == nil {
+		reader = d.Schema
 	}
-	if d.node.base == avroRecord {
+	if d.Schema.Base == avro.Record {
 		h.record(reader, d, m)
 		return
 	}
-	if d.node.base == avroMap {
-		slices.SortStableFunc(d.items, func(a, b datum) int { return strings.Compare(a.key, b.key) })
+	if d.Schema.Base == avro.Map {
+		slices.SortStableFunc(d.Items, func(a, b avro.Datum) int { return strings.Compare(a.Key, b.Key) })
 	}
-	h.number(byte(d.node.base), int64(len(d.items)))
-	for _, item := range d.items {
-		h.text('k', item.key)
-		h.datum(reader.elem, item, m)
+	h.number(byte(d.Schema.Base), int64(len(d.Items)))
+	for _, item := range d.Items {
+		h.text('k', item.Key)
+		h.datum(reader.Elem, item, m)
 	}
 }
 
-func (h *hasher) record(reader *node, d datum, m *mask) {
-	h.text('r', reader.name)
-	for i := range reader.fields {
-		f := &reader.fields[i]
-		below := m.at(f.name)
+func (h *hasher) record(reader *avro.Schema, d avro.Datum, m *mask) {
+	h.text('r', reader.Name)
+	for i := range reader.Fields {
+		f := &reader.Fields[i]
+		below := m.at(f.Name)
 		if below != nil && below.ignored {
 			continue
 		}
-		if at := d.node.fieldFor(f); at >= 0 {
-			h.datum(f.node, d.items[at], below)
-		} else if fallback, err := f.defaultDatum(); err == nil {
-			h.datum(f.node, fallback, below)
+		if at := d.Schema.FieldFor(f); at >= 0 {
+			h.datum(f.Schema, d.Items[at], below)
+		} else if fallback, err := f.DefaultDatum(); err == nil {
+			h.datum(f.Schema, fallback, below)
 		} else {
 			h.number('?', 0)
 		}
 	}
 }
 
-// defaultDatum yields null for a nullable field that has no default.
-func (f *field) defaultDatum() (datum, error) {
-	b, err := appendDefault(nil, f.node, f.fallback)
-	if err != nil {
-		return datum{}, err
-	}
-	return decode(f.node, b)
-}
-
-func (h *hasher) scalar(d datum) {
-	h.number(byte(d.node.scalar.Kind), d.node.unit+int64(d.node.scalar.Scale))
-	switch v := d.value.(type) {
+func (h *hasher) scalar(d avro.Datum) {
+	h.number(byte(d.Schema.Scalar.Kind), d.Schema.Unit+int64(d.Schema.Scalar.Scale))
+	switch v := d.Value.(type) {
 	case bool:
 		maphash.WriteComparable(&h.Hash, v)
 	case int64:

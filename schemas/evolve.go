@@ -3,7 +3,9 @@ package schemas
 import (
 	"slices"
 
+	"github.com/auditrelay/auditrelay/internal/avro"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -17,11 +19,11 @@ type evolution struct {
 }
 
 // evolve takes the subject's versions, the oldest first.
-func evolve(t row.Type, versions []version) (row.Type, health.Findings) {
-	var earlier []*node
+func evolve(t row.Type, versions []registry.Version) (row.Type, health.Findings) {
+	var earlier []*avro.Schema
 	for _, v := range slices.Backward(versions) {
-		if v.node != nil {
-			earlier = append(earlier, v.node)
+		if v.Schema != nil {
+			earlier = append(earlier, v.Schema)
 		}
 	}
 	var e evolution
@@ -31,33 +33,33 @@ func evolve(t row.Type, versions []version) (row.Type, health.Findings) {
 
 // typeOf takes what the versions have at the same path, the latest first. It leaves
 // alone a type that can never fit, so that the compatibility check refuses it.
-func (e *evolution) typeOf(t row.Type, earlier []*node, path string) row.Type {
+func (e *evolution) typeOf(t row.Type, earlier []*avro.Schema, path string) row.Type {
 	switch {
 	case len(earlier) == 0:
 		return t
 	case t.Kind == row.Record:
 		return e.record(t, earlier, path)
 	case t.Kind == row.Array:
-		var elements []*node
+		var elements []*avro.Schema
 		for _, n := range earlier {
-			if n.base == avroArray {
-				elements = append(elements, n.elem.withoutNull())
+			if n.Base == avro.Array {
+				elements = append(elements, n.Elem.WithoutNull())
 			}
 		}
 		t.Elem = new(e.typeOf(*t.Elem, elements, path+"[]"))
 		return t
 	}
 	was := earlier[0]
-	if t.Kind == was.scalar.Kind && t.Scale == was.scalar.Scale || keptConverter(t, was) == nil {
+	if t.Kind == was.Scalar.Kind && t.Scale == was.Scalar.Scale || !avro.CanKeep(t, was) {
 		return t
 	}
 	e.kept.Warn("schemas", "to publish the new type, "+newFieldFix+", or set topics.public to a new name",
 		"field %s keeps its type %s although its column is now %s, so an entity whose value does not fit exactly is parked",
-		path, typeName(was.scalar), typeName(t))
-	return was.scalar
+		path, avro.DescribeType(was.Scalar), avro.DescribeType(t))
+	return was.Scalar
 }
 
-func (e *evolution) record(t row.Type, earlier []*node, path string) row.Type {
+func (e *evolution) record(t row.Type, earlier []*avro.Schema, path string) row.Type {
 	if path != "" {
 		path += "."
 	}
@@ -66,17 +68,17 @@ func (e *evolution) record(t row.Type, earlier []*node, path string) row.Type {
 		if isKey := f.Required && f.Type.Kind != row.Array; isKey {
 			continue
 		}
-		var before []*node
+		var before []*avro.Schema
 		for _, n := range earlier {
-			if at := n.fieldAt(f.Name); at >= 0 {
-				before = append(before, n.fields[at].node.withoutNull())
+			if at := fieldAt(n, f.Name); at >= 0 {
+				before = append(before, n.Fields[at].Schema.WithoutNull())
 			}
 		}
 		fields[i].Type = e.typeOf(f.Type, before, path+f.Name)
 	}
 	for _, f := range t.Dropped {
-		if i := slices.IndexFunc(earlier, func(n *node) bool { return n.fieldAt(f.Name) >= 0 }); i >= 0 {
-			fields = restore(fields, earlier[i], earlier[i].fieldAt(f.Name))
+		if i := slices.IndexFunc(earlier, func(n *avro.Schema) bool { return fieldAt(n, f.Name) >= 0 }); i >= 0 {
+			fields = restore(fields, earlier[i], fieldAt(earlier[i], f.Name))
 		}
 	}
 	return row.Type{Kind: row.Record, Fields: fields}
@@ -84,13 +86,13 @@ func (e *evolution) record(t row.Type, earlier []*node, path string) row.Type {
 
 // restore puts a field of an earlier record back, after the nearest one that came
 // before it there.
-func restore(fields []row.Field, record *node, at int) []row.Field {
-	f, ok := generatedFrom(record.fields[at], nil)
+func restore(fields []row.Field, record *avro.Schema, at int) []row.Field {
+	f, ok := generatedFrom(record.Fields[at], nil)
 	if !ok || f.Required && f.Type.Kind != row.Array { // it could not be written as null or as empty
 		return fields
 	}
-	for _, previous := range slices.Backward(record.fields[:at]) {
-		if i := slices.IndexFunc(fields, func(f row.Field) bool { return avroName(f.Name) == previous.name }); i >= 0 {
+	for _, previous := range slices.Backward(record.Fields[:at]) {
+		if i := slices.IndexFunc(fields, func(f row.Field) bool { return avro.EscapeName(f.Name) == previous.Name }); i >= 0 {
 			return slices.Insert(fields, i+1, f)
 		}
 	}
@@ -99,32 +101,32 @@ func restore(fields []row.Field, record *node, at int) []row.Field {
 
 // generatedFrom undoes the generator. It fails on what only a user's own schema can
 // have, such as a map, or a record that is among its own outer records.
-func generatedFrom(f field, outer []string) (_ row.Field, ok bool) {
-	t, ok := f.node.withoutNull().rowType(outer)
-	return row.Field{Name: columnName(f.name), Type: t, Required: f.node.base != avroUnion}, ok
+func generatedFrom(f avro.Field, outer []string) (_ row.Field, ok bool) {
+	t, ok := rowType(f.Schema.WithoutNull(), outer)
+	return row.Field{Name: avro.UnescapeName(f.Name), Type: t, Required: f.Schema.Base != avro.Union}, ok
 }
 
-func (n *node) rowType(outer []string) (_ row.Type, ok bool) {
+func rowType(n *avro.Schema, outer []string) (_ row.Type, ok bool) {
 	switch {
-	case n.base == avroArray:
-		elem, ok := n.elem.withoutNull().rowType(outer)
+	case n.Base == avro.Array:
+		elem, ok := rowType(n.Elem.WithoutNull(), outer)
 		return row.Type{Kind: row.Array, Elem: &elem}, ok
-	case n.base == avroRecord && !slices.Contains(outer, n.name):
-		fields := make([]row.Field, len(n.fields))
-		for i, f := range n.fields {
-			if fields[i], ok = generatedFrom(f, append(outer, n.name)); !ok {
+	case n.Base == avro.Record && !slices.Contains(outer, n.Name):
+		fields := make([]row.Field, len(n.Fields))
+		for i, f := range n.Fields {
+			if fields[i], ok = generatedFrom(f, append(outer, n.Name)); !ok {
 				return row.Type{}, false
 			}
 		}
 		return row.Type{Kind: row.Record, Fields: fields}, true
 	default:
-		return n.scalar, n.scalar.Kind != 0
+		return n.Scalar, n.Scalar.Kind != 0
 	}
 }
 
 // fieldAt returns the position of the field that is generated for a column, or -1.
-func (n *node) fieldAt(column string) int {
-	if at, ok := n.position[avroName(column)]; ok && n.base == avroRecord {
+func fieldAt(n *avro.Schema, column string) int {
+	if at, ok := n.Position[avro.EscapeName(column)]; ok && n.Base == avro.Record {
 		return at
 	}
 	return -1

@@ -75,7 +75,7 @@ func TestFieldsAreKeptAtAnyDepth(t *testing.T) {
 	wantError(t, c.Kept().AsProblems().Err(), health.Stop, "field a b[] keeps its type long", "now string", "`rename`", "topics.public")
 	wantError(t, c.Kept()[1:].AsProblems().Err(), health.Stop, "field images[].seller.zip keeps")
 
-	files := must(f.registry.Files(t.Context(), with(kind(row.String))))
+	files := must(schemas.RegisteredFiles(t.Context(), f.registry, with(kind(row.String))))
 	equal(t, slices.Equal(files, must(schemas.Files(with(kind(row.Long))))), true)
 }
 
@@ -107,14 +107,14 @@ func TestDroppedFieldsKeepTheSchema(t *testing.T) {
 	for i, field := range everything().Type.Fields[1:] {
 		e, value := everything(), slices.Delete(everythingValue(), i+1, i+2)
 		drop(&e.Type, "never published", field.Name)
-		equal(t, must(f.registry.Files(t.Context(), e))[3].Schema, want)
+		equal(t, must(schemas.RegisteredFiles(t.Context(), f.registry, e))[3].Schema, want)
 		equal(t, string(must(f.register(e).Value(value))[:5]), string(whole[:5]))
 	}
 
 	e := everything()
 	drop(e.Type.Fields[14].Type.Elem, "sizes", "url")
 	drop(&e.Type, "tags", "seller", "price", "2nd größe")
-	equal(t, must(f.registry.Files(t.Context(), e))[3].Schema, want)
+	equal(t, must(schemas.RegisteredFiles(t.Context(), f.registry, e))[3].Schema, want)
 }
 
 func TestDroppedFieldsAreEmptyAndOldValuesStale(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/schemas"
 )
@@ -122,7 +123,7 @@ func everythingValue() []any {
 type fixture struct {
 	tb       testing.TB
 	fake     *srfake.Registry
-	registry *schemas.Registry
+	registry *registry.Client
 }
 
 func newFixture(tb testing.TB) *fixture {
@@ -133,8 +134,8 @@ func newFixture(tb testing.TB) *fixture {
 	return f
 }
 
-func (f *fixture) client(autoRegister bool) *schemas.Registry {
-	return must(schemas.NewRegistry(config.Registry{URL: f.fake.URL(), AutoRegister: autoRegister}))
+func (f *fixture) client(autoRegister bool) *registry.Client {
+	return must(registry.New(config.Registry{URL: f.fake.URL(), AutoRegister: autoRegister}))
 }
 
 func (f *fixture) register(e *entity.Entity) *schemas.Codec {
@@ -156,7 +157,7 @@ func (f *fixture) seed(subject, schema string) int {
 }
 
 func (f *fixture) show(format config.Format, b []byte) string {
-	return string(must(f.registry.JSON(f.tb.Context(), format, b)))
+	return string(must(schemas.ToJSON(f.tb.Context(), f.registry, format, b)))
 }
 
 func must[T any](v T, err error) T {
@@ -197,7 +198,7 @@ func auditValue(c *schemas.Codec, id int64, key row.Key, date time.Time) []byte 
 	return must(b, err)[value:]
 }
 
-func register(ctx context.Context, r *schemas.Registry, e *entity.Entity) (*schemas.Codec, error) {
+func register(ctx context.Context, r *registry.Client, e *entity.Entity) (*schemas.Codec, error) {
 	c, err := schemas.Prepare(ctx, r, e)
 	if err != nil {
 		return nil, err
@@ -205,6 +206,6 @@ func register(ctx context.Context, r *schemas.Registry, e *entity.Entity) (*sche
 	return c, c.Register(ctx)
 }
 
-func check(ctx context.Context, r *schemas.Registry, e *entity.Entity) error {
+func check(ctx context.Context, r *registry.Client, e *entity.Entity) error {
 	return errorOf(schemas.Prepare(ctx, r, e))
 }

@@ -7,8 +7,10 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/auditrelay/auditrelay/internal/avro"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/registry"
 )
 
 // CheckFolder makes the checks of Prepare against the .avsc files in a folder, in
@@ -26,7 +28,7 @@ func CheckFolder(e *entity.Entity, dir string) health.Findings {
 	}
 
 	write := "write them with `auditrelay schemas print --dir " + dir + "` on the tables as they are deployed"
-	saved := map[string][]version{}
+	saved := map[string][]registry.Version{}
 	var missing []string
 	for _, s := range c.subjects {
 		path := filepath.Join(dir, s.Name)
@@ -35,15 +37,15 @@ func CheckFolder(e *entity.Entity, dir string) health.Findings {
 			missing = append(missing, s.Name)
 			continue
 		}
-		var n *node
+		var n *avro.Schema
 		if err == nil {
-			n, err = parseSchema(string(text))
+			n, err = avro.Parse(string(text))
 		}
 		if err != nil {
 			found.Fail(check, "restore the files, or "+write, "%s cannot be read as an Avro schema: %v", path, err)
 			return found
 		}
-		saved[s.Name] = []version{{origin: path, node: n}}
+		saved[s.Name] = []registry.Version{{Origin: path, Schema: n}}
 	}
 	if len(saved) == 0 {
 		found.Fail(check, write, "%s has none of the entity's files: %s", dir, strings.Join(missing, ", "))

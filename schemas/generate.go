@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/auditrelay/auditrelay/internal/avro"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -53,7 +54,9 @@ func newGenerator(e *entity.Entity) *generator {
 	return g
 }
 
-func (g *generator) name(suffix string) string { return avroName(capitalize(g.entity.Name) + suffix) }
+func (g *generator) name(suffix string) string {
+	return avro.EscapeName(capitalize(g.entity.Name) + suffix)
+}
 
 func (g *generator) key(suffix string, fields []row.Field) string {
 	return g.text(suffix, g.fields(keyFields(fields), nil))
@@ -64,7 +67,7 @@ func (g *generator) value(t row.Type) string { return g.text("", g.fields(t.Fiel
 func (g *generator) auditValue() string {
 	id, date := auditNames(g.entity)
 	return g.text("Audit", slices.Concat(
-		[]fieldSchema{{Name: avroName(id), Type: "long"}},
+		[]fieldSchema{{Name: avro.EscapeName(id), Type: "long"}},
 		g.fields(keyFields(g.entity.Audit.Fields), nil),
 		[]fieldSchema{{Name: date, Type: typeSchema{Type: "long", Logical: "timestamp-millis"}}},
 	))
@@ -74,7 +77,7 @@ func (g *generator) auditValue() string {
 // give way to key columns of the same name.
 func auditNames(e *entity.Entity) (id, date string) {
 	free := func(name string) string {
-		for slices.Contains(fieldNames(e.Audit.Fields), name) {
+		for slices.Contains(avro.FieldNames(e.Audit.Fields), name) {
 			name += "2"
 		}
 		return name
@@ -93,14 +96,6 @@ func keyFields(fields []row.Field) []row.Field {
 	return fields
 }
 
-func fieldNames(fields []row.Field) []string {
-	names := make([]string, len(fields))
-	for i, f := range fields {
-		names[i] = f.Name
-	}
-	return names
-}
-
 func (g *generator) text(suffix string, fields []fieldSchema) string {
 	record := recordSchema{"record", g.name(suffix), avroNamespace(g.entity.Config.Avro.Namespace), fields}
 	text, _ := json.MarshalIndent(record, "", "  ") // these types always marshal
@@ -111,7 +106,7 @@ func (g *generator) fields(fields []row.Field, path []string) []fieldSchema {
 	out := make([]fieldSchema, len(fields))
 	for i, f := range fields {
 		t := g.typeOf(f.Type, append(slices.Clip(path), f.Name))
-		out[i] = fieldSchema{Name: avroName(f.Name), Type: t}
+		out[i] = fieldSchema{Name: avro.EscapeName(f.Name), Type: t}
 		if !f.Required {
 			out[i].Type, out[i].Default = []any{"null", t}, json.RawMessage("null")
 		} else if f.Type.Kind == row.Array {
@@ -163,4 +158,26 @@ func (g *generator) nestedName(path []string) string {
 	}
 	g.taken[strings.ToLower(name)] = true
 	return name
+}
+
+// capitalize turns price_history and priceHistory into PriceHistory.
+func capitalize(name string) string {
+	words := strings.FieldsFunc(name, func(r rune) bool { return strings.ContainsRune("_-. ", r) })
+	if len(words) == 0 {
+		return name
+	}
+	for i, w := range words {
+		if 'a' <= w[0] && w[0] <= 'z' {
+			words[i] = strings.ToUpper(w[:1]) + w[1:]
+		}
+	}
+	return strings.Join(words, "")
+}
+
+func avroNamespace(namespace string) string {
+	parts := strings.FieldsFunc(namespace, func(r rune) bool { return r == '.' })
+	for i, part := range parts {
+		parts[i] = avro.EscapeName(part)
+	}
+	return strings.Join(parts, ".")
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/schemas"
 )
@@ -55,15 +56,15 @@ func TestAvroBytes(t *testing.T) {
 func TestJSONNeedsNoRegistry(t *testing.T) {
 	e := inFormat(config.FormatJSON, everything())
 	equal(t, len(must(schemas.Files(e))), 0)
-	for _, r := range []*schemas.Registry{nil, must(schemas.NewRegistry(config.Registry{}))} {
+	for _, r := range []*registry.Client{nil, must(registry.New(config.Registry{}))} {
 		c := must(register(t.Context(), r, e))
 		key := row.Key{int64(4711)}
 		equal(t, string(must(c.AuditKey(key))), `{"adId":4711}`)
 		equal(t, string(must(c.Key(key))), `{"id":4711}`)
 		equal(t, string(auditValue(c, 64, key, time.UnixMilli(1700000000_123))), `{"adAuditId":64,"adId":4711,"auditDate":"2023-11-14T22:13:20.123Z"}`)
 		equal(t, string(must(c.Value(everythingValue()))), everythingJSON)
-		equal(t, string(must(r.JSON(t.Context(), config.FormatJSON, []byte("{\"a\":\n 1.10}")))), `{"a":1.10}`)
-		equal(t, string(must(r.JSON(t.Context(), config.FormatAvro, nil))), "null")
+		equal(t, string(must(schemas.ToJSON(t.Context(), r, config.FormatJSON, []byte("{\"a\":\n 1.10}")))), `{"a":1.10}`)
+		equal(t, string(must(schemas.ToJSON(t.Context(), r, config.FormatAvro, nil))), "null")
 	}
 }
 

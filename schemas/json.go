@@ -1,23 +1,25 @@
 package schemas
 
 import (
-	"encoding/base64"
-	"math"
+	"bytes"
+	"context"
+	"encoding/json"
 	"strconv"
 	"strings"
-	"time"
 	"unicode/utf8"
 
+	"github.com/auditrelay/auditrelay/internal/avro"
+	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/jsontext"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
-// JSON is written here and not by encoding/json, whose escaping and number
-// formats have changed between Go releases: the bytes of a key never may.
-
-func compileJSON(t row.Type) encoder {
+func compileJSON(t row.Type) avro.Encoder {
 	switch t.Kind {
 	case row.Record:
-		return compileJSONRecord(t.Fields, t.Dropped...).boxed()
+		return compileJSONRecord(t.Fields, t.Dropped...).Boxed()
 	case row.Array:
 		elem := compileJSON(*t.Elem)
 		if t.Elem.Kind != row.Record {
@@ -26,12 +28,12 @@ func compileJSON(t row.Type) encoder {
 		return func(b []byte, v any) (_ []byte, err error) {
 			values, ok := v.([]any)
 			if !ok {
-				return nil, refuse(v, row.Array)
+				return nil, avro.WrongType(v, row.Array)
 			}
 			b = append(b, '[')
 			for i, v := range values {
-				if b, err = elem(comma(b, i), v); err != nil {
-					return nil, inElement(i, err)
+				if b, err = elem(jsontext.AppendComma(b, i), v); err != nil {
+					return nil, avro.InElement(i, err)
 				}
 			}
 			return append(b, ']'), nil
@@ -41,22 +43,22 @@ func compileJSON(t row.Type) encoder {
 			if err := checkScalar(t, v); err != nil {
 				return nil, err
 			}
-			return appendJSONScalar(b, t, v), nil
+			return jsontext.AppendScalar(b, t, v), nil
 		}
 	}
 }
 
 func checkScalar(t row.Type, v any) error {
-	if !holds(t.Kind, v) {
-		return refuse(v, t.Kind)
+	if !avro.Holds(t.Kind, v) {
+		return avro.WrongType(v, t.Kind)
 	}
 	if s, ok := v.(string); ok && !utf8.ValidString(s) {
-		return errUTF8
+		return jsontext.ErrUTF8
 	}
 	return nil
 }
 
-func orNull(encode encoder) encoder {
+func orNull(encode avro.Encoder) avro.Encoder {
 	return func(b []byte, v any) ([]byte, error) {
 		if v == nil {
 			return append(b, "null"...), nil
@@ -65,14 +67,7 @@ func orNull(encode encoder) encoder {
 	}
 }
 
-func comma(b []byte, i int) []byte {
-	if i > 0 {
-		return append(b, ',')
-	}
-	return b
-}
-
-func compileJSONRecord(fields []row.Field, dropped ...row.Field) recordEncoder {
+func compileJSONRecord(fields []row.Field, dropped ...row.Field) avro.RecordEncoder {
 	members := compileJSONMembers(fields)
 	var end []byte
 	for i, f := range dropped {
@@ -80,7 +75,7 @@ func compileJSONRecord(fields []row.Field, dropped ...row.Field) recordEncoder {
 		if f.Type.Kind == row.Array {
 			empty = "[]"
 		}
-		end = append(appendLabel(comma(end, len(fields)+i), f.Name), empty...)
+		end = append(jsontext.AppendName(jsontext.AppendComma(end, len(fields)+i), f.Name), empty...)
 	}
 	end = append(end, '}')
 	return func(b []byte, values []any) ([]byte, error) {
@@ -93,146 +88,55 @@ func compileJSONRecord(fields []row.Field, dropped ...row.Field) recordEncoder {
 }
 
 // compileJSONMembers writes an object without its braces.
-func compileJSONMembers(fields []row.Field) recordEncoder {
-	labels, encoders := make([][]byte, len(fields)), make([]encoder, len(fields))
+func compileJSONMembers(fields []row.Field) avro.RecordEncoder {
+	labels, encoders := make([][]byte, len(fields)), make([]avro.Encoder, len(fields))
 	for i, f := range fields {
-		labels[i], encoders[i] = appendLabel(comma(nil, i), f.Name), compileJSON(f.Type)
+		labels[i], encoders[i] = jsontext.AppendName(jsontext.AppendComma(nil, i), f.Name), compileJSON(f.Type)
 		if !f.Required {
 			encoders[i] = orNull(encoders[i])
 		}
 	}
 	return func(b []byte, values []any) (_ []byte, err error) {
 		if len(values) != len(fields) {
-			return nil, wrongCount(values, fields)
+			return nil, avro.WrongCount(values, fields)
 		}
 		for i, v := range values {
 			if b, err = encoders[i](append(b, labels[i]...), v); err != nil {
-				return nil, inField(fields[i].Name, err)
+				return nil, avro.InField(fields[i].Name, err)
 			}
 		}
 		return b, nil
 	}
 }
 
-func appendLabel(b []byte, name string) []byte { return append(appendQuoted(b, name), ':') }
-
-func appendJSONScalar(b []byte, t row.Type, value any) []byte {
-	switch v := value.(type) {
-	case nil:
-		return append(b, "null"...)
-	case bool:
-		return strconv.AppendBool(b, v)
-	case float32:
-		return appendFloat(b, float64(v), 32)
-	case float64:
-		return appendFloat(b, v, 64)
-	case []byte:
-		return append(base64.StdEncoding.AppendEncode(append(b, '"'), v), '"')
-	case [16]byte:
-		return append(appendUUID(append(b, '"'), v), '"')
-	case int64:
-		if t.Kind == row.Long {
-			return strconv.AppendInt(b, v, 10)
-		}
+// ToJSON shows any key or value as plain JSON: no union wrappers, fields in the
+// schema's order, exact numbers and ISO times. Nil bytes give null.
+func ToJSON(ctx context.Context, r *registry.Client, format config.Format, b []byte) (json.RawMessage, error) {
+	if b == nil {
+		return json.RawMessage("null"), nil
 	}
-	return appendQuoted(b, row.Format(t, value))
-}
-
-func appendFloat(b []byte, v float64, bits int) []byte {
-	switch size := math.Abs(v); {
-	case math.IsNaN(v):
-		return append(b, `"NaN"`...)
-	case math.IsInf(v, 1):
-		return append(b, `"Infinity"`...)
-	case math.IsInf(v, -1):
-		return append(b, `"-Infinity"`...)
-	case size != 0 && size < 1e-6, size >= 1e15:
-		return strconv.AppendFloat(b, v, 'e', -1, bits)
+	switch format {
+	case config.FormatAvro, "":
+		d, err := decodeByID(ctx, r, b)
+		if err != nil {
+			return nil, err
+		}
+		return d.AppendJSON(nil), nil
+	case config.FormatJSON:
+		var out bytes.Buffer
+		if err := json.Compact(&out, bytes.ToValidUTF8(b, []byte("\ufffd"))); err != nil {
+			return nil, undecodable(err)
+		}
+		return out.Bytes(), nil
+	case config.FormatString:
+		return jsontext.AppendString(nil, strings.ToValidUTF8(string(b), "\ufffd")), nil
+	case config.FormatLong:
+		v, err := readLong(b)
+		if err != nil {
+			return nil, undecodable(err)
+		}
+		return strconv.AppendInt(nil, v, 10), nil
 	default:
-		return strconv.AppendFloat(b, v, 'f', -1, bits)
+		return nil, health.Usagef("unknown format %q", format)
 	}
-}
-
-func appendQuoted[T string | []byte](b []byte, s T) []byte {
-	const digits = "0123456789abcdef"
-	b = append(b, '"')
-	start := 0
-	for i := range len(s) {
-		c := s[i]
-		if c >= ' ' && c != '"' && c != '\\' {
-			continue
-		}
-		b, start = append(b, s[start:i]...), i+1
-		if short := strings.IndexByte("\"\\\n\r\t", c); short >= 0 {
-			b = append(b, '\\', `"\nrt`[short])
-		} else {
-			b = append(b, '\\', 'u', '0', '0', digits[c>>4], digits[c&15])
-		}
-	}
-	return append(append(b, s[start:]...), '"')
-}
-
-const (
-	clockLayout = "15:04:05.999999999"
-	localLayout = "2006-01-02T" + clockLayout
-)
-
-// appendTicks writes a time or timestamp of any unit as row.Format would.
-func appendTicks(b []byte, kind row.Kind, ticks, unit int64) []byte {
-	at := time.Unix(ticks/unit, ticks%unit*(nanos/unit)).UTC()
-	layout := localLayout
-	if kind == row.Time {
-		layout = clockLayout
-	}
-	b = at.AppendFormat(append(b, '"'), layout)
-	if kind == row.Timestamp {
-		b = append(b, 'Z')
-	}
-	return append(b, '"')
-}
-
-// appendJSON writes a decoded Avro value as `format: json` would have.
-func (d datum) appendJSON(b []byte) []byte {
-	switch n := d.node; n.base {
-	case avroArray:
-		b = append(b, '[')
-		for i, item := range d.items {
-			b = item.appendJSON(comma(b, i))
-		}
-		return append(b, ']')
-	case avroMap, avroRecord:
-		b = append(b, '{')
-		for i, item := range d.items {
-			if n.base == avroRecord {
-				item.key = n.fields[i].name
-			}
-			b = item.appendJSON(appendLabel(comma(b, i), item.key))
-		}
-		return append(b, '}')
-	default:
-		if ticks, ok := d.value.(int64); ok && n.unit != 0 {
-			return appendTicks(b, n.scalar.Kind, ticks, n.unit)
-		}
-		return appendJSONScalar(b, n.scalar, d.value)
-	}
-}
-
-// appendScaled writes an integer with a point before its last scale digits.
-func appendScaled(text, digits []byte, scale int) []byte {
-	if digits[0] == '-' {
-		text, digits = append(text, '-'), digits[1:]
-	}
-	whole := len(digits) - scale
-	if whole > 0 {
-		text = append(text, digits[:whole]...)
-	} else {
-		text = append(text, '0')
-	}
-	if scale > 0 {
-		for text = append(text, '.'); whole < 0; whole++ {
-			text = append(text, '0')
-		}
-		text = append(text, digits[whole:]...)
-	}
-	return text
 }

@@ -10,14 +10,18 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/auditrelay/auditrelay/internal/avro"
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/entity"
+	"github.com/auditrelay/auditrelay/internal/jsontext"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
 // keyFormat is one way to write keys.
 type keyFormat struct {
 	describe func() string // stored, so it must stay the same while the bytes do
-	encode   recordEncoder
+	encode   avro.RecordEncoder
 	decode   func(b []byte) (row.Key, error)
 }
 
@@ -38,14 +42,14 @@ func (f keyFormat) read(b []byte) (row.Key, error) {
 func constant(text string) func() string { return func() string { return text } }
 
 // single encodes a key that is one bare value.
-func single(fields []row.Field, encode encoder) recordEncoder {
+func single(fields []row.Field, encode avro.Encoder) avro.RecordEncoder {
 	return func(b []byte, key []any) ([]byte, error) {
 		if len(key) != 1 {
-			return nil, wrongCount(key, fields)
+			return nil, avro.WrongCount(key, fields)
 		}
 		b, err := encode(b, key[0])
 		if err != nil {
-			return nil, inField(fields[0].Name, err)
+			return nil, avro.InField(fields[0].Name, err)
 		}
 		return b, nil
 	}
@@ -77,7 +81,7 @@ func longKey(fields []row.Field) keyFormat {
 		encode: single(fields, func(b []byte, value any) ([]byte, error) {
 			v, ok := value.(int64)
 			if !ok {
-				return nil, refuse(value, row.Long)
+				return nil, avro.WrongType(value, row.Long)
 			}
 			return binary.BigEndian.AppendUint64(b, uint64(v)), nil
 		}),
@@ -98,7 +102,7 @@ func readLong(b []byte) (int64, error) {
 func jsonKey(fields []row.Field) keyFormat {
 	parts := make([]string, len(fields))
 	for i, f := range fields {
-		parts[i] = string(appendLabel(nil, f.Name)) + f.Type.Kind.String()
+		parts[i] = string(jsontext.AppendName(nil, f.Name)) + f.Type.Kind.String()
 		if f.Type.Kind == row.Decimal {
 			parts[i] += "(" + strconv.Itoa(f.Type.Scale) + ")"
 		}
@@ -108,14 +112,14 @@ func jsonKey(fields []row.Field) keyFormat {
 		describe: constant("json:" + strings.Join(parts, ",")),
 		encode:   compileJSONRecord(fields),
 		decode: func(b []byte) (row.Key, error) {
-			object, err := parseObject(b)
+			object, err := jsontext.ParseObject(b)
 			if err != nil {
 				return nil, err
 			}
 			key := make(row.Key, len(fields))
 			for i, f := range fields {
 				if key[i], err = columnFromJSON(f.Type, object[f.Name]); err != nil {
-					return nil, inField(f.Name, err)
+					return nil, avro.InField(f.Name, err)
 				}
 			}
 			return key, nil
@@ -131,11 +135,11 @@ func columnFromJSON(t row.Type, value any) (any, error) {
 		return row.Parse(t, string(v))
 	case string:
 		if t.Kind == row.Bytes {
-			return parseBase64(v)
+			return jsontext.ParseBase64(v)
 		}
 		return row.Parse(t, v)
 	default:
-		return nil, fmt.Errorf("is %s, not a %s", jsonKind(v), typeName(t))
+		return nil, fmt.Errorf("is %s, not a %s", jsontext.Describe(v), avro.DescribeType(t))
 	}
 }
 
@@ -143,13 +147,13 @@ func avroKey(fields []row.Field, s *subject) (keyFormat, error) {
 	body, at, err := compileKey(fields, s.node)
 	return keyFormat{
 		describe: func() string { return "avro:" + strconv.Itoa(s.id) },
-		encode:   func(b []byte, key []any) ([]byte, error) { return body(appendHeader(b, s.id), key) },
+		encode:   func(b []byte, key []any) ([]byte, error) { return body(registry.AppendHeader(b, s.id), key) },
 		decode: func(b []byte) (row.Key, error) {
-			b, err := bodyOf(b, s.id)
+			b, err := registry.Body(b, s.id)
 			if err != nil {
 				return nil, err
 			}
-			d, err := decode(s.node, b)
+			d, err := avro.Decode(s.node, b)
 			if err != nil {
 				return nil, err
 			}
@@ -157,10 +161,10 @@ func avroKey(fields []row.Field, s *subject) (keyFormat, error) {
 			for i, f := range fields {
 				item := d
 				if at != nil {
-					item = d.items[at[i]]
+					item = d.Items[at[i]]
 				}
-				if key[i], err = columnValue(f.Type, item); err != nil {
-					return nil, inField(f.Name, err)
+				if key[i], err = avro.ColumnValue(f.Type, item); err != nil {
+					return nil, avro.InField(f.Name, err)
 				}
 			}
 			return key, nil
@@ -170,19 +174,19 @@ func avroKey(fields []row.Field, s *subject) (keyFormat, error) {
 
 // compileKey also returns the field of n that holds each column, or nil if n
 // is a bare value.
-func compileKey(columns []row.Field, n *node) (recordEncoder, []int, error) {
-	if n.base != avroRecord {
+func compileKey(columns []row.Field, n *avro.Schema) (avro.RecordEncoder, []int, error) {
+	if n.Base != avro.Record {
 		if len(columns) != 1 {
 			return nil, nil, fmt.Errorf("a key of %d columns needs a record, not %s", len(columns), n)
 		}
-		encode, err := compile(columns[0].Type, n)
+		encode, err := avro.Compile(columns[0].Type, n)
 		return single(columns, encode), nil, err
 	}
-	encode, err := compileRecord(columns, n)
+	encode, err := avro.CompileRecord(columns, n)
 	if err != nil {
 		return nil, nil, err
 	}
-	from, err := sources(columns, n)
+	from, err := avro.MatchColumns(columns, n)
 	at := make([]int, len(columns))
 	for i, c := range columns {
 		if at[i] = slices.Index(from, i); at[i] < 0 {
@@ -190,4 +194,72 @@ func compileKey(columns []row.Field, n *node) (recordEncoder, []int, error) {
 		}
 	}
 	return encode, at, err
+}
+
+// integerKey is an entity's key with its numeric columns taken as integers,
+// which is what they hold in a schema that came from Oracle.
+type integerKey struct {
+	columns []row.Field // as they are fetched
+	fields  []row.Field // as they are written
+}
+
+func asIntegers(e *entity.Entity) integerKey {
+	k := integerKey{e.Key, slices.Clone(e.Key)}
+	for i, c := range e.KeyColumns {
+		// A numeric without precision is fetched as text.
+		if c.Type.Kind == row.Decimal && c.Type.Scale == 0 || c.Type.Kind == row.String && c.SQLType == "numeric" {
+			k.fields[i].Type = row.Type{Kind: row.Long}
+		}
+	}
+	return k
+}
+
+// adapt turns a format for k.fields into one for k.columns.
+func (k integerKey) adapt(f keyFormat) keyFormat {
+	if slices.EqualFunc(k.columns, k.fields, func(a, b row.Field) bool { return a.Type.Kind == b.Type.Kind }) {
+		return f
+	}
+	return keyFormat{
+		describe: f.describe,
+		encode: func(b []byte, key []any) ([]byte, error) {
+			key, err := recast(key, k.columns, k.fields)
+			if err != nil {
+				return nil, err
+			}
+			return f.encode(b, key)
+		},
+		decode: func(b []byte) (row.Key, error) {
+			key, err := f.decode(b)
+			if err != nil {
+				return nil, err
+			}
+			return recast(key, k.fields, k.columns)
+		},
+	}
+}
+
+// recast refuses 7.0 as well as 7.5. On the audit topic it is another key than
+// 7, and a tombstone for the one would delete the other.
+func recast(key row.Key, from, to []row.Field) (row.Key, error) {
+	if len(key) != len(from) {
+		return nil, avro.WrongCount(key, from)
+	}
+	key = slices.Clone(key)
+	for i, f := range from {
+		if f.Type.Kind == to[i].Type.Kind {
+			continue
+		}
+		if !avro.Holds(f.Type.Kind, key[i]) {
+			return nil, avro.InField(f.Name, avro.WrongType(key[i], row.Long))
+		}
+		text := row.Format(f.Type, key[i])
+		if _, err := strconv.ParseInt(text, 10, 64); err != nil {
+			return nil, avro.InField(f.Name, fmt.Errorf("%.80s is not a 64-bit integer without decimal places", text))
+		}
+		var err error
+		if key[i], err = row.Parse(to[i].Type, text); err != nil {
+			return nil, avro.InField(f.Name, err)
+		}
+	}
+	return key, nil
 }

@@ -2,13 +2,14 @@ package schemas
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"strings"
 
+	"github.com/auditrelay/auditrelay/internal/avro"
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -39,14 +40,14 @@ func (c *Codec) files() []File {
 // subject is one of an entity's schemas.
 type subject struct {
 	File
-	node   *node
+	node   *avro.Schema
 	key    bool
 	audit  bool
 	result bool   // it is a Writer's
 	own    string // the setting that holds the user's schema; "" for a generated one
 	id     int    // 0 until it is known to the registry
 
-	earlier []version // that a generated value schema was made to fit
+	earlier []registry.Version // that a generated value schema was made to fit
 }
 
 // planner builds a Codec that lacks only its schema ids.
@@ -57,7 +58,7 @@ type planner struct {
 }
 
 // plan takes the versions of the public value's subject, the oldest first.
-func plan(e *entity.Entity, earlier []version) (*Codec, error) {
+func plan(e *entity.Entity, earlier []registry.Version) (*Codec, error) {
 	p := planner{Codec: new(Codec), entity: e, generate: newGenerator(e)}
 	format := cmp.Or(e.Config.Format, config.FormatAvro)
 	if format != config.FormatAvro && format != config.FormatJSON {
@@ -89,12 +90,12 @@ func (p planner) add(suffix, text, own string, use func(*subject) error) error {
 	p.subjects = append(p.subjects, s)
 
 	var err error
-	if s.node, err = (&parser{generated: own == ""}).parse(s.Schema); err != nil {
+	if s.node, err = (&avro.Parser{Generated: own == ""}).Parse(s.Schema); err != nil {
 		return health.Usagef("%s is not a valid Avro schema: %w", cmp.Or(own, s.Name), err).
 			WithFix("%s", s.ifOwn("correct the .avsc file", "rename the field, or leave it out with columns"))
 	}
 	err = use(s)
-	if at, ok := errors.AsType[*pathError](err); ok && errors.Is(at.err, errDropped) {
+	if avro.IsDropped(err) {
 		return health.Stopf("%s: %w", own, err).WithFix("undo the DDL, or give the field a default in the .avsc file and restart")
 	}
 	if err != nil {
@@ -160,7 +161,7 @@ func (p planner) planKey(format config.Format) error {
 	default:
 		columns := make([]string, len(fields))
 		for i, f := range fields {
-			columns[i] = fmt.Sprintf("%s %s", f.Name, typeName(f.Type))
+			columns[i] = fmt.Sprintf("%s %s", f.Name, avro.DescribeType(f.Type))
 		}
 		return health.Usagef("key_format %s cannot hold the key (%s)", format, strings.Join(columns, ", ")).
 			WithFix("use avro or json; string needs a single column, and long a single column of type integer, numeric or numeric(p)")
@@ -168,7 +169,7 @@ func (p planner) planKey(format config.Format) error {
 	return nil
 }
 
-func (p planner) planValue(format config.Format, earlier []version) error {
+func (p planner) planValue(format config.Format, earlier []registry.Version) error {
 	cfg, t := p.entity.Config, p.entity.Type
 	text, own := cfg.Avro.ValueSchema, "avro.value_schema"
 	documents := cfg.Fetch.HTTP != nil
@@ -180,7 +181,7 @@ func (p planner) planValue(format config.Format, earlier []version) error {
 	case format == config.FormatJSON && text != "":
 		return health.Usagef("%s is set, but the format is json", own).WithFix("set format: avro, or remove %s", own)
 	case format == config.FormatJSON:
-		p.appendRow = compileJSONRecord(t.Fields, t.Dropped...).boxed()
+		p.appendRow = compileJSONRecord(t.Fields, t.Dropped...).Boxed()
 		return nil
 	case text == "" && documents:
 		return health.Usagef("fetch.http has no schema to write the backend's answers with").
@@ -194,8 +195,8 @@ func (p planner) planValue(format config.Format, earlier []version) error {
 		p.value, s.earlier = s, earlier
 		p.digester.bind(s.node)
 		if !documents {
-			p.appendRow, err = compile(t, s.node)
-		} else if s.node.base != avroRecord && s.node.base != avroMap && s.node.base != avroUnion {
+			p.appendRow, err = avro.Compile(t, s.node)
+		} else if s.node.Base != avro.Record && s.node.Base != avro.Map && s.node.Base != avro.Union {
 			err = fmt.Errorf("a JSON object cannot be written as %s", s.node)
 		}
 		return err

@@ -16,6 +16,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/schemas"
 )
@@ -148,7 +149,7 @@ func TestRegistryThatIsWrongSlowOrDown(t *testing.T) {
 	}))
 	check := func(ctx context.Context, path string, want health.Kind) {
 		url := strings.Replace(server.URL, "//", "//ann:hunter2@", 1) + path
-		err := check(ctx, must(schemas.NewRegistry(config.Registry{URL: url, AutoRegister: true})), adWith())
+		err := check(ctx, must(registry.New(config.Registry{URL: url, AutoRegister: true})), adWith())
 		wantError(t, err, want, "registry.url")
 		equal(t, strings.Contains(err.Error(), "hunter2") || strings.Contains(err.Error(), "ann:"), false)
 	}
@@ -165,10 +166,10 @@ func TestRegistryURL(t *testing.T) {
 	fake := srfake.New(srfake.WithAuth("Basic " + base64.StdEncoding.EncodeToString([]byte("ann:p@ss/"))))
 	defer fake.Close()
 	url := strings.Replace(fake.URL(), "//", "//ann:p%40ss%2F@", 1) + "/"
-	equal(t, check(t.Context(), must(schemas.NewRegistry(config.Registry{URL: url, AutoRegister: true})), adWith()), nil)
+	equal(t, check(t.Context(), must(registry.New(config.Registry{URL: url, AutoRegister: true})), adWith()), nil)
 
 	for _, url := range []string{"http://ann:hunter2%zz@host", "ann:hunter2@host", "http://ann:12/hunter2@host", "http://"} {
-		err := errorOf(schemas.NewRegistry(config.Registry{URL: url}))
+		err := errorOf(registry.New(config.Registry{URL: url}))
 		wantError(t, err, health.Usage, "registry.url")
 		equal(t, strings.Contains(err.Error(), "hunter2"), false)
 	}

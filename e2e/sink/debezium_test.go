@@ -17,7 +17,7 @@ import (
 )
 
 // captured holds records from the real connectors; its README says how.
-const captured = "../../schemas/testdata/debezium/"
+const captured = "../../internal/record/testdata/debezium/"
 
 // The forms that a converter gives a record.
 const (

@@ -11,6 +11,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/schemas"
@@ -76,7 +77,7 @@ func (p *Pipeline) storedPins(ctx context.Context) (pins Pins, known bool, err e
 // Prepare sets the Codec without registering its schemas. It refuses a public topic that
 // someone else has filled with other keys, and a registry that has lost the schemas of
 // ours: registering would do harm in both cases. It works while topics are missing.
-func (p *Pipeline) Prepare(ctx context.Context, registry *schemas.Registry) (err error) {
+func (p *Pipeline) Prepare(ctx context.Context, registry *registry.Client) (err error) {
 	// Another instance may be starting too. It registers, pins and publishes in that
 	// order, so looking in the opposite order never finds a step without the one before.
 	var ends kafka.Offsets
@@ -95,7 +96,7 @@ func (p *Pipeline) Prepare(ctx context.Context, registry *schemas.Registry) (err
 		return err
 	}
 	err = p.Codec.ConfirmKeys(ctx, stored.Audit.keysOf(p.Topics.Audit), stored.Public.keysOf(p.Topics.Public))
-	if errors.Is(err, schemas.ErrForgotten) {
+	if errors.Is(err, schemas.ErrSchemaLost) {
 		return health.Stopf("%w, so the keys that are on the topic cannot be read", err).
 			WithFix("check registry.url, or restore the registry with its ids; if it is gone for good, give all of `topics` new names")
 	}
@@ -118,7 +119,7 @@ func (pin Pin) keysOf(t kafka.Topic) string {
 // is no reason to stop publishing.
 func (p *Pipeline) ConfirmSchemas(ctx context.Context, w *Witness) error {
 	lost := p.Codec.Confirm(ctx)
-	if !errors.Is(lost, schemas.ErrForgotten) {
+	if !errors.Is(lost, schemas.ErrSchemaLost) {
 		return nil
 	}
 	p.Logger.Warn(lost.Error())

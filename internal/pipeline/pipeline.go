@@ -11,6 +11,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/schemas"
 )
@@ -31,7 +32,7 @@ type Pipeline struct {
 type Options struct {
 	Config   *config.Config
 	Budget   *source.Budget
-	Registry *schemas.Registry
+	Registry *registry.Client
 	Logger   *slog.Logger
 	// AcceptLostState goes on although the state topic has forgotten the entity.
 	AcceptLostState bool
@@ -116,7 +117,7 @@ func (p *Pipeline) takeCharge(ctx context.Context, w *Witness) error {
 	}
 	// What this instance published with a lost id may have come after another one's repair.
 	if w.lostSchema != 0 && w.lostSchema != p.Codec.ValueSchemaID() {
-		if err := p.State.RequestRepair(ctx, Repair{Reason: schemas.ErrForgotten.Error()}); err != nil {
+		if err := p.State.RequestRepair(ctx, Repair{Reason: schemas.ErrSchemaLost.Error()}); err != nil {
 			return err
 		}
 	}
@@ -126,7 +127,7 @@ func (p *Pipeline) takeCharge(ctx context.Context, w *Witness) error {
 
 // openReadOnly needs only the public topic, so that one which someone else has filled
 // can be compared before the first run.
-func (p *Pipeline) openReadOnly(ctx context.Context, registry *schemas.Registry) error {
+func (p *Pipeline) openReadOnly(ctx context.Context, registry *registry.Client) error {
 	if p.Topics.Public.Partitions == 0 {
 		return health.Stopf("topic %s does not exist", p.Topics.Public.Name).WithFix("start `auditrelay run`, which creates it")
 	}

@@ -13,9 +13,10 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/record"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // A schema may contain itself, so its fields are listed only so far.
@@ -87,7 +88,7 @@ func (f *finder) find(ctx context.Context, name streamsql.Name) (*topicFields, e
 }
 
 func (f *finder) findValue(ctx context.Context, name streamsql.Name, fields *topicFields) error {
-	shapes, err := f.shapes(ctx, schemas.Origin{Topic: name.Text}, nil)
+	shapes, err := f.shapes(ctx, registry.Origin{Topic: name.Text}, nil)
 	switch {
 	case err != nil && health.KindOf(err) == health.Park:
 		return streamsql.Errorf(name.Pos, "topic %s has no registered schema, and its first record is not Avro: %v", name.Text, err).
@@ -102,9 +103,9 @@ func (f *finder) findValue(ctx context.Context, name streamsql.Name, fields *top
 
 // shapes returns those of the newest schema of a topic's keys or values, or
 // else those of a sample, which by default is the topic's first record.
-func (f *finder) shapes(ctx context.Context, from schemas.Origin, sample *kgo.Record) ([]*schemas.Shape, error) {
-	flattener := schemas.Flattener{Registry: f.registry, Origin: from}
-	shapes, err := flattener.Latest(ctx, from.Subject(), nil)
+func (f *finder) shapes(ctx context.Context, from registry.Origin, sample *kgo.Record) ([]*record.Shape, error) {
+	flattener := record.Reader{Registry: f.registry, Origin: from}
+	shapes, err := flattener.LatestShapes(ctx, from.Subject(), nil)
 	if shapes != nil || err != nil {
 		return shapes, err
 	}
@@ -113,16 +114,16 @@ func (f *finder) shapes(ctx context.Context, from schemas.Origin, sample *kgo.Re
 			return nil, err
 		}
 	}
-	header, b := schemas.ValueSchemaHeader, sample.Value
+	header, b := registry.ValueSchemaHeader, sample.Value
 	if from.Key {
-		header, b = schemas.KeySchemaHeader, sample.Key
+		header, b = registry.KeySchemaHeader, sample.Key
 	}
-	b = slices.Concat(schemas.SchemaHeader(sample, header), b)
+	b = slices.Concat(registry.SchemaHeader(sample, header), b)
 	if shapes, err = flattener.Branches(ctx, b); err != nil {
 		return nil, err
 	}
 	// The fields are stored for good, so they do not rest on one 404.
-	if newest, err := flattener.Latest(ctx, from.Subject(), b); newest != nil || err != nil {
+	if newest, err := flattener.LatestShapes(ctx, from.Subject(), b); newest != nil || err != nil {
 		return newest, err
 	}
 	return shapes, nil
@@ -137,7 +138,7 @@ func (p *Processor) waitFor(e *streamsql.Error) error {
 }
 
 // fieldsOf lists the fields of all branches of a union. One that they give different types can hold them all.
-func (f *finder) fieldsOf(shapes []*schemas.Shape) (fields []field) {
+func (f *finder) fieldsOf(shapes []*record.Shape) (fields []field) {
 	for _, shape := range shapes {
 		for _, next := range f.listed(shape.Fields, maxNesting) {
 			at := slices.IndexFunc(fields, func(known field) bool { return known.Name == next.Name })
@@ -156,7 +157,7 @@ func (f *finder) fieldsOf(shapes []*schemas.Shape) (fields []field) {
 }
 
 // defaultsOf keeps the records apart, since a field of one branch of a union is NULL in the others.
-func defaultsOf(shapes []*schemas.Shape) map[string]map[string]string {
+func defaultsOf(shapes []*record.Shape) map[string]map[string]string {
 	defaults := map[string]map[string]string{}
 	for _, shape := range shapes {
 		for _, s := range shape.Fields {
@@ -173,7 +174,7 @@ func defaultsOf(shapes []*schemas.Shape) map[string]map[string]string {
 	return defaults
 }
 
-func (f *finder) listed(shape []schemas.ShapeField, depth int) (fields []field) {
+func (f *finder) listed(shape []record.Field, depth int) (fields []field) {
 	f.room -= len(shape)
 	for _, s := range shape {
 		one := field{Name: s.Name, Aliases: s.Aliases, Type: s.Type}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/schemas"
+	"github.com/auditrelay/auditrelay/internal/registry"
 )
 
 // awaited is a topic or a schema that is not there yet.
@@ -153,7 +153,7 @@ func (j *Job) CheckSchemas(ctx context.Context, cluster *kafka.Cluster) error {
 	return j.refuseLost(lost)
 }
 
-func (j *Job) refuseLost(lost []schemas.SchemaID) error {
+func (j *Job) refuseLost(lost []registry.SchemaID) error {
 	if len(lost) == 0 {
 		return nil
 	}

@@ -10,8 +10,9 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/record"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // findKey learns the format and the fields of a topic's keys. Where those are unknown the key
@@ -20,17 +21,17 @@ func (f *finder) findKey(ctx context.Context, in config.Input, topic *topicField
 	var witness *kgo.Record
 	format := in.KeyFormat
 	if format == "" {
-		if format, witness, err = f.registry.FindKeyFormat(ctx, in.Topic, nil, f.cluster.First); err != nil {
+		if format, witness, err = record.FindKeyFormat(ctx, f.registry, in.Topic, nil, f.cluster.First); err != nil {
 			return err
 		}
 		topic.KeyFormat = format
 	}
 	f.room = maxFields
 	switch format {
-	case schemas.FormatUnknown:
+	case record.FormatUnknown:
 		topic.unproven = witness
 	case config.FormatAvro:
-		shapes, err := f.shapes(ctx, schemas.Origin{Topic: in.Topic, Key: true}, witness)
+		shapes, err := f.shapes(ctx, registry.Origin{Topic: in.Topic, Key: true}, witness)
 		if err != nil && health.KindOf(err) != health.Park { // a sample that cannot be read is parked like any record
 			return err
 		}
@@ -41,7 +42,7 @@ func (f *finder) findKey(ctx context.Context, in config.Input, topic *topicField
 		}
 		topic.Key = jsonKeyFields(ctx, witness)
 	default:
-		topic.Key = f.fieldsOf([]*schemas.Shape{schemas.KeyShape(format)})
+		topic.Key = f.fieldsOf([]*record.Shape{record.KeyShape(format)})
 	}
 	if len(topic.Key) == 0 {
 		topic.Key = []field{{Type: row.Type{Kind: row.String}}}
@@ -53,7 +54,7 @@ func jsonKeyFields(ctx context.Context, sample *kgo.Record) (fields []field) {
 	if sample == nil {
 		return nil
 	}
-	key, _ := new(schemas.Flattener).Key(ctx, config.FormatJSON, sample.Key)
+	key, _ := new(record.Reader).Key(ctx, config.FormatJSON, sample.Key)
 	for _, m := range key.Members {
 		t := row.Type{Kind: m.Kind} // as Connect's schema says
 		if m.Untyped || m.Kind == 0 {
@@ -71,10 +72,10 @@ func (p *Processor) checkKeys(in *Input, unproven *kgo.Record, joined bool) erro
 		return nil
 	}
 	named := slices.ContainsFunc(in.Tap.Takes, func(take dest.Take) bool { return take.From == dest.FromKey })
-	problem := schemas.KeyProblem(unproven, schemas.Unproven)
-	fix := health.Plain("set inputs." + in.Topic + ".key_format, or --key-format, to " + schemas.KeyFormats)
+	problem := record.KeyFormatError(unproven, record.ReasonUnknownFormat)
+	fix := health.Plain("set inputs." + in.Topic + ".key_format, or --key-format, to " + record.KeyFormatChoices)
 	switch {
-	case p.registry.KeyNamesSchema(unproven) && (named || joined): // the registry may only be lagging
+	case record.KeyNamesSchema(p.registry, unproven) && (named || joined): // the registry may only be lagging
 		return health.Waitf("%w", problem).WithFix("let auditrelay read subject %s-key if there is one, or %s", in.Topic, fix)
 	case named:
 		return problem.WithFix("%s", fix)

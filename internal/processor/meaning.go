@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // meaning is all that decides what the state holds. It is stored, so how it is made may never change.
@@ -59,7 +59,7 @@ func (s *state) unwrappedJSON(in config.Input) bool {
 // isReadAs reports whether a key that was found without a key_format has that format. What was
 // taken for text in any other format has left wrong keys in the state.
 func (t *topicFields) isReadAs(format config.Format) bool {
-	if t.KeyFormat != "" && t.KeyFormat != schemas.FormatUnknown {
+	if t.KeyFormat != "" && t.KeyFormat != record.FormatUnknown {
 		return t.KeyFormat == format
 	}
 	key := t.Key

@@ -9,6 +9,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/schemas"
 )
 
@@ -57,7 +58,7 @@ type encoder struct {
 	topic      kafka.Topic
 	value, key *schemas.Writer
 	keySchema  int
-	schemas    []schemas.SchemaID // of the key, if it is ours, and of the value
+	schemas    []registry.SchemaID // of the key, if it is ours, and of the value
 }
 
 func (j *Job) newEncoder(ctx context.Context, topic kafka.Topic) (*encoder, error) {
@@ -66,14 +67,14 @@ func (j *Job) newEncoder(ctx context.Context, topic kafka.Topic) (*encoder, erro
 		return nil, err
 	}
 	e := &encoder{topic: topic, value: writers[0]}
-	var id schemas.SchemaID
+	var id registry.SchemaID
 	// The key comes first, so that a reader who finds the value's subject finds both.
 	if j.Key != nil {
 		e.key = writers[1]
 		id, err = e.key.Register(ctx, j.registry)
 		e.keySchema, e.schemas = id.ID, append(e.schemas, id)
 	} else { // each result has its record's key
-		err = j.registry.ShareKeySchema(ctx, j.Inputs[0].Topic, topic.Name)
+		err = j.registry.CopyKeySubject(ctx, j.Inputs[0].Topic, topic.Name)
 	}
 	if err == nil {
 		id, err = e.value.Register(ctx, j.registry)

@@ -21,8 +21,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // Processor is one entry of the config's processors, or an ad hoc query. It is safe
@@ -30,14 +30,14 @@ import (
 type Processor struct {
 	cfg       config.Processor
 	service   *config.Config
-	registry  *schemas.Registry
+	registry  *registry.Client
 	statement *streamsql.Statement
 	schema    string // of its tables
 	db        dest.Database
 }
 
 // New parses the statement. It does no I/O.
-func New(service *config.Config, cfg config.Processor, registry *schemas.Registry, open func(dest.Options) (dest.Database, error)) (_ *Processor, err error) {
+func New(service *config.Config, cfg config.Processor, registry *registry.Client, open func(dest.Options) (dest.Database, error)) (_ *Processor, err error) {
 	p := &Processor{cfg: cfg, service: service, registry: registry}
 	p.schema = strings.ToLower(strings.ReplaceAll(service.Name+"_"+cfg.Name, "-", "_"))
 	if len(p.schema) > 63 {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/schemas"
+	"github.com/auditrelay/auditrelay/internal/registry"
 )
 
 // A stored state is refused unless its meaning is this, byte for byte.
@@ -41,7 +41,7 @@ func TestCursorOfVersion1(t *testing.T) {
 func TestCursorOfVersion1WithSchemas(t *testing.T) {
 	const stored = `{"version":1,"data":{"id":0,"madeAt":"0001-01-01T00:00:00Z","generation":"G1","topic":"T","partitions":1,` +
 		`"schemas":[{"subject":"out-value","id":4,"fingerprint":"0123456789abcdef","until":{"0":7}}]}}`
-	ids := []carriedSchema{{schemas.SchemaID{Subject: "out-value", ID: 4, Fingerprint: "0123456789abcdef"}, map[int32]int64{0: 7}}}
+	ids := []carriedSchema{{registry.SchemaID{Subject: "out-value", ID: 4, Fingerprint: "0123456789abcdef"}, map[int32]int64{0: 7}}}
 	wantStoredAs(t, cursor{Generation: "G1", Topic: "T", Partitions: 1, Schemas: ids}, stored)
 }
 

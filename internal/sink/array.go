@@ -6,18 +6,18 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 var errRagged = errors.New("cannot be an array of PostgreSQL, whose inner arrays must all have the same length " +
 	"and cannot be empty or null; use a jsonb column")
 
 // itemWriter writes an item that is not null as a cell.
-type itemWriter func(b []byte, item schemas.Member) ([]byte, error)
+type itemWriter func(b []byte, item record.Member) ([]byte, error)
 
 // appendArray writes an array literal of PostgreSQL.
-func appendArray(b []byte, item row.Kind, array *schemas.Member, appendItem itemWriter) ([]byte, error) {
+func appendArray(b []byte, item row.Kind, array *record.Member, appendItem itemWriter) ([]byte, error) {
 	w := arrayWriter{item: item, appendItem: appendItem}
 	b, _, err := w.append(b, array)
 	return b, err
@@ -31,7 +31,7 @@ type arrayWriter struct {
 
 // append also returns the length of each dimension. It checks those itself, since
 // PostgreSQL before version 17 takes some ragged arrays and rearranges them.
-func (w *arrayWriter) append(b []byte, array *schemas.Member) (_ []byte, dimensions []int, _ error) {
+func (w *arrayWriter) append(b []byte, array *record.Member) (_ []byte, dimensions []int, _ error) {
 	items, err := array.Items()
 	if err != nil {
 		return nil, nil, err
@@ -65,7 +65,7 @@ func (w *arrayWriter) append(b []byte, array *schemas.Member) (_ []byte, dimensi
 }
 
 // appendQuoted quotes every item, so that none is taken for NULL or loses its spaces.
-func (w *arrayWriter) appendQuoted(b []byte, item *schemas.Member) (_ []byte, err error) {
+func (w *arrayWriter) appendQuoted(b []byte, item *record.Member) (_ []byte, err error) {
 	if w.cell, err = w.appendItem(w.cell[:0], *item); err != nil {
 		return nil, err
 	}

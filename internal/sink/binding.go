@@ -6,8 +6,8 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // maxBindings is for JSON, where every record can bring a schema of its own.
@@ -30,13 +30,13 @@ type route struct {
 	nested   bool
 	declared row.Type // of a nested field that has a schema
 	unit     config.TimeUnit
-	guide    schemas.Guide // for a change event without a schema
+	guide    record.Hints // for a change event without a schema
 }
 
 // bind returns where a record's fields go. With widen, the table is made to fit
 // first. The layout may still be nil afterwards. It returns a Stop error rather
 // than lose a field that the config wants.
-func (t *target) bind(ctx context.Context, key, value schemas.Flat, widen bool) (binding, error) {
+func (t *target) bind(ctx context.Context, key, value record.Flat, widen bool) (binding, error) {
 	for {
 		b, err := t.bindShapes(ctx, key, value, widen)
 		if err != nil || t.layout == nil {
@@ -57,8 +57,8 @@ func (t *target) bind(ctx context.Context, key, value schemas.Flat, widen bool) 
 	}
 }
 
-func (t *target) bindShapes(ctx context.Context, key, value schemas.Flat, widen bool) (binding, error) {
-	shapes := [2]*schemas.Shape{key.Shape, value.Shape}
+func (t *target) bindShapes(ctx context.Context, key, value record.Flat, widen bool) (binding, error) {
+	shapes := [2]*record.Shape{key.Shape, value.Shape}
 	b, known := t.bindings[shapes]
 	if known {
 		return b, nil
@@ -106,7 +106,7 @@ func (t *target) bareKeyRoute(own *route) *route {
 	return r
 }
 
-func (t *target) routesOf(flat schemas.Flat, bare string, paths []string) (rs routes) {
+func (t *target) routesOf(flat record.Flat, bare string, paths []string) (rs routes) {
 	if flat.Shape != nil {
 		for _, f := range fieldsOf(flat, bare) {
 			rs.members = append(rs.members, t.route(f.Name, f.Aliases...))
@@ -136,7 +136,7 @@ func (t *target) route(field string, aliases ...string) *route {
 	}
 	r.unit, _ = settingOf(t.cfg.TimeUnits, t.name, field)
 	connector := t.cfg.Connector
-	r.guide = schemas.Guide{Decimals: connector.Decimals, Times: connector.Times, Unit: r.unit}
+	r.guide = record.Hints{Decimals: connector.Decimals, Times: connector.Times, Unit: r.unit}
 	if scale, given := settingOf(connector.Scales, t.name, field); given {
 		r.guide.Scale = &scale
 	}
@@ -145,7 +145,7 @@ func (t *target) route(field string, aliases ...string) *route {
 }
 
 // routeOf returns the route of one member of a key or value.
-func (t *target) routeOf(flat schemas.Flat, rs routes, member int) *route {
+func (t *target) routeOf(flat record.Flat, rs routes, member int) *route {
 	const mostNames, longestName = 10_000, 200
 	if flat.Shape != nil {
 		return rs.members[member]
@@ -162,7 +162,7 @@ func (t *target) routeOf(flat schemas.Flat, rs routes, member int) *route {
 }
 
 // unplacedFields names the fields that writing a record would lose.
-func (t *target) unplacedFields(b binding, key, value schemas.Flat) []string {
+func (t *target) unplacedFields(b binding, key, value record.Flat) []string {
 	if t.mirrors() && len(value.Members) == 0 { // it writes nothing
 		return nil
 	}
@@ -182,11 +182,11 @@ func (t *target) unplacedFields(b binding, key, value schemas.Flat) []string {
 }
 
 // parksStrangers reports whether a value is a bad record if none of its fields has a column.
-func (t *target) parksStrangers(value schemas.Flat) bool {
+func (t *target) parksStrangers(value record.Flat) bool {
 	return t.cfg.Format == config.FormatJSON && (t.cfg.Columns == nil || value.Shape != nil)
 }
 
-func (t *target) unplacedIn(flat schemas.Flat, rs routes) (fields []string, anyPlaced bool) {
+func (t *target) unplacedIn(flat record.Flat, rs routes) (fields []string, anyPlaced bool) {
 	note := func(r *route) {
 		if r.unplaced {
 			fields = append(fields, r.field)

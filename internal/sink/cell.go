@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"unicode/utf8"
 
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 var errWrongType = errors.New("is of another type")
@@ -17,7 +17,7 @@ var errWrongType = errors.New("is of another type")
 // appendCell writes a value that is not null as dest.Rows wants it for a column.
 // It refuses to guess, and to round any number but a float. One value has one
 // text, so keys can be compared by their cells.
-func appendCell(b []byte, t *row.Type, m *schemas.Member) ([]byte, error) {
+func appendCell(b []byte, t *row.Type, m *record.Member) ([]byte, error) {
 	longer, err := convert(b, t, m)
 	if err == nil {
 		return longer, nil
@@ -32,7 +32,7 @@ func appendCell(b []byte, t *row.Type, m *schemas.Member) ([]byte, error) {
 	return nil, fmt.Errorf("%.80q %w", m.AppendText(nil), err)
 }
 
-func convert(b []byte, t *row.Type, m *schemas.Member) ([]byte, error) {
+func convert(b []byte, t *row.Type, m *record.Member) ([]byte, error) {
 	switch t.Kind {
 	case row.String:
 		if m.Kind == row.Bytes && !utf8.Valid(m.Bytes) {
@@ -70,7 +70,7 @@ func convert(b []byte, t *row.Type, m *schemas.Member) ([]byte, error) {
 }
 
 // numberText returns a number, or a string that may be one, as text.
-func numberText(scratch []byte, m *schemas.Member) ([]byte, error) {
+func numberText(scratch []byte, m *record.Member) ([]byte, error) {
 	switch m.Kind {
 	case row.Decimal:
 		return m.Bytes, nil
@@ -83,7 +83,7 @@ func numberText(scratch []byte, m *schemas.Member) ([]byte, error) {
 	}
 }
 
-func appendFloat(b []byte, m *schemas.Member, bits int) ([]byte, error) {
+func appendFloat(b []byte, m *record.Member, bits int) ([]byte, error) {
 	if m.Kind == row.Float || m.Kind == row.Double && bits == 64 {
 		return strconv.AppendFloat(b, m.Float, 'g', -1, bits), nil
 	}
@@ -104,7 +104,7 @@ func appendFloat(b []byte, m *schemas.Member, bits int) ([]byte, error) {
 	return longer, nil
 }
 
-func appendBool(b []byte, m *schemas.Member) ([]byte, error) {
+func appendBool(b []byte, m *record.Member) ([]byte, error) {
 	if m.Kind == row.Bool {
 		return append(b, '0'+byte(m.Int)), nil
 	}
@@ -120,7 +120,7 @@ func appendBool(b []byte, m *schemas.Member) ([]byte, error) {
 	}
 }
 
-func appendUUID(b []byte, m *schemas.Member) ([]byte, error) {
+func appendUUID(b []byte, m *record.Member) ([]byte, error) {
 	t := row.Type{Kind: row.UUID}
 	switch {
 	case m.Kind == row.Bytes && len(m.Bytes) == 16:

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 func TestJSONValuesBecomeCells(t *testing.T) {
@@ -44,7 +44,7 @@ func TestJSONValuesBecomeCells(t *testing.T) {
 		{of(row.Time), map[string]string{`"12:30"`: "12:30:00", `"9:30:00.123456789"`: "09:30:00.123456", `"24:00:00"`: "24:00:00", `"12:30:00+01:00"`: "!time"}},
 	} {
 		for text, want := range c.cases {
-			flat, err := new(schemas.Flattener).JSON([]byte(`{"a":` + text + `}`))
+			flat, err := new(record.Reader).JSON([]byte(`{"a":` + text + `}`))
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -59,7 +59,7 @@ func TestJSONValuesBecomeCells(t *testing.T) {
 // Avro lets a float field become a double, and the column that was made for it stays.
 func TestAnAvroDoubleIsNotRoundedToAFloat(t *testing.T) {
 	for v, want := range map[float64]string{0.1: "0.1", float64(float32(0.1)): "0.1", math.Inf(1): "+Inf", 48.20817412: "", 16777217: "", 1e-60: ""} {
-		got, err := appendCell(nil, &row.Type{Kind: row.Float}, &schemas.Member{Kind: row.Double, Float: v})
+		got, err := appendCell(nil, &row.Type{Kind: row.Float}, &record.Member{Kind: row.Double, Float: v})
 		if string(got) != want || (err != nil) != (want == "") {
 			t.Errorf("%v: got %q, %v; want %q", v, got, err, want)
 		}
@@ -74,14 +74,14 @@ func FuzzCells(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		for kind := row.Bool; kind <= row.Decimal; kind++ {
 			column := &row.Type{Kind: kind}
-			cell, err := appendCell(nil, column, &schemas.Member{Kind: row.String, Bytes: []byte(text)})
+			cell, err := appendCell(nil, column, &record.Member{Kind: row.String, Bytes: []byte(text)})
 			if err != nil {
 				continue
 			}
 			if kind == row.Timestamp {
 				column.Kind = row.LocalTimestamp
 			}
-			if again, err := appendCell(nil, column, &schemas.Member{Kind: row.String, Bytes: cell}); err != nil || string(again) != string(cell) {
+			if again, err := appendCell(nil, column, &record.Member{Kind: row.String, Bytes: cell}); err != nil || string(again) != string(cell) {
 				t.Fatalf("the %s %q became %q, and then %q, %v", kind, text, cell, again, err)
 			}
 			if (kind == row.Long || kind == row.Decimal) && string(cell) != "0" {

@@ -15,13 +15,13 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // events reads the records of a sink with envelope: debezium.
 type events struct {
-	keys, values *schemas.Debezium
+	keys, values *record.DebeziumReader
 }
 
 // errSkipped ends what is said of a topic that a pattern took in beside the tables.
@@ -31,34 +31,34 @@ const schemalessFix = "create it with the source's primary key and column types;
 	"for new topics, schemas.enable=true on the converter spares you that"
 
 // marks returns the fields that tell, in mode append, what an event did.
-func marks() [2]schemas.ShapeField {
+func marks() [2]record.Field {
 	text := row.Type{Kind: row.String}
-	return [2]schemas.ShapeField{{Name: dest.StagedOperation, Type: text}, {Name: dest.StagedUnchanged, Type: text}}
+	return [2]record.Field{{Name: dest.StagedOperation, Type: text}, {Name: dest.StagedUnchanged, Type: text}}
 }
 
 // addEvent is add for a change event.
-func (m *mapper) addEvent(ctx context.Context, b *batch, t *target, record *kgo.Record) error {
+func (m *mapper) addEvent(ctx context.Context, b *batch, t *target, rec *kgo.Record) error {
 	defer m.events.keys.Release()
 	defer m.events.values.Release()
 	// Only the row before a change tells which row it was, if the record's key does not.
-	keyless := record.Key == nil || m.cfg.KeyFormat == config.FormatNone
-	event, valueErr := m.events.values.Event(ctx, m.cfg.Format, record.Value, keyless || m.cfg.Key != nil)
+	keyless := rec.Key == nil || m.cfg.KeyFormat == config.FormatNone
+	event, valueErr := m.events.values.Event(ctx, m.cfg.Format, rec.Value, keyless || m.cfg.Key != nil)
 	if endsWork(valueErr) {
 		return valueErr
 	}
 	if event.Notices != "" {
-		m.warn(fmt.Sprintf("topic %s holds Debezium's %s, %v", record.Topic, event.Notices, errSkipped))
-		b.add(entry{record: record, target: t})
+		m.warn(fmt.Sprintf("topic %s holds Debezium's %s, %v", rec.Topic, event.Notices, errSkipped))
+		b.add(entry{record: rec, target: t})
 		return nil
 	}
 	tombstone := valueErr == nil && event.Op == ""
 	event.Documents = event.Documents || event.Op == "" && t.holdsDocuments()
-	key, keyErr := m.eventKey(ctx, record, &event)
+	key, keyErr := m.eventKey(ctx, rec, &event)
 	if endsWork(keyErr) {
 		return keyErr
 	}
 	op, opErr := operationOf(&event)
-	e := entry{record: record, target: t, op: op, bad: cmp.Or(valueErr, opErr, keyErr)}
+	e := entry{record: rec, target: t, op: op, bad: cmp.Or(valueErr, opErr, keyErr)}
 	e.whole = op == opDelete && valueErr == nil // checkEvent tells for the others, if their values can be read
 
 	if e.bad == nil && event.Documents && !tombstone {
@@ -75,14 +75,14 @@ func (m *mapper) addEvent(ctx context.Context, b *batch, t *target, record *kgo.
 	}
 	switch {
 	case e.bad != nil:
-		value = schemas.Flat{}
+		value = record.Flat{}
 	case tombstone && (!m.mirrors() || !t.isKeyedBy(key)): // the delete before it has done the work
 		b.add(e)
 		return nil
 	case op != opDelete && value.Shape == nil && t.layout == nil:
 		return t.errNoSchema()
 	case op == opDelete && m.mirrors() && value.Members == nil:
-		value = schemas.Flat{}
+		value = record.Flat{}
 	}
 	if err := m.bindAndFill(ctx, b, &e, key, value, value.Shape != nil, &event); err != nil {
 		return err
@@ -98,16 +98,16 @@ func (m *mapper) addEvent(ctx context.Context, b *batch, t *target, record *kgo.
 }
 
 // eventKey also notes the type of a document's id in the event, since a delete has it only in its key.
-func (m *mapper) eventKey(ctx context.Context, record *kgo.Record, event *schemas.Event) (key schemas.Flat, err error) {
-	if record.Key == nil {
+func (m *mapper) eventKey(ctx context.Context, rec *kgo.Record, event *record.ChangeEvent) (key record.Flat, err error) {
+	if rec.Key == nil {
 		return key, nil
 	}
-	format, err := m.keyFormat(ctx, record)
+	format, err := m.keyFormat(ctx, rec)
 	if err == nil && format != config.FormatJSON && format != config.FormatAvro {
-		return m.key(ctx, record)
+		return m.key(ctx, rec)
 	}
 	if err == nil {
-		key, err = m.events.keys.Key(ctx, format, record.Key)
+		key, err = m.events.keys.Key(ctx, format, rec.Key)
 	}
 	if err == nil && event.Documents {
 		var idType string
@@ -115,12 +115,12 @@ func (m *mapper) eventKey(ctx context.Context, record *kgo.Record, event *schema
 		event.IDType = cmp.Or(idType, event.IDType)
 	}
 	if err != nil {
-		return schemas.Flat{}, fmt.Errorf("key: %w", err)
+		return record.Flat{}, fmt.Errorf("key: %w", err)
 	}
 	return key, nil
 }
 
-func operationOf(event *schemas.Event) (operation, error) {
+func operationOf(event *record.ChangeEvent) (operation, error) {
 	var op operation
 	switch event.Op {
 	case "d", "":
@@ -148,13 +148,13 @@ func operationOf(event *schemas.Event) (operation, error) {
 }
 
 // isKeyedBy reports whether a record's key is meant to name a row.
-func (t *target) isKeyedBy(key schemas.Flat) bool {
+func (t *target) isKeyedBy(key record.Flat) bool {
 	if t.layout == nil || t.keyedByRecord() {
 		return len(fieldsOf(key, bareKey)) > 0
 	}
 	fields := t.keyFields(t.name, key)
 	return !slices.ContainsFunc(t.layout.key, func(column int) bool {
-		goesThere := func(f schemas.ShapeField) bool { return t.columnOf(t.layout.Columns, f.Name) == column }
+		goesThere := func(f record.Field) bool { return t.columnOf(t.layout.Columns, f.Name) == column }
 		return column != t.layout.idType && !slices.ContainsFunc(fields, goesThere)
 	})
 }
@@ -190,7 +190,7 @@ func (f *filler) errUnsaid() error {
 
 // isLogged reports whether a value in the row before a change is surely real.
 // PostgreSQL lets no table without a key change unless it logs whole rows.
-func isLogged(m *schemas.Member, record *kgo.Record) bool {
+func isLogged(m *record.Member, record *kgo.Record) bool {
 	return !m.Unchanged && (!m.Doubtful || record.Key == nil)
 }
 
@@ -205,7 +205,7 @@ func (f *filler) checkEvent(e *entry, to binding) {
 	if e.op != opUpdate {
 		return
 	}
-	f.eachField(f.event.Before, to.value, func(r *route, m *schemas.Member) {
+	f.eachField(f.event.Before, to.value, func(r *route, m *record.Member) {
 		if m.Kind == 0 || !isLogged(m, e.record) || !slices.Contains(f.layout.key, r.column) {
 			return
 		}
@@ -226,7 +226,7 @@ func (f *filler) setMarks(op operation) {
 	}
 	mark := func(i int, text []byte, needed bool) {
 		if column := f.layout.marks[i]; column >= 0 {
-			f.set(column, &schemas.Member{Kind: row.String, Bytes: text})
+			f.set(column, &record.Member{Kind: row.String, Bytes: text})
 		} else if needed {
 			f.fail("table %s needs a text column %s to show what this event did", f.layout.Name, marks()[i].Name)
 		}

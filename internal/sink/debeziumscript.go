@@ -7,7 +7,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/schemas"
+	"github.com/auditrelay/auditrelay/internal/record"
 )
 
 // includeEvents is includeTopic for change events. JSON has no registered
@@ -15,7 +15,7 @@ import (
 func (p *plan) includeEvents(ctx context.Context, cluster *kafka.Cluster, topic string, exists bool) (fields []string, err error) {
 	m := p.newMapper(nil)
 	m.keyFormats = p.keyFormats
-	var shapes, keys []*schemas.Shape
+	var shapes, keys []*record.Shape
 	if p.cfg.Format == config.FormatAvro {
 		if shapes, err = m.events.values.Shapes(ctx, topic+"-value", true); err != nil {
 			return nil, err
@@ -26,7 +26,7 @@ func (p *plan) includeEvents(ctx context.Context, cluster *kafka.Cluster, topic 
 			return nil, err
 		}
 	}
-	var key schemas.Flat
+	var key record.Flat
 	if len(keys) > 0 {
 		key.Shape = keys[len(keys)-1]
 	} else if exists {

@@ -11,8 +11,9 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/record"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // begin readies the mapper for a record. If headers name the record's Avro schemas, it returns
@@ -20,15 +21,15 @@ import (
 func (m *mapper) begin(ctx context.Context, record *kgo.Record) (*kgo.Record, error) {
 	// A letter has no time, unless a dater has found it.
 	isLetter := record.Timestamp.IsZero() || m.dater != nil
-	m.values.Origin = schemas.Origin{Topic: record.Topic, Time: record.Timestamp, Parked: isLetter}
+	m.values.Origin = registry.Origin{Topic: record.Topic, Time: record.Timestamp, Parked: isLetter}
 	m.keys.Origin = m.values.Origin
 	m.keys.Origin.Key = true
 	if m.cfg.Debezium {
 		m.events.keys.SetOrigin(m.keys.Origin)
 		m.events.values.SetOrigin(m.values.Origin)
 	}
-	keyPrefix := schemas.SchemaHeader(record, schemas.KeySchemaHeader)
-	valuePrefix := schemas.SchemaHeader(record, schemas.ValueSchemaHeader)
+	keyPrefix := registry.SchemaHeader(record, registry.KeySchemaHeader)
+	valuePrefix := registry.SchemaHeader(record, registry.ValueSchemaHeader)
 	if keyPrefix == nil && valuePrefix == nil {
 		return record, nil
 	}
@@ -48,33 +49,33 @@ func (m *mapper) begin(ctx context.Context, record *kgo.Record) (*kgo.Record, er
 	return &prefixed, err
 }
 
-func (m *mapper) readsAvroKey(ctx context.Context, record *kgo.Record) (bool, error) {
-	if record.Key == nil || m.tap != nil && !m.tapped.readsKey {
+func (m *mapper) readsAvroKey(ctx context.Context, rec *kgo.Record) (bool, error) {
+	if rec.Key == nil || m.tap != nil && !m.tapped.readsKey {
 		return false, nil
 	}
-	if stated := m.statedKeyFormat(); stated != "" || !m.registry.KeyNamesSchema(record) {
+	if stated := m.statedKeyFormat(); stated != "" || !record.KeyNamesSchema(m.registry, rec) {
 		return stated == config.FormatAvro, nil
 	}
-	format, err := m.keyFormat(ctx, record)
+	format, err := m.keyFormat(ctx, rec)
 	return format == config.FormatAvro, err
 }
 
 // value reads the value of the record that begin has returned. Connect's JSON
 // can wrap a null, and the record then comes back as the tombstone that it means.
-func (m *mapper) value(ctx context.Context, record *kgo.Record) (_ *kgo.Record, value schemas.Flat, err error) {
+func (m *mapper) value(ctx context.Context, rec *kgo.Record) (_ *kgo.Record, value record.Flat, err error) {
 	switch {
-	case record.Value == nil:
+	case rec.Value == nil:
 	case m.cfg.Format == config.FormatJSON:
-		value, err = m.values.ConnectJSON(record.Value)
+		value, err = m.values.ConnectJSON(rec.Value)
 	default:
-		value, err = m.values.Avro(ctx, record.Value)
+		value, err = m.values.Avro(ctx, rec.Value)
 	}
-	if errors.Is(err, schemas.ErrNullPayload) {
-		tombstone := *record
+	if errors.Is(err, record.ErrNullPayload) {
+		tombstone := *rec
 		tombstone.Value = nil
 		return &tombstone, value, nil
 	}
-	return record, value, err
+	return rec, value, err
 }
 
 // takenAs returns the type of the column that a field of the present record goes to, or 0.

@@ -4,12 +4,12 @@ import (
 	"context"
 
 	"github.com/auditrelay/auditrelay/internal/config"
-	"github.com/auditrelay/auditrelay/schemas"
+	"github.com/auditrelay/auditrelay/internal/record"
 )
 
 type defaultsKey struct {
 	layout *layout
-	shape  *schemas.Shape
+	shape  *record.Shape
 }
 
 // shapeDefaults are the values of the fields that a shape lacks.
@@ -21,20 +21,20 @@ type shapeDefaults struct {
 
 type columnDefault struct {
 	route  *route
-	value  schemas.Member
+	value  record.Member
 	parent string // the path of the record that a nested field belongs to
 }
 
 // fillDefaults gives the columns that an Avro record has left empty the defaults of the newest schema.
-func (m *mapper) fillDefaults(ctx context.Context, b *batch, e *entry, value schemas.Flat) error {
+func (m *mapper) fillDefaults(ctx context.Context, b *batch, e *entry, value record.Flat) error {
 	if m.cfg.Format != config.FormatAvro || value.Shape == nil || e.layout == nil || e.bad != nil {
 		return nil
 	}
 	key := defaultsKey{e.layout, value.Shape}
 	defaults, known := m.defaults[key]
 	if !known || defaults.met != len(m.defaults) {
-		reader := schemas.Flattener{Registry: m.registry, Column: m.values.Column}
-		newest, err := reader.Newest(ctx, m.values.Origin.Subject(), e.record.Value, value.Shape)
+		reader := record.Reader{Registry: m.registry, Column: m.values.Column}
+		newest, err := reader.LatestShapeFor(ctx, m.values.Origin.Subject(), e.record.Value, value.Shape)
 		if err != nil {
 			return err
 		}
@@ -57,7 +57,7 @@ func (m *mapper) fillDefaults(ctx context.Context, b *batch, e *entry, value sch
 }
 
 // defaultsOf leaves out a column that has a default of its own, since the table's owner chose that.
-func (t *target) defaultsOf(newest, written *schemas.Shape) (defaults []columnDefault) {
+func (t *target) defaultsOf(newest, written *record.Shape) (defaults []columnDefault) {
 	if newest == nil {
 		return nil
 	}

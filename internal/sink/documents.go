@@ -10,8 +10,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // wholeDocument is the field that holds all of a document of MongoDB.
@@ -27,12 +27,12 @@ const (
 
 // holdsDocuments tells a tombstone of MongoDB, whose key looks like any other.
 func (t *target) holdsDocuments() bool {
-	return t.layout != nil && slices.Contains(t.layout.key, t.columnOf(t.layout.Columns, schemas.DocumentID))
+	return t.layout != nil && slices.Contains(t.layout.key, t.columnOf(t.layout.Columns, record.DocumentID))
 }
 
 // idOf returns nil unless a key or a document has MongoDB's id.
-func idOf(flat schemas.Flat) *schemas.Member {
-	if at := slices.IndexFunc(flat.Members, func(m schemas.Member) bool { return string(m.Name) == schemas.DocumentID }); at >= 0 {
+func idOf(flat record.Flat) *record.Member {
+	if at := slices.IndexFunc(flat.Members, func(m record.Member) bool { return string(m.Name) == record.DocumentID }); at >= 0 {
 		return &flat.Members[at]
 	}
 	return nil
@@ -41,7 +41,7 @@ func idOf(flat schemas.Flat) *schemas.Member {
 // prepareDocument makes a document's table if there is none, and gives the document
 // its id as the key spells it: the connector writes dates and compound ids in one
 // way there and in another here, and a delete has only the key.
-func (t *target) prepareDocument(ctx context.Context, key, document schemas.Flat) error {
+func (t *target) prepareDocument(ctx context.Context, key, document record.Flat) error {
 	if id, inKey := idOf(document), idOf(key); id != nil && inKey != nil && (id.Kind == row.Record || id.Kind == row.Timestamp) {
 		*id = *inKey
 	}
@@ -52,34 +52,34 @@ func (t *target) prepareDocument(ctx context.Context, key, document schemas.Flat
 	if shape == nil {
 		return health.Stopf("table %s does not exist, and %s", t.name, notForFields).WithFix(documentsFix)
 	}
-	return t.widen(ctx, schemas.Flat{Shape: keyShape}, schemas.Flat{Shape: shape})
+	return t.widen(ctx, record.Flat{Shape: keyShape}, record.Flat{Shape: shape})
 }
 
 // documentShapes is what a new table is made from, or nil if the config asks for other
 // fields. Those get no columns, since the next document may give them other types.
-func (s *Sink) documentShapes(key schemas.Flat) (keyShape, shape *schemas.Shape) {
+func (s *Sink) documentShapes(key record.Flat) (keyShape, shape *record.Shape) {
 	if s.cfg.Key != nil || !s.picks(wholeDocument) {
 		return nil, nil
 	}
-	id := schemas.ShapeField{Name: schemas.DocumentID, Type: row.Type{Kind: row.String}}
+	id := record.Field{Name: record.DocumentID, Type: row.Type{Kind: row.String}}
 	if m := idOf(key); m != nil && m.Kind == row.Bytes { // such as a UUID
 		id.Type.Kind = row.Bytes
 	}
-	idType := schemas.ShapeField{Name: documentIDType, Type: row.Type{Kind: row.String}}
-	return &schemas.Shape{Fields: []schemas.ShapeField{id, idType}},
-		&schemas.Shape{Fields: []schemas.ShapeField{id, {Name: wholeDocument, Type: row.Type{Kind: row.Record}}}}
+	idType := record.Field{Name: documentIDType, Type: row.Type{Kind: row.String}}
+	return &record.Shape{Fields: []record.Field{id, idType}},
+		&record.Shape{Fields: []record.Field{id, {Name: wholeDocument, Type: row.Type{Kind: row.Record}}}}
 }
 
 // checkDocumentID stops at an id that could share its row with an id of another type,
 // in a table whose key does not have the type.
-func (t *target) checkDocumentID(key schemas.Flat, event *schemas.Event) error {
+func (t *target) checkDocumentID(key record.Flat, event *record.ChangeEvent) error {
 	id := cmp.Or(idOf(key), idOf(event.After))
 	if event.IDType == "" || id == nil || !t.holdsDocuments() || slices.Contains(t.layout.key, t.layout.idType) {
 		return nil
 	}
 	const addType = "add a text column " + documentIDType + " to the table's primary key, as docs/debezium.md shows"
-	column := t.layout.Columns[t.columnOf(t.layout.Columns, schemas.DocumentID)]
-	onlyStrings, isString := listed(t.cfg.Connector.StringIDs, t.name.Table), event.IDType == schemas.StringID
+	column := t.layout.Columns[t.columnOf(t.layout.Columns, record.DocumentID)]
+	onlyStrings, isString := listed(t.cfg.Connector.StringIDs, t.name.Table), event.IDType == record.StringID
 	switch {
 	case onlyStrings && !isString:
 		return health.Stopf("connector.string_ids lists table %s, but the id %.80q is of type %s",
@@ -98,7 +98,7 @@ func (t *target) checkDocumentID(key schemas.Flat, event *schemas.Event) error {
 
 // resemblesOtherID reports whether an id of another type can have the same cell. Of each
 // such pair it picks the one that is less at home in the column.
-func resemblesOtherID(id *schemas.Member, isString bool, column row.Kind) bool {
+func resemblesOtherID(id *record.Member, isString bool, column row.Kind) bool {
 	switch {
 	case column == row.Record: // JSON keeps a string's quotes
 		return false

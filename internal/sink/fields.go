@@ -6,8 +6,8 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // reads reports whether the config wants a field, or something that is nested in it.
@@ -68,7 +68,7 @@ func (s *Sink) keyPaths(table dest.Name) []string {
 }
 
 // nestedFields returns those of some paths that a key or value has. As in fieldsOf, those of a JSON object count as text.
-func nestedFields(flat schemas.Flat, paths []string) (fields []schemas.ShapeField) {
+func nestedFields(flat record.Flat, paths []string) (fields []record.Field) {
 	for _, path := range paths {
 		t := row.Type{Kind: row.String}
 		var found bool
@@ -78,23 +78,23 @@ func nestedFields(flat schemas.Flat, paths []string) (fields []schemas.ShapeFiel
 			_, found, _ = flat.Nested(path, row.Type{}) // filling the row reports the error
 		}
 		if found {
-			fields = append(fields, schemas.ShapeField{Name: path, Type: t})
+			fields = append(fields, record.Field{Name: path, Type: t})
 		}
 	}
 	return fields
 }
 
 // keyFields returns a key's fields as the config shapes them for a table.
-func (s *Sink) keyFields(table dest.Name, key schemas.Flat) []schemas.ShapeField {
+func (s *Sink) keyFields(table dest.Name, key record.Flat) []record.Field {
 	return s.withUnits(table, slices.Concat(fieldsOf(key, bareKey), nestedFields(key, s.keyPaths(table))))
 }
 
 // valueFields is keyFields for a value.
-func (s *Sink) valueFields(table dest.Name, value schemas.Flat) []schemas.ShapeField {
+func (s *Sink) valueFields(table dest.Name, value record.Flat) []record.Field {
 	return s.withUnits(table, slices.Concat(fieldsOf(value, bareValue), nestedFields(value, s.paths(table))))
 }
 
-func (s *Sink) withUnits(table dest.Name, fields []schemas.ShapeField) []schemas.ShapeField {
+func (s *Sink) withUnits(table dest.Name, fields []record.Field) []record.Field {
 	for i, f := range fields {
 		unit, _ := settingOf(s.cfg.TimeUnits, table, f.Name)
 		fields[i].Type = typeWithUnit(f, unit)
@@ -103,6 +103,6 @@ func (s *Sink) withUnits(table dest.Name, fields []schemas.ShapeField) []schemas
 }
 
 // recordFields returns the fields of a key and a value, with the nested ones that the config names.
-func (p *plan) recordFields(key, value schemas.Flat) []schemas.ShapeField {
+func (p *plan) recordFields(key, value record.Flat) []record.Field {
 	return slices.Concat(p.keyFields(p.table.Name, key), p.valueFields(p.table.Name, value))
 }

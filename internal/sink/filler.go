@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // filler makes the cells of one entry, and keeps the first thing that is wrong.
@@ -19,7 +19,7 @@ type filler struct {
 	*target
 	row   []span
 	bad   error
-	event *schemas.Event // nil without an envelope
+	event *record.ChangeEvent // nil without an envelope
 
 	// The fields of a change event that cannot be read until the config says more.
 	needUnits, needScales []string
@@ -31,7 +31,7 @@ func (f *filler) fail(format string, args ...any) {
 	}
 }
 
-func (m *mapper) fill(b *batch, e *entry, key, value schemas.Flat, to binding, event *schemas.Event) error {
+func (m *mapper) fill(b *batch, e *entry, key, value record.Flat, to binding, event *record.ChangeEvent) error {
 	l := e.target.layout
 	e.layout, e.first = l, len(b.cells)
 	b.cells = append(b.cells, make([]span, len(l.Columns))...)
@@ -70,9 +70,9 @@ func (m *mapper) fill(b *batch, e *entry, key, value schemas.Flat, to binding, e
 }
 
 // fillRow sets the cells that come from a record's bytes.
-func (f *filler) fillRow(e *entry, key, value schemas.Flat, to binding) {
+func (f *filler) fillRow(e *entry, key, value record.Flat, to binding) {
 	l, matched := f.layout, false
-	f.eachField(value, to.value, func(r *route, m *schemas.Member) {
+	f.eachField(value, to.value, func(r *route, m *record.Member) {
 		if r.column >= 0 && f.takes(e, r.column, m) {
 			f.put(r.column, f.cellOf(r, m))
 			matched = true
@@ -83,7 +83,7 @@ func (f *filler) fillRow(e *entry, key, value schemas.Flat, to binding) {
 		matched = true
 	}
 	if f.event != nil && f.event.IDType != "" && l.idType >= 0 {
-		f.set(l.idType, &schemas.Member{Kind: row.String, Bytes: []byte(f.event.IDType)})
+		f.set(l.idType, &record.Member{Kind: row.String, Bytes: []byte(f.event.IDType)})
 	}
 	if !matched && e.op != opDelete && f.parksStrangers(value) {
 		f.fail("no field of the record has a column in table %s", l.Name)
@@ -92,7 +92,7 @@ func (f *filler) fillRow(e *entry, key, value schemas.Flat, to binding) {
 }
 
 // eachField visits the members of a key or value, and then the nested fields that the config names.
-func (f *filler) eachField(flat schemas.Flat, rs routes, visit func(*route, *schemas.Member)) {
+func (f *filler) eachField(flat record.Flat, rs routes, visit func(*route, *record.Member)) {
 	for i := range flat.Members {
 		visit(f.routeOf(flat, rs, i), &flat.Members[i])
 	}
@@ -107,11 +107,11 @@ func (f *filler) eachField(flat schemas.Flat, rs routes, visit func(*route, *sch
 
 // takes reports whether a field of the value is wanted. Those of a delete are
 // from the row before it, of which a mirror needs only the key.
-func (f *filler) takes(e *entry, column int, m *schemas.Member) bool {
+func (f *filler) takes(e *entry, column int, m *record.Member) bool {
 	return e.op != opDelete || isLogged(m, e.record) && (!f.mirrors() || slices.Contains(f.layout.key, column))
 }
 
-func (f *filler) failWithoutKey(column string, key schemas.Flat, op operation) {
+func (f *filler) failWithoutKey(column string, key record.Flat, op operation) {
 	var fix string
 	if key.Shape != nil && key.Shape.Bare && f.cfg.Key != nil {
 		fix = fmt.Sprintf("; if the record's key is that value, add rename: {%s: %s}", bareKey, column)
@@ -121,7 +121,7 @@ func (f *filler) failWithoutKey(column string, key schemas.Flat, op operation) {
 	f.fail("the record has no value for the key column %s%s", column, fix)
 }
 
-func (f *filler) set(column int, m *schemas.Member) { f.put(column, f.convert(column, m)) }
+func (f *filler) set(column int, m *record.Member) { f.put(column, f.convert(column, m)) }
 
 func (f *filler) put(column int, cell span) {
 	if f.row[column].present() {
@@ -134,7 +134,7 @@ func (f *filler) put(column int, cell span) {
 // setKey fills what the value has left empty. Where the record's key identifies
 // the row, all of it must be in the table's key and agree with the value, or its
 // tombstone would delete some other row.
-func (f *filler) setKey(r *route, m *schemas.Member) {
+func (f *filler) setKey(r *route, m *record.Member) {
 	const fix = "; if that is meant, name the fields that identify a row in the sink's key"
 	column, strict := r.column, f.keyedByRecord()
 	switch {
@@ -157,7 +157,7 @@ func (f *filler) setPositions(topic []byte, r *kgo.Record) {
 		if column < 0 {
 			continue
 		}
-		var m schemas.Member
+		var m record.Member
 		switch i {
 		case 0:
 			m.Kind, m.Bytes = row.String, topic

@@ -13,8 +13,9 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/record"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 const (
@@ -79,55 +80,55 @@ func (l *loader) noteKeyFormats(b *batch, reached map[kafka.Partition]place) {
 }
 
 // keyFormat returns how to read a key that is not nil.
-func (m *mapper) keyFormat(ctx context.Context, record *kgo.Record) (config.Format, error) {
-	if m.tap != nil && m.tap.UnwrappedJSON && (schemas.IsJSONString(record.Key) || schemas.IsJSONObject(record.Key)) {
-		return "", schemas.KeyProblem(record, "is JSON, which the state has not been taking for text").
+func (m *mapper) keyFormat(ctx context.Context, rec *kgo.Record) (config.Format, error) {
+	if m.tap != nil && m.tap.UnwrappedJSON && (record.IsJSONString(rec.Key) || record.IsJSONObject(rec.Key)) {
+		return "", record.KeyFormatError(rec, "is JSON, which the state has not been taking for text").
 			WithFix("set its key_format to json, or run `auditrelay processors rebuild %s`", health.Plain(m.cfg.Name))
 	}
 	var now *layout
 	if m.current != nil {
 		now = m.current.layout
 	}
-	if rule, known := m.keyRules[record.Topic]; known && rule.layout == now {
-		if format := m.formatUnder(rule, record); format != "" {
+	if rule, known := m.keyRules[rec.Topic]; known && rule.layout == now {
+		if format := m.formatUnder(rule, rec); format != "" {
 			return format, nil
 		}
 	}
 	rule := keyRule{format: m.statedKeyFormat(), stated: m.statedKeyFormat() != "", layout: now}
 	rule.column, rule.use = m.keyColumn()
 	if !rule.stated {
-		if err := m.findKeyFormat(ctx, &rule, record); err != nil {
+		if err := m.findKeyFormat(ctx, &rule, rec); err != nil {
 			return "", err
 		}
 	}
-	format := m.formatUnder(rule, record)
+	format := m.formatUnder(rule, rec)
 	if format == "" {
-		return "", m.errKeyFormat(record, rule)
+		return "", m.errKeyFormat(rec, rule)
 	}
-	m.keyRules[record.Topic] = rule
+	m.keyRules[rec.Topic] = rule
 	if !rule.stated && rule.format != config.FormatNone {
 		decided := keyFormats{}
 		maps.Copy(decided, m.keyFormats)
-		decided[record.Topic] = rule.format
+		decided[rec.Topic] = rule.format
 		m.keyFormats = decided
 	}
 	return format, nil
 }
 
 // formatUnder returns how a rule reads a key, or "" if the key does not fit it.
-func (m *mapper) formatUnder(rule keyRule, record *kgo.Record) config.Format {
-	switch key := record.Key; {
+func (m *mapper) formatUnder(rule keyRule, rec *kgo.Record) config.Format {
+	switch key := rec.Key; {
 	case rule.format == config.FormatString && (rule.column == row.Bytes || rule.column == row.UUID && len(key) == 16):
 		return formatBytes
 	case rule.stated:
 		return rule.format
-	case schemas.IsJSONObject(key):
+	case record.IsJSONObject(key):
 		if rule.format == config.FormatString || rule.format == config.FormatLong {
 			return "" // {"id":7} would share a row with 7
 		}
 		return config.FormatJSON
-	case rule.format == config.FormatNone && (len(key) == rule.harmless || !m.registry.KeyNamesSchema(record)),
-		m.registry.KeyFits(rule.format, record):
+	case rule.format == config.FormatNone && (len(key) == rule.harmless || !record.KeyNamesSchema(m.registry, rec)),
+		record.KeyFits(m.registry, rule.format, rec):
 		return rule.format
 	default:
 		return ""
@@ -136,28 +137,28 @@ func (m *mapper) formatUnder(rule keyRule, record *kgo.Record) config.Format {
 
 // findKeyFormat joins how the topic's keys have been read so far, or else what the topic shows,
 // to what the destination says.
-func (m *mapper) findKeyFormat(ctx context.Context, rule *keyRule, record *kgo.Record) (err error) {
-	if m.tap != nil && m.tap.KeyFormat != "" && m.tap.KeyFormat != schemas.FormatUnknown {
+func (m *mapper) findKeyFormat(ctx context.Context, rule *keyRule, rec *kgo.Record) (err error) {
+	if m.tap != nil && m.tap.KeyFormat != "" && m.tap.KeyFormat != record.FormatUnknown {
 		rule.format = m.tap.KeyFormat
 		return nil
 	}
-	isObject, namesSchema := schemas.IsJSONObject(record.Key), m.registry.KeyNamesSchema(record)
-	found := m.keyFormats[record.Topic]
+	isObject, namesSchema := record.IsJSONObject(rec.Key), record.KeyNamesSchema(m.registry, rec)
+	found := m.keyFormats[rec.Topic]
 	switch {
 	case found == "" && isObject && rule.use != unstored:
 		found = config.FormatJSON
 	case found == "":
-		found, err = m.shownKeyFormat(ctx, *rule, record)
+		found, err = m.shownKeyFormat(ctx, *rule, rec)
 	case found == config.FormatJSON && namesSchema: // both have fields, so a producer may go from one to the other
 		var shown config.Format
-		if shown, err = m.shownKeyFormat(ctx, *rule, record); shown == config.FormatAvro {
+		if shown, err = m.shownKeyFormat(ctx, *rule, rec); shown == config.FormatAvro {
 			found = shown
 		}
 	}
 	switch {
-	case m.tap != nil && m.tap.KeyFormat == schemas.FormatUnknown && found != config.FormatString && !isObject:
-		rule.format = schemas.FormatUnknown // the state has made the key a column of text
-	case found == config.FormatAvro, found == config.FormatJSON, found == schemas.FormatUnknown, rule.use == withProof:
+	case m.tap != nil && m.tap.KeyFormat == record.FormatUnknown && found != config.FormatString && !isObject:
+		rule.format = record.FormatUnknown // the state has made the key a column of text
+	case found == config.FormatAvro, found == config.FormatJSON, found == record.FormatUnknown, rule.use == withProof:
 		rule.format = found
 	case rule.use == refused:
 		rule.format = formatFields
@@ -166,7 +167,7 @@ func (m *mapper) findKeyFormat(ctx context.Context, rule *keyRule, record *kgo.R
 	default:
 		rule.format = config.FormatNone
 		if namesSchema {
-			rule.harmless = len(record.Key)
+			rule.harmless = len(rec.Key)
 		}
 	}
 	return err
@@ -174,38 +175,38 @@ func (m *mapper) findKeyFormat(ctx context.Context, rule *keyRule, record *kgo.R
 
 // shownKeyFormat asks the registry and the topic, as far as the destination needs them.
 // It returns "" if the destination may decide, and FormatUnknown if only the config can.
-func (m *mapper) shownKeyFormat(ctx context.Context, rule keyRule, record *kgo.Record) (config.Format, error) {
+func (m *mapper) shownKeyFormat(ctx context.Context, rule keyRule, rec *kgo.Record) (config.Format, error) {
 	if m.cfg.Format == config.FormatAvro && rule.use != unstored { // JSON may do without the registry
-		if found, err := m.registry.KeyFormat(ctx, record.Topic, nil); found != "" || err != nil {
+		if found, err := m.registry.SubjectFormat(ctx, rec.Topic+"-key", nil); found != "" || err != nil {
 			return found, err
 		}
 	}
-	if rule.use != withProof && !m.registry.KeyNamesSchema(record) {
+	if rule.use != withProof && !record.KeyNamesSchema(m.registry, rec) {
 		return "", nil
 	}
-	found, _, err := m.registry.FindKeyFormat(ctx, record.Topic, record, m.search)
-	if found != schemas.FormatUnknown || err != nil || rule.use == withProof {
+	found, _, err := record.FindKeyFormat(ctx, m.registry, rec.Topic, rec, m.search)
+	if found != record.FormatUnknown || err != nil || rule.use == withProof {
 		return found, err
 	}
 	if rule.use != unstored && rule.column != row.Bytes {
 		return "", nil
 	}
 	// Here any key would do, and an Avro key would lose its fields in silence. So that does not rest on one 404.
-	key := slices.Concat(schemas.SchemaHeader(record, schemas.KeySchemaHeader), record.Key)
-	if found, err := m.registry.KeyFormat(ctx, record.Topic, key); found != "" || err != nil {
+	key := slices.Concat(registry.SchemaHeader(rec, registry.KeySchemaHeader), rec.Key)
+	if found, err := m.registry.SubjectFormat(ctx, rec.Topic+"-key", key); found != "" || err != nil {
 		return found, err
 	}
-	if may, err := m.registry.KeysMayBeAvro(ctx, record, m.search); !may || err != nil {
+	if may, err := record.KeysMayBeAvro(ctx, m.registry, rec, m.search); !may || err != nil {
 		return "", err
 	}
-	return schemas.FormatUnknown, nil
+	return record.FormatUnknown, nil
 }
 
 // keyColumn returns the type of the one column that a key without fields would go to, or 0, and its use.
 func (m *mapper) keyColumn() (row.Kind, keyUse) {
 	var kind row.Kind
 	switch t := m.current; {
-	case m.tap != nil && m.tap.KeyFormat == schemas.FormatUnknown:
+	case m.tap != nil && m.tap.KeyFormat == record.FormatUnknown:
 		return row.String, withProof
 	case m.tap != nil:
 		kind = m.takenAs(dest.FromKey, "")
@@ -233,53 +234,53 @@ func (m *mapper) keyColumn() (row.Kind, keyUse) {
 }
 
 // key reads the key of the record that begin has returned.
-func (m *mapper) key(ctx context.Context, record *kgo.Record) (key schemas.Flat, err error) {
-	if record.Key == nil {
+func (m *mapper) key(ctx context.Context, rec *kgo.Record) (key record.Flat, err error) {
+	if rec.Key == nil {
 		return key, nil
 	}
-	format, err := m.keyFormat(ctx, record)
+	format, err := m.keyFormat(ctx, rec)
 	switch {
 	case err != nil:
 	case format == formatBytes:
-		key = m.keys.Bare(schemas.Member{Kind: row.Bytes, Bytes: record.Key})
+		key = m.keys.Bare(record.Member{Kind: row.Bytes, Bytes: rec.Key})
 	case format == config.FormatNone && m.statedKeyFormat() == "":
 		// The key has no column and stays unread, but a record that lacks a row key can be told of it.
-		key = m.keys.Bare(schemas.Member{Kind: row.String})
-		key.Members[0] = schemas.Member{}
+		key = m.keys.Bare(record.Member{Kind: row.String})
+		key.Members[0] = record.Member{}
 	default:
-		key, err = m.keys.Key(ctx, format, record.Key)
+		key, err = m.keys.Key(ctx, format, rec.Key)
 	}
 	if err != nil {
-		return schemas.Flat{}, fmt.Errorf("key: %w", err)
+		return record.Flat{}, fmt.Errorf("key: %w", err)
 	}
 	return key, nil
 }
 
-func (m *mapper) errKeyFormat(record *kgo.Record, rule keyRule) error {
+func (m *mapper) errKeyFormat(rec *kgo.Record, rule keyRule) error {
 	why := map[config.Format]health.Plain{
-		config.FormatAvro:     "is not Avro, unlike the topic's other keys",
-		config.FormatLong:     "is not a long, unlike the topic's other keys",
-		config.FormatJSON:     "is not a JSON object, unlike the topic's other keys",
-		formatFields:          "has no fields that can be read, and a key with fields is expected",
-		config.FormatString:   "is not plain text, which the topic's keys are read as",
-		schemas.FormatUnknown: schemas.Unproven,
+		config.FormatAvro:    "is not Avro, unlike the topic's other keys",
+		config.FormatLong:    "is not a long, unlike the topic's other keys",
+		config.FormatJSON:    "is not a JSON object, unlike the topic's other keys",
+		formatFields:         "has no fields that can be read, and a key with fields is expected",
+		config.FormatString:  "is not plain text, which the topic's keys are read as",
+		record.FormatUnknown: record.ReasonUnknownFormat,
 	}[rule.format]
-	fix := "set the sink's key_format to " + schemas.KeyFormats + ", or to none to leave them unread"
+	fix := "set the sink's key_format to " + record.KeyFormatChoices + ", or to none to leave them unread"
 	if m.tap != nil {
-		fix = "set inputs." + record.Topic + ".key_format, or --key-format, to " + schemas.KeyFormats
+		fix = "set inputs." + rec.Topic + ".key_format, or --key-format, to " + record.KeyFormatChoices
 	}
-	if schemas.IsJSONString(record.Key) {
+	if record.IsJSONString(rec.Key) {
 		fix += "; json takes the quotes off, and string keeps them"
 	}
 	switch {
-	case m.tap != nil && m.tap.KeyFormat == schemas.FormatUnknown:
+	case m.tap != nil && m.tap.KeyFormat == record.FormatUnknown:
 		why = "may not be text, which keys were taken for because the topic had shown no format when the state was made"
 		fallthrough
 	case m.tap != nil && m.tap.KeyFormat != "":
 		fix = "run `auditrelay processors rebuild " + m.cfg.Name + "` to have the format found again, or " + fix
-	case m.keyFormats[record.Topic] == "" && m.registry.KeyNamesSchema(record) && !m.keys.Origin.Parked: // the registry may be lagging
-		return health.Waitf("%w", schemas.KeyProblem(record, why)).
-			WithFix("let auditrelay read subject %s-key if there is one, or %s", record.Topic, health.Plain(fix))
+	case m.keyFormats[rec.Topic] == "" && record.KeyNamesSchema(m.registry, rec) && !m.keys.Origin.Parked: // the registry may be lagging
+		return health.Waitf("%w", record.KeyFormatError(rec, why)).
+			WithFix("let auditrelay read subject %s-key if there is one, or %s", rec.Topic, health.Plain(fix))
 	}
-	return schemas.KeyProblem(record, why).WithFix("%s", health.Plain(fix))
+	return record.KeyFormatError(rec, why).WithFix("%s", health.Plain(fix))
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // keyedBy is a memory whose column k has another type.
@@ -31,16 +31,16 @@ func (k keyedBy) Describe(ctx context.Context, name dest.Name) (*dest.Table, err
 }
 
 // registryWithKeys has the key {k: string} as id 1 of topic avro, and the value {v: long} as id 2.
-func registryWithKeys(t *testing.T) (*srfake.Registry, *schemas.Registry) {
+func registryWithKeys(t *testing.T) (*srfake.Registry, *registry.Client) {
 	fake := srfake.New()
 	t.Cleanup(fake.Close)
 	fake.SeedSchema("avro-key", 1, 1, sr.Schema{Schema: `{"type":"record","name":"K","fields":[{"name":"k","type":"string"}]}`})
 	fake.SeedSchema("avro-value", 1, 2, sr.Schema{Schema: `{"type":"record","name":"V","fields":[{"name":"v","type":"long"}]}`})
-	registry, err := schemas.NewRegistry(config.Registry{URL: fake.URL()})
+	reg, err := registry.New(config.Registry{URL: fake.URL()})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return fake, registry
+	return fake, reg
 }
 
 func TestAKeyIsReadByItsTopicsRuleOrNotAtAll(t *testing.T) {

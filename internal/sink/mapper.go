@@ -9,16 +9,16 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // mapper turns records into rows. It is not safe for concurrent use.
 type mapper struct {
 	*Sink
 	warn    func(string)
-	keys    schemas.Flattener
-	values  schemas.Flattener
+	keys    record.Reader
+	values  record.Reader
 	events  events
 	tapped  tapped
 	dater   *dater      // of letters, or nil
@@ -30,21 +30,21 @@ type mapper struct {
 	current    *target            // of the record that is being read
 	keyRules   map[string]keyRule // by topic
 	keyFormats keyFormats
-	search     schemas.Search // for a key that proves its format, or nil
+	search     record.SearchFunc // for a key that proves its format, or nil
 	defaults   map[defaultsKey]shapeDefaults
 }
 
 func (s *Sink) newMapper(warn func(string)) *mapper {
 	m := &mapper{
 		Sink: s, warn: warn, byTopic: map[string]*target{}, byTable: map[dest.Name]*target{},
-		keys: schemas.Flattener{Registry: s.registry}, keyRules: map[string]keyRule{},
+		keys: record.Reader{Registry: s.registry}, keyRules: map[string]keyRule{},
 		defaults: map[defaultsKey]shapeDefaults{},
-		values:   schemas.Flattener{Registry: s.registry, Skip: func(field string) bool { return !s.reads(field) }},
+		values:   record.Reader{Registry: s.registry, Skip: func(field string) bool { return !s.reads(field) }},
 	}
 	m.keys.Column = func(field string) row.Kind { return m.takenAs(dest.FromKey, field) }
 	m.values.Column = func(field string) row.Kind { return m.takenAs(dest.FromValue, field) }
 	if s.cfg.Debezium {
-		m.events = events{keys: schemas.NewDebezium(s.registry), values: schemas.NewDebezium(s.registry)}
+		m.events = events{keys: record.NewDebeziumReader(s.registry), values: record.NewDebeziumReader(s.registry)}
 	}
 	return m
 }
@@ -86,40 +86,40 @@ func (m *mapper) recheck(ctx context.Context) error {
 
 // add adds a record to a batch, as a row or as a bad record. After an error, it
 // has added nothing.
-func (m *mapper) add(ctx context.Context, b *batch, record *kgo.Record) error {
-	t, err := m.target(ctx, record.Topic)
+func (m *mapper) add(ctx context.Context, b *batch, rec *kgo.Record) error {
+	t, err := m.target(ctx, rec.Topic)
 	if err != nil {
 		return err
 	}
 	m.current = t
 	defer func() { b.keyFormats = m.keyFormats }()
-	if record, err = m.begin(ctx, record); err != nil {
+	if rec, err = m.begin(ctx, rec); err != nil {
 		return err
 	}
 	defer m.keys.Release()
 	if m.cfg.Debezium {
-		return m.addEvent(ctx, b, t, record)
+		return m.addEvent(ctx, b, t, rec)
 	}
 	defer m.values.Release()
 	if m.tap != nil {
-		return m.addTapped(ctx, b, t, record)
+		return m.addTapped(ctx, b, t, rec)
 	}
-	record, value, valueErr := m.value(ctx, record)
+	rec, value, valueErr := m.value(ctx, rec)
 	if endsWork(valueErr) {
 		return valueErr
 	}
-	key, keyErr := m.key(ctx, record)
+	key, keyErr := m.key(ctx, rec)
 	if endsWork(keyErr) {
 		return keyErr
 	}
-	e := entry{record: record, target: t, bad: cmp.Or(valueErr, keyErr)}
-	if record.Value == nil {
+	e := entry{record: rec, target: t, bad: cmp.Or(valueErr, keyErr)}
+	if rec.Value == nil {
 		e.op = opDelete
 	}
 	if e.bad != nil && m.cfg.Format == config.FormatAvro {
-		value = schemas.Flat{} // its schema must not be bound without its columns
+		value = record.Flat{} // its schema must not be bound without its columns
 	}
-	widen := e.bad == nil && m.cfg.Format == config.FormatAvro && (record.Value != nil || !m.mirrors())
+	widen := e.bad == nil && m.cfg.Format == config.FormatAvro && (rec.Value != nil || !m.mirrors())
 	if err := m.bindAndFill(ctx, b, &e, key, value, widen, nil); err != nil {
 		return err
 	}
@@ -132,13 +132,13 @@ func (m *mapper) add(ctx context.Context, b *batch, record *kgo.Record) error {
 
 // bindAndFill gives an entry its cells, or the reason why it is bad. A bad record
 // is still taken as far as its key, so that a later one can supersede it.
-func (m *mapper) bindAndFill(ctx context.Context, b *batch, e *entry, key, value schemas.Flat, widen bool, event *schemas.Event) error {
+func (m *mapper) bindAndFill(ctx context.Context, b *batch, e *entry, key, value record.Flat, widen bool, event *record.ChangeEvent) error {
 	if e.bad != nil && !m.mirrors() {
 		return nil
 	}
 	to, err := e.target.bind(ctx, key, value, widen)
 	if err != nil && !endsWork(err) {
-		e.bad, value = err, schemas.Flat{}
+		e.bad, value = err, record.Flat{}
 		if m.mirrors() {
 			to, err = e.target.bind(ctx, key, value, false)
 		}

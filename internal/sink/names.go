@@ -6,8 +6,8 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // The names of a key or a value that is not a record.
@@ -17,8 +17,8 @@ const (
 )
 
 // positions returns the fields that come from a record's envelope, not from its bytes.
-func positions() [4]schemas.ShapeField {
-	return [4]schemas.ShapeField{
+func positions() [4]record.Field {
+	return [4]record.Field{
 		{Name: "_topic", Type: row.Type{Kind: row.String}},
 		{Name: "_partition", Type: row.Type{Kind: row.Long}},
 		{Name: "_offset", Type: row.Type{Kind: row.Long}},
@@ -81,16 +81,16 @@ func (s *Sink) columnOf(columns []dest.Column, field string, aliases ...string) 
 }
 
 // fieldsOf returns the fields of a key or value. Those of a JSON object count as text.
-func fieldsOf(flat schemas.Flat, bare string) []schemas.ShapeField {
+func fieldsOf(flat record.Flat, bare string) []record.Field {
 	switch {
 	case flat.Shape == nil:
-		var fields []schemas.ShapeField
+		var fields []record.Field
 		for _, m := range flat.Members {
-			fields = append(fields, schemas.ShapeField{Name: string(m.Name), Type: row.Type{Kind: row.String}})
+			fields = append(fields, record.Field{Name: string(m.Name), Type: row.Type{Kind: row.String}})
 		}
 		return fields
 	case flat.Shape.Bare:
-		return []schemas.ShapeField{{Name: bare, Type: flat.Shape.Fields[0].Type}}
+		return []record.Field{{Name: bare, Type: flat.Shape.Fields[0].Type}}
 	default:
 		return flat.Shape.Fields
 	}

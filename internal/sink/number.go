@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // maxDigits bounds a number on either side of its point, since 1e999999999 is short.
@@ -16,7 +16,7 @@ const maxDigits = 1000
 var errTooManyDigits = fmt.Errorf("has more than %d digits", maxDigits)
 
 // appendExact writes a Long or a Decimal. It moves digits, and does no arithmetic.
-func appendExact(b []byte, t *row.Type, m *schemas.Member) ([]byte, error) {
+func appendExact(b []byte, t *row.Type, m *record.Member) ([]byte, error) {
 	// MySQL's boolean is an integer.
 	if t.Kind == row.Long && (m.Kind == row.Long || m.Kind == row.Bool) {
 		return strconv.AppendInt(b, m.Int, 10), nil

@@ -5,8 +5,8 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 func (s *Sink) period() dest.Period {
@@ -52,11 +52,11 @@ func (t *target) keysOf(table *dest.Table) [][]string {
 
 // noteDateInKey puts the partitioning column back into the table's key, if a
 // record shows that it belongs there.
-func (t *target) noteDateInKey(key schemas.Flat) (err error) {
+func (t *target) noteDateInKey(key record.Flat) (err error) {
 	if t.layout.Partition == nil || t.keyedByDate || !t.keyedByRecord() {
 		return nil
 	}
-	t.keyedByDate = slices.ContainsFunc(fieldsOf(key, bareKey), func(f schemas.ShapeField) bool {
+	t.keyedByDate = slices.ContainsFunc(fieldsOf(key, bareKey), func(f record.Field) bool {
 		at := t.columnOf(t.layout.Columns, f.Name, f.Aliases...)
 		return at >= 0 && t.layout.Columns[at].Name == t.layout.Partition.Column
 	})

@@ -7,7 +7,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/schemas"
+	"github.com/auditrelay/auditrelay/internal/record"
 )
 
 // maxColumns keeps a run of strange schemas from using up what a table may have.
@@ -34,14 +34,14 @@ func (s *Sink) newPlan(name dest.Name, existing *dest.Table) *plan {
 }
 
 // include adds the columns that a record needs. Its errors are Park errors.
-func (p *plan) include(key, value schemas.Flat) error {
+func (p *plan) include(key, value record.Flat) error {
 	keyFields, valueFields := p.keyFields(p.table.Name, key), p.valueFields(p.table.Name, value)
 	if p.mirrors() && !p.exists && p.table.Keys == nil {
 		if err := p.chooseKey(keyFields, valueFields); err != nil {
 			return err
 		}
 	}
-	var wanted []schemas.ShapeField
+	var wanted []record.Field
 	// A mirror's key has its columns by now.
 	if !p.keyedByRecord() && (key.Shape == nil || !key.Shape.Bare || !p.mirrors()) {
 		for _, f := range keyFields {
@@ -74,21 +74,21 @@ func (p *plan) include(key, value schemas.Flat) error {
 }
 
 // typedByValue prefers the value's field, if it goes to the same column.
-func (p *plan) typedByValue(f schemas.ShapeField, valueFields []schemas.ShapeField) schemas.ShapeField {
-	if at := match(valueFields, func(v schemas.ShapeField) string { return p.columnName(v.Name) }, p.columnName(f.Name)); at >= 0 {
+func (p *plan) typedByValue(f record.Field, valueFields []record.Field) record.Field {
+	if at := match(valueFields, func(v record.Field) string { return p.columnName(v.Name) }, p.columnName(f.Name)); at >= 0 {
 		f.Type = valueFields[at].Type
 	}
 	return f
 }
 
-func (p *plan) chooseKey(keyFields, valueFields []schemas.ShapeField) error {
+func (p *plan) chooseKey(keyFields, valueFields []record.Field) error {
 	chosen := keyFields
 	if p.cfg.Key != nil {
 		chosen = nil
 		envelope := positions()
 		all := slices.Concat(valueFields, keyFields, envelope[:])
 		for _, name := range p.cfg.Key {
-			at := match(all, func(f schemas.ShapeField) string { return f.Name }, name)
+			at := match(all, func(f record.Field) string { return f.Name }, name)
 			if at < 0 {
 				return health.Parkf("the record has no field %s, which key names", name)
 			}
@@ -113,7 +113,7 @@ func (p *plan) chooseKey(keyFields, valueFields []schemas.ShapeField) error {
 	return nil
 }
 
-func (p *plan) add(f schemas.ShapeField, needed bool) error {
+func (p *plan) add(f record.Field, needed bool) error {
 	if p.columnOf(p.table.Columns, f.Name, f.Aliases...) >= 0 {
 		return nil
 	}

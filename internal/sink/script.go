@@ -12,7 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/schemas"
+	"github.com/auditrelay/auditrelay/internal/record"
 )
 
 // Script is the DDL that a sink needs.
@@ -107,13 +107,13 @@ func (p *plan) includeTopic(ctx context.Context, cluster *kafka.Cluster, topic s
 	if err != nil {
 		return nil, err
 	}
-	keys := []*schemas.Shape{schemas.KeyShape(p.cfg.KeyFormat)}
+	keys := []*record.Shape{record.KeyShape(p.cfg.KeyFormat)}
 	if p.cfg.KeyFormat == "" || p.cfg.KeyFormat == config.FormatAvro {
-		if keys, err = m.keys.Latest(ctx, topic+"-key", nil); err != nil {
+		if keys, err = m.keys.LatestShapes(ctx, topic+"-key", nil); err != nil {
 			return nil, err
 		}
 	}
-	var key schemas.Flat
+	var key record.Flat
 	if len(keys) > 0 {
 		key.Shape = keys[len(keys)-1]
 	}
@@ -133,9 +133,9 @@ func (p *plan) includeTopic(ctx context.Context, cluster *kafka.Cluster, topic s
 	return p.includeShapes(key, shapes)
 }
 
-func (p *plan) includeShapes(key schemas.Flat, shapes []*schemas.Shape) (fields []string, err error) {
+func (p *plan) includeShapes(key record.Flat, shapes []*record.Shape) (fields []string, err error) {
 	for _, shape := range shapes {
-		value := schemas.Flat{Shape: shape}
+		value := record.Flat{Shape: shape}
 		if err := p.include(key, value); err != nil {
 			return nil, err
 		}
@@ -148,12 +148,12 @@ func (p *plan) includeShapes(key schemas.Flat, shapes []*schemas.Shape) (fields 
 
 // unlistedShapes returns the shapes of a topic whose subject was not found: those of a
 // record, and of the newest schema if the subject exists after all.
-func (m *mapper) unlistedShapes(ctx context.Context, sample *kgo.Record) ([]*schemas.Shape, error) {
+func (m *mapper) unlistedShapes(ctx context.Context, sample *kgo.Record) ([]*record.Shape, error) {
 	shapes, err := m.values.Branches(ctx, sample.Value)
 	if err != nil {
 		return nil, err
 	}
-	newest, err := m.values.Latest(ctx, m.values.Origin.Subject(), sample.Value)
+	newest, err := m.values.LatestShapes(ctx, m.values.Origin.Subject(), sample.Value)
 	return append(shapes, newest...), err
 }
 

@@ -19,14 +19,14 @@ import (
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/schemas"
+	"github.com/auditrelay/auditrelay/internal/registry"
 )
 
 // Sink is one entry of the config's sinks. It is safe for concurrent use.
 type Sink struct {
 	cfg      config.Sink
 	service  *config.Config
-	registry *schemas.Registry
+	registry *registry.Client
 	db       dest.Store
 	// One of these is db again, as the mode needs it.
 	database  dest.Database
@@ -47,7 +47,7 @@ type Counts struct {
 }
 
 // New returns a sink that has not connected to anything yet.
-func New(service *config.Config, cfg config.Sink, registry *schemas.Registry, open func(dest.Options) (dest.Store, error)) (*Sink, error) {
+func New(service *config.Config, cfg config.Sink, registry *registry.Client, open func(dest.Options) (dest.Store, error)) (*Sink, error) {
 	s := &Sink{cfg: cfg, service: service, registry: registry}
 	prefix := strings.ToLower(strings.ReplaceAll(service.Name, "-", "_"))
 	s.own = dest.Options{

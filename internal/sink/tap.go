@@ -12,14 +12,15 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/record"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // NewTap returns a sink that feeds a processor, whose database has the sink's own
 // tables already. Of cfg it reads the name, the one topic, the formats and Park.
-func NewTap(service *config.Config, cfg config.Sink, registry *schemas.Registry, db dest.Database, own dest.Options, tap *dest.Tap) *Sink {
+func NewTap(service *config.Config, cfg config.Sink, registry *registry.Client, db dest.Database, own dest.Options, tap *dest.Tap) *Sink {
 	if cfg.Mode = config.ModeAppend; tap.Process == nil {
 		cfg.Mode = config.ModeMirror
 	}
@@ -33,14 +34,14 @@ func NewTap(service *config.Config, cfg config.Sink, registry *schemas.Registry,
 // tapped is a mapper's state for a tap.
 type tapped struct {
 	readsKey bool
-	bindings map[*schemas.Shape]tapBinding
+	bindings map[*record.Shape]tapBinding
 	scratch  []int
 }
 
 func (m *mapper) tapTarget(name dest.Name) *target {
 	m.tapped = tapped{
 		readsKey: slices.ContainsFunc(m.tap.Takes, func(take dest.Take) bool { return take.From == dest.FromKey }),
-		bindings: map[*schemas.Shape]tapBinding{},
+		bindings: map[*record.Shape]tapBinding{},
 	}
 	t := &target{Sink: m.Sink, name: name, warn: m.warn, layout: &layout{Table: &m.tap.Table}}
 	if m.mirrors() {
@@ -51,12 +52,12 @@ func (m *mapper) tapTarget(name dest.Name) *target {
 }
 
 // addTapped is add for a tap. In a stream, a tombstone only moves the offset.
-func (m *mapper) addTapped(ctx context.Context, b *batch, t *target, record *kgo.Record) error {
-	var key, value schemas.Flat
-	e := entry{record: record, target: t}
-	skipped := m.tap.Skip != nil && m.tap.Skip(record.Partition, record.Offset)
+func (m *mapper) addTapped(ctx context.Context, b *batch, t *target, rec *kgo.Record) error {
+	var key, value record.Flat
+	e := entry{record: rec, target: t}
+	skipped := m.tap.Skip != nil && m.tap.Skip(rec.Partition, rec.Offset)
 	if !skipped {
-		if e.record, value, e.bad = m.value(ctx, record); endsWork(e.bad) {
+		if e.record, value, e.bad = m.value(ctx, rec); endsWork(e.bad) {
 			return e.bad
 		}
 	}
@@ -68,24 +69,24 @@ func (m *mapper) addTapped(ctx context.Context, b *batch, t *target, record *kgo
 		}
 	}
 	byValue := m.mirrors() && m.tap.KeyByValue
-	if byValue || m.tapped.readsKey && !deletes || m.meetsAvroByBytes(ctx, record) {
+	if byValue || m.tapped.readsKey && !deletes || m.meetsAvroByBytes(ctx, rec) {
 		var err error
-		if key, err = m.key(ctx, record); endsWork(err) {
+		if key, err = m.key(ctx, rec); endsWork(err) {
 			return err
 		}
 		e.bad = cmp.Or(e.bad, err)
 	}
-	keyBytes := record.Key
+	keyBytes := rec.Key
 	switch {
 	case byValue && key.Shape != nil:
 		keyBytes = m.keyDigest(key)
 	case m.mirrors(): // a joined row goes by the key that the producer wrote, whatever schema a header names for it
-		isAvro, err := m.readsAvroKey(ctx, record)
+		isAvro, err := m.readsAvroKey(ctx, rec)
 		if err != nil {
 			return err
 		}
 		if isAvro {
-			keyBytes = schemas.WithoutGUID(keyBytes)
+			keyBytes = registry.WithoutGUID(keyBytes)
 		}
 	}
 	e.layout, e.first = t.layout, len(b.cells)
@@ -97,7 +98,7 @@ func (m *mapper) addTapped(ctx context.Context, b *batch, t *target, record *kgo
 	}
 	for column, take := range m.tap.Takes {
 		if !f.row[column].present() {
-			f.row[column] = f.convert(column, envelopeMember(take.From, record, keyBytes))
+			f.row[column] = f.convert(column, envelopeMember(take.From, rec, keyBytes))
 		}
 	}
 	if m.mirrors() {
@@ -112,13 +113,13 @@ func (m *mapper) addTapped(ctx context.Context, b *batch, t *target, record *kgo
 
 // meetsAvroByBytes reports whether a table that was made before its topic showed a key
 // format has met an Avro key. It would tell such rows apart by their bytes, so reading the key stops it.
-func (m *mapper) meetsAvroByBytes(ctx context.Context, record *kgo.Record) bool {
-	return m.mirrors() && m.tap.KeyFormat == schemas.FormatUnknown && m.registry.KeyNamesSchema(record) &&
-		m.registry.ProvenKeyFormat(ctx, record) == config.FormatAvro
+func (m *mapper) meetsAvroByBytes(ctx context.Context, rec *kgo.Record) bool {
+	return m.mirrors() && m.tap.KeyFormat == record.FormatUnknown && record.KeyNamesSchema(m.registry, rec) &&
+		record.ProvenKeyFormat(ctx, m.registry, rec) == config.FormatAvro
 }
 
-func envelopeMember(part dest.Part, r *kgo.Record, key []byte) *schemas.Member {
-	var m schemas.Member
+func envelopeMember(part dest.Part, r *kgo.Record, key []byte) *record.Member {
+	var m record.Member
 	switch {
 	case part == dest.FromKeyBytes && key != nil:
 		m.Kind, m.Bytes = row.Bytes, key

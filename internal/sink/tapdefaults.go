@@ -7,19 +7,19 @@ import (
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/schemas"
+	"github.com/auditrelay/auditrelay/internal/record"
 )
 
 // tapDefault is the value of a field that a shape lacks.
 type tapDefault struct {
 	field  string
 	json   string
-	value  schemas.Member
+	value  record.Member
 	column int // -1 if the tap does not take it
 }
 
 // tapDefaults returns the defaults that a shape needs, given the columns that its fields fill.
-func (m *mapper) tapDefaults(part dest.Part, shape *schemas.Shape, filled []int) (defaults []tapDefault, _ error) {
+func (m *mapper) tapDefaults(part dest.Part, shape *record.Shape, filled []int) (defaults []tapDefault, _ error) {
 	names := shape.Names()
 	if names == nil {
 		return nil, nil
@@ -30,7 +30,7 @@ func (m *mapper) tapDefaults(part dest.Part, shape *schemas.Shape, filled []int)
 		if take.From != part || text == "" || written {
 			continue
 		}
-		object, err := new(schemas.Flattener).ConnectJSON([]byte(`{"default":` + text + `}`))
+		object, err := new(record.Reader).ConnectJSON([]byte(`{"default":` + text + `}`))
 		if err != nil {
 			return nil, fmt.Errorf("the default of %s: %w", take.Field, err)
 		}
@@ -41,7 +41,7 @@ func (m *mapper) tapDefaults(part dest.Part, shape *schemas.Shape, filled []int)
 
 // keyDigest is the same for one key under any version of its schema.
 // Digests are stored, so how they are made may never change.
-func (m *mapper) keyDigest(key schemas.Flat) []byte {
+func (m *mapper) keyDigest(key record.Flat) []byte {
 	var parts []string
 	for i, field := range key.Shape.Fields {
 		name := field.Name

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/schemas"
+	"github.com/auditrelay/auditrelay/internal/record"
 )
 
 // tapBinding is how the keys or values of one shape go to a tap's columns.
@@ -17,7 +17,7 @@ type tapBinding struct {
 }
 
 // takeMembers fills the columns that take from a record's key, or from its value.
-func (m *mapper) takeMembers(f *filler, part dest.Part, flat schemas.Flat) {
+func (m *mapper) takeMembers(f *filler, part dest.Part, flat record.Flat) {
 	if flat.Shape == nil && len(flat.Members) == 0 {
 		return
 	}
@@ -43,7 +43,7 @@ func (m *mapper) takeMembers(f *filler, part dest.Part, flat schemas.Flat) {
 	}
 }
 
-func (m *mapper) tapBindingOf(part dest.Part, shape *schemas.Shape) tapBinding {
+func (m *mapper) tapBindingOf(part dest.Part, shape *record.Shape) tapBinding {
 	b, known := m.tapped.bindings[shape]
 	if !known {
 		if b = m.bindTap(part, shape); b.bad == nil {
@@ -55,7 +55,7 @@ func (m *mapper) tapBindingOf(part dest.Part, shape *schemas.Shape) tapBinding {
 }
 
 // take is filler.set with the field's name in its errors, since the column's is made up.
-func (m *mapper) take(f *filler, column int, member *schemas.Member) {
+func (m *mapper) take(f *filler, column int, member *record.Member) {
 	err := errTwice
 	switch {
 	case f.row[column].present():
@@ -76,12 +76,12 @@ func (m *mapper) take(f *filler, column int, member *schemas.Member) {
 var errTwice = errors.New("the record has it twice")
 
 // bindTap gives a column the field of its exact name, and only failing that another.
-func (m *mapper) bindTap(part dest.Part, shape *schemas.Shape) tapBinding {
+func (m *mapper) bindTap(part dest.Part, shape *record.Shape) tapBinding {
 	columns := slices.Repeat([]int{-1}, len(shape.Fields))
-	for _, fits := range []func(dest.Take, schemas.ShapeField) bool{
-		func(t dest.Take, f schemas.ShapeField) bool { return t.Field == f.Name },
-		func(t dest.Take, f schemas.ShapeField) bool { return strings.EqualFold(t.Field, f.Name) },
-		func(t dest.Take, f schemas.ShapeField) bool {
+	for _, fits := range []func(dest.Take, record.Field) bool{
+		func(t dest.Take, f record.Field) bool { return t.Field == f.Name },
+		func(t dest.Take, f record.Field) bool { return strings.EqualFold(t.Field, f.Name) },
+		func(t dest.Take, f record.Field) bool {
 			return slices.Contains(f.Aliases, t.Field) || slices.Contains(m.tap.Aliases[t], f.Name)
 		},
 	} {
@@ -97,7 +97,7 @@ func (m *mapper) bindTap(part dest.Part, shape *schemas.Shape) tapBinding {
 }
 
 // bindObject is bindTap for a JSON object. Its result is valid until the next call.
-func (m *mapper) bindObject(part dest.Part, members []schemas.Member) tapBinding {
+func (m *mapper) bindObject(part dest.Part, members []record.Member) tapBinding {
 	columns := m.tapped.scratch[:0]
 	for i := range members {
 		name := string(members[i].Name)
@@ -105,7 +105,7 @@ func (m *mapper) bindObject(part dest.Part, members []schemas.Member) tapBinding
 		if column < 0 {
 			column = slices.IndexFunc(m.tap.Takes, func(t dest.Take) bool {
 				return t.From == part && strings.EqualFold(t.Field, name) &&
-					!slices.ContainsFunc(members, func(other schemas.Member) bool { return string(other.Name) == t.Field })
+					!slices.ContainsFunc(members, func(other record.Member) bool { return string(other.Name) == t.Field })
 			})
 		}
 		columns = append(columns, column)

@@ -10,7 +10,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/schemas"
+	"github.com/auditrelay/auditrelay/internal/record"
 )
 
 // target is a table that records go to. The loader may read only its name.
@@ -21,7 +21,7 @@ type target struct {
 	layout *layout // nil until the table exists
 
 	// Which column each field goes to, under the present layout.
-	bindings map[[2]*schemas.Shape]binding
+	bindings map[[2]*record.Shape]binding
 	members  map[string]*route // of JSON objects
 
 	keyedByDate bool // the records' key has the column that the table is partitioned by
@@ -97,7 +97,7 @@ func (t *target) adopt(table *dest.Table) (err error) {
 		l.document = t.columnOf(table.Columns, wholeDocument)
 	}
 	l.idType = t.columnOf(table.Columns, documentIDType)
-	t.layout, t.bindings, t.members = l, map[[2]*schemas.Shape]binding{}, map[string]*route{}
+	t.layout, t.bindings, t.members = l, map[[2]*record.Shape]binding{}, map[string]*route{}
 	return nil
 }
 
@@ -161,7 +161,7 @@ func (t *target) lacksPositions() bool {
 }
 
 // widen makes the table, or adds the columns that a record needs.
-func (t *target) widen(ctx context.Context, key, value schemas.Flat) error {
+func (t *target) widen(ctx context.Context, key, value record.Flat) error {
 	// Another copy may make the table first, and from another schema.
 	for range 3 {
 		p := t.newPlan(t.name, t.table())

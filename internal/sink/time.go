@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 var (
@@ -18,9 +18,9 @@ var (
 )
 
 // appendTime writes a Date, Time, Timestamp or LocalTimestamp.
-func appendTime(b []byte, column row.Kind, m *schemas.Member) ([]byte, error) {
+func appendTime(b []byte, column row.Kind, m *record.Member) ([]byte, error) {
 	if isNumber(m.Kind) {
-		return nil, schemas.ErrNoUnit
+		return nil, record.ErrNoUnit
 	}
 	if column == row.Time {
 		return appendClock(b, m)
@@ -36,7 +36,7 @@ func appendTime(b []byte, column row.Kind, m *schemas.Member) ([]byte, error) {
 		var err error
 		if at, zoned, err = parseISO(bytes.TrimSpace(m.Bytes)); err != nil {
 			if _, notNumber := parseNumber(nil, bytes.TrimSpace(m.Bytes)); notNumber == nil {
-				return nil, schemas.ErrNoUnit
+				return nil, record.ErrNoUnit
 			}
 			return nil, err
 		}
@@ -114,7 +114,7 @@ func standardZone(text []byte) []byte {
 	return text
 }
 
-func appendClock(b []byte, m *schemas.Member) ([]byte, error) {
+func appendClock(b []byte, m *record.Member) ([]byte, error) {
 	t, micros := row.Type{Kind: row.Time}, m.Int
 	if m.Kind == row.String {
 		text := string(bytes.TrimSpace(m.Bytes))

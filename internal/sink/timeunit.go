@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 func isNumber(kind row.Kind) bool {
@@ -17,7 +17,7 @@ func isNumber(kind row.Kind) bool {
 }
 
 // lacksUnit reports whether a value is a number, or a string of one other than zero, which is how SQL writes an empty interval.
-func lacksUnit(m *schemas.Member) bool {
+func lacksUnit(m *record.Member) bool {
 	if m.Kind != row.String {
 		return isNumber(m.Kind)
 	}
@@ -31,7 +31,7 @@ func isTime(kind row.Kind) bool {
 }
 
 // typeWithUnit returns the type of a field's new column. A schema that has a type of its own for the time wins.
-func typeWithUnit(f schemas.ShapeField, unit config.TimeUnit) row.Type {
+func typeWithUnit(f record.Field, unit config.TimeUnit) row.Type {
 	inJSON := f.Type.Kind == row.Record && strings.Contains(f.Name, ".") // where no schema says that it is a number
 	switch {
 	case unit == "" || !isNumber(f.Type.Kind) && f.Type.Kind != row.String && !inJSON:
@@ -45,7 +45,7 @@ func typeWithUnit(f schemas.ShapeField, unit config.TimeUnit) row.Type {
 
 // countedTime turns a count into a value for a column of times, or of intervals if the
 // column's kind is String. It leaves alone whatever is neither a number nor a string of one.
-func countedTime(m *schemas.Member, unit config.TimeUnit, column row.Kind) (schemas.Member, error) {
+func countedTime(m *record.Member, unit config.TimeUnit, column row.Kind) (record.Member, error) {
 	var scratch, digitScratch [48]byte
 	text, _ := numberText(scratch[:0], m) // nil is no number
 	n, err := parseNumber(digitScratch[:0], text)
@@ -57,15 +57,15 @@ func countedTime(m *schemas.Member, unit config.TimeUnit, column row.Kind) (sche
 	case !fits:
 		return *m, fmt.Errorf("%.80q, in %s, %w", m.AppendText(nil), unit, errOutOfRange)
 	case column == row.String:
-		return schemas.Member{Kind: row.String, Bytes: intervalOf(micros, unit)}, nil
+		return record.Member{Kind: row.String, Bytes: intervalOf(micros, unit)}, nil
 	case column == row.Time && (micros < 0 || micros > row.MicrosPerDay):
 		return *m, fmt.Errorf("%.80q, in %s, is not a time of day", m.AppendText(nil), unit)
 	case column == row.Time:
-		return schemas.Member{Kind: row.Time, Int: micros}, nil
+		return record.Member{Kind: row.Time, Int: micros}, nil
 	case micros < row.MinTimestamp || micros > row.MaxTimestamp:
 		return *m, fmt.Errorf("%.80q, in %s, %w", m.AppendText(nil), unit, errOutOfRange)
 	default:
-		return schemas.Member{Kind: row.Timestamp, Int: micros}, nil
+		return record.Member{Kind: row.Timestamp, Int: micros}, nil
 	}
 }
 

@@ -7,12 +7,12 @@ import (
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // convert makes the cell of a value that is not one of the record's fields, such as its offset.
-func (f *filler) convert(column int, m *schemas.Member) span {
+func (f *filler) convert(column int, m *record.Member) span {
 	if m.Kind == 0 {
 		return null()
 	}
@@ -26,7 +26,7 @@ func (f *filler) convert(column int, m *schemas.Member) span {
 }
 
 // cellOf makes the cell of a field, or notes why there is none.
-func (f *filler) cellOf(r *route, m *schemas.Member) span {
+func (f *filler) cellOf(r *route, m *record.Member) span {
 	if m.Kind == 0 {
 		return null()
 	}
@@ -40,11 +40,11 @@ func (f *filler) cellOf(r *route, m *schemas.Member) span {
 	switch {
 	case err == nil:
 		return f.extend(text)
-	case w.guided && errors.Is(err, schemas.ErrNoScale):
+	case w.guided && errors.Is(err, record.ErrNoScale):
 		f.needScales = appendNew(f.needScales, r.field)
-	case w.guided && errors.Is(err, schemas.ErrNoUnit):
+	case w.guided && errors.Is(err, record.ErrNoUnit):
 		f.needUnits = appendNew(f.needUnits, r.field)
-	case errors.Is(err, schemas.ErrNoUnit):
+	case errors.Is(err, record.ErrNoUnit):
 		f.fail("column %s: %w; say which in the sink, as in time_units: {%q: seconds}", c.Name, err, f.settingName(f.name, r.field))
 	default:
 		f.fail("column %s: %w", c.Name, err)
@@ -67,20 +67,20 @@ type valueWriter struct {
 	documents bool // it is in MongoDB's extended JSON
 }
 
-func (w valueWriter) append(b []byte, m *schemas.Member) ([]byte, error) {
+func (w valueWriter) append(b []byte, m *record.Member) ([]byte, error) {
 	item := w.column.Type.Elem
 	if item == nil || !m.IsArray() {
 		return w.appendOne(b, &w.column.Type, m)
 	}
-	return appendArray(b, item.Kind, m, func(b []byte, m schemas.Member) ([]byte, error) { return w.appendOne(b, item, &m) })
+	return appendArray(b, item.Kind, m, func(b []byte, m record.Member) ([]byte, error) { return w.appendOne(b, item, &m) })
 }
 
-func (w valueWriter) appendOne(b []byte, t *row.Type, m *schemas.Member) ([]byte, error) {
+func (w valueWriter) appendOne(b []byte, t *row.Type, m *record.Member) ([]byte, error) {
 	switch {
 	case w.documents && (w.route.nested || w.column.Type.Elem != nil):
-		m = new(schemas.Unwrap(*m))
+		m = new(record.UnwrapExtendedJSON(*m))
 	case w.guided:
-		read, err := w.route.guide.Read(t.Kind, *m)
+		read, err := w.route.guide.Decode(t.Kind, *m)
 		if err != nil {
 			return nil, fmt.Errorf("%.80q %w", m.AppendText(nil), err)
 		}
@@ -95,7 +95,7 @@ func (w valueWriter) appendOne(b []byte, t *row.Type, m *schemas.Member) ([]byte
 		}
 		m = &counted
 	case interval && lacksUnit(m): // PostgreSQL would take it for seconds
-		return nil, fmt.Errorf("%.80q %w", m.AppendText(nil), schemas.ErrNoUnit)
+		return nil, fmt.Errorf("%.80q %w", m.AppendText(nil), record.ErrNoUnit)
 	}
 	return appendCell(b, t, m)
 }

@@ -1,0 +1,71 @@
+package record
+
+import (
+	"strings"
+
+	"github.com/auditrelay/auditrelay/internal/avro"
+	"github.com/auditrelay/auditrelay/internal/row"
+)
+
+// Default returns what a field is in a record that lacks it. That is null if
+// it has no default, or one that means nothing, such as a decimal of no bytes.
+func (f Field) Default() Member {
+	if f.fallback == nil {
+		return Member{}
+	}
+	body, err := avro.AppendDefault(nil, f.schema, f.fallback)
+	if err != nil {
+		return Member{}
+	}
+	holder := &avro.Schema{Base: avro.Record}
+	reader := Reader{shapes: map[*avro.Schema]*Shape{holder: {Fields: []Field{f}}}}
+	flat, err := reader.flatten(holder, body)
+	if err != nil {
+		return Member{}
+	}
+	return flat.Members[0]
+}
+
+// DefaultJSON is Default as JSON, or "" for null.
+func (f Field) DefaultJSON() string {
+	if m := f.Default(); m.Kind != 0 {
+		return string(m.AppendJSON(nil))
+	}
+	return ""
+}
+
+// DefaultAt returns the default of a field, at any depth, that a written shape lacks, or else null.
+// It applies only where the record at the path parent is not null; that is "" for the whole value.
+func (s *Shape) DefaultAt(path string, written *Shape) (m Member, parent string) {
+	steps := strings.Split(path, ".")
+	reader, writer := s, written
+	for i, step := range steps {
+		field, found := reader.field(step)
+		if !found {
+			break
+		}
+		if !writer.Has(step) && !writer.Has(field.Aliases...) {
+			if m = field.Default(); i+1 < len(steps) {
+				t, _ := s.NestedType(path)
+				holder := Flat{&Shape{Fields: []Field{field}}, []Member{m}}
+				m, _, _ = holder.Nested(strings.Join(steps[i:], "."), t) // a default fits its own schema
+			}
+			return m, strings.Join(steps[:i], ".")
+		}
+		old, found := writer.field(step)
+		if !found || old.Members() == nil {
+			break
+		}
+		reader, writer = &Shape{Fields: field.Members()}, &Shape{Fields: old.Members()}
+	}
+	return Member{}, ""
+}
+
+// IsNull reports whether a field of an Avro record, at any depth, is null or absent.
+func (f Flat) IsNull(path string) bool {
+	if at := f.Shape.index(path); at >= 0 {
+		return f.Members[at].Kind == 0
+	}
+	m, _, _ := f.Nested(path, row.Type{}) // what cannot be found is absent
+	return m.Kind == 0
+}

@@ -1,0 +1,140 @@
+package record
+
+import (
+	"encoding/base64"
+	"errors"
+
+	"github.com/auditrelay/auditrelay/internal/avro"
+	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/jsontext"
+	"github.com/auditrelay/auditrelay/internal/row"
+)
+
+// These say that a value has several meanings, among which only the config can choose.
+var (
+	ErrNoUnit  = errors.New("is ambiguous: a number could count days, seconds or milliseconds")
+	ErrNoScale = errors.New("could be a decimal in base64, which does not show its scale")
+)
+
+// Hints is what the config says of one field of change events that have no schema.
+// A column's precision and scale play no part, since they need not be the source's.
+type Hints struct {
+	Decimals, Times string          // as in config.Connector
+	Unit            config.TimeUnit // "" unless it is given
+	Scale           *int            // nil unless it is given; it may be config.NoDecimal
+	OthersAreText   bool            // the config has named every decimal
+}
+
+// Decode works out what a value stands for, on its way to a column of some kind. It returns
+// ErrNoUnit or ErrNoScale rather than guess. It leaves a count of days or seconds
+// whose unit is given as a number.
+func (g Hints) Decode(column row.Kind, m Member) (_ Member, err error) {
+	timed := column == row.Date || column == row.Time || column == row.Timestamp || column == row.LocalTimestamp
+	switch {
+	case timed && m.Kind == row.String:
+		err = iso(&m, column)
+	case timed && m.Kind == row.Decimal:
+		err = g.count(column, &m)
+	case timed, column == row.Bytes, column == row.UUID, column == row.Bool:
+	case m.Kind == row.String:
+		err = g.text(column, &m)
+	case m.IsArray():
+		err = g.array(&m)
+	case isObject(&m):
+		// A decimal of no fixed scale brings its own, in a form that nothing else has.
+		if decimal := m; new(splitter).scaleAndValue(&decimal) == nil {
+			m = decimal
+		}
+	}
+	return m, err
+}
+
+func (g Hints) count(column row.Kind, m *Member) error {
+	t, unit := connectType{Type: row.Type{Kind: row.Timestamp}}, g.Unit
+	switch {
+	case column == row.Date && (unit == "" || unit == config.Days): // Debezium counts dates in nothing else
+		return days(m)
+	case column == row.Time:
+		t.Kind = row.Time
+	case unit == "" && couldCountDays(*m):
+		return ErrNoUnit
+	case unit == "":
+		t.Kind = row.LocalTimestamp // a timestamp with a zone is always text
+	}
+	if unit == "" {
+		unit = g.unitOfMode(column)
+	}
+	switch unit {
+	case "":
+		return ErrNoUnit
+	case config.Milliseconds:
+		t.unit = avro.Millis
+	case config.Microseconds:
+		t.unit = avro.Micros
+	case config.Nanoseconds:
+		t.unit = avro.Nanos
+	default:
+		return nil
+	}
+	return ticks(m, &t)
+}
+
+// couldCountDays reports whether the source's column could be a date. Zero means the same in any unit.
+func couldCountDays(m Member) bool {
+	return integer(&m) == nil && m.Int != 0 && row.MinDate <= m.Int && m.Int <= row.MaxDate
+}
+
+// unitOfMode returns "" where the unit goes by the precision of the source's column.
+func (g Hints) unitOfMode(column row.Kind) config.TimeUnit {
+	switch {
+	case g.Times == "connect":
+		return config.Milliseconds
+	case g.Times == "microseconds", g.Times == "adaptive_time_microseconds" && column == row.Time:
+		return config.Microseconds
+	case g.Times == "nanoseconds":
+		return config.Nanoseconds
+	default:
+		return ""
+	}
+}
+
+func (g Hints) text(column row.Kind, m *Member) error {
+	numeric := column != row.String && column != row.Record
+	switch {
+	case g.Scale != nil && *g.Scale != config.NoDecimal:
+		return new(splitter).unscaled(m, *g.Scale)
+	case g.Scale != nil, g.Decimals == "string", g.Decimals == "double":
+	case g.OthersAreText && !numeric, numeric && string(m.Bytes) == "Infinity":
+	case isBase64(m.Bytes):
+		return ErrNoScale
+	}
+	m.Untyped = column != row.Record // a JSON column comes as a string
+	return nil
+}
+
+func isBase64(text []byte) bool {
+	if len(text) == 0 || len(text)%4 != 0 {
+		return false
+	}
+	_, err := base64.StdEncoding.Strict().AppendDecode(nil, text)
+	return err == nil
+}
+
+// array decodes the decimals in an array that is stored as JSON or text.
+func (g Hints) array(m *Member) error {
+	items, err := m.Items()
+	if err != nil {
+		return err
+	}
+	text := []byte{'['}
+	for i, item := range items {
+		if item, err = g.Decode(row.String, item); err != nil {
+			return err
+		}
+		if text = item.AppendJSON(jsontext.AppendComma(text, i)); len(text) > maxNestedSize {
+			return errors.New("would make too much JSON")
+		}
+	}
+	m.Bytes = append(text, ']')
+	return nil
+}

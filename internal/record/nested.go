@@ -1,0 +1,187 @@
+package record
+
+import (
+	"bytes"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/auditrelay/auditrelay/internal/avro"
+	"github.com/auditrelay/auditrelay/internal/row"
+)
+
+// A path, such as address.city, names a value within a field. A name may have dots of
+// its own, so at each level the longest name that leads anywhere is taken. Names match
+// exactly, or else ignoring case.
+
+// findName returns the position of a name among n, or -1.
+func findName(n int, nameAt func(int) string, name string) int {
+	found := -1
+	for i := range n {
+		if candidate := nameAt(i); candidate == name {
+			return i
+		} else if found < 0 && strings.EqualFold(candidate, name) {
+			found = i
+		}
+	}
+	return found
+}
+
+// NestedType returns the type that a path leads to, or false if the schema has no such
+// value. That includes a field that has the whole path for its name, which is not nested.
+func (s *Shape) NestedType(path string) (row.Type, bool) {
+	nameAt := func(i int) string { return s.Fields[i].Name }
+	if s.Bare && s.Fields[0].Type.Kind == row.Record {
+		return s.Fields[0].typeAt(path)
+	}
+	if findName(len(s.Fields), nameAt, path) >= 0 {
+		return row.Type{}, false
+	}
+	for dot := strings.LastIndexByte(path, '.'); dot >= 0; dot = strings.LastIndexByte(path[:dot], '.') {
+		if at := findName(len(s.Fields), nameAt, path[:dot]); at >= 0 && s.Fields[at].Type.Kind == row.Record {
+			if t, found := s.Fields[at].typeAt(path[dot+1:]); found {
+				return t, true
+			}
+		}
+	}
+	return row.Type{}, false
+}
+
+// typeAt takes whatever no schema describes, such as the inside of a JSON column, for JSON.
+func (f *Field) typeAt(path string) (row.Type, bool) {
+	if f.schema == nil {
+		return row.Type{Kind: row.Record}, true
+	}
+	return typeAt(f.schema, path)
+}
+
+func typeAt(n *avro.Schema, path string) (row.Type, bool) {
+	name, rest, deeper := strings.Cut(path, ".") // the names of Avro's fields have no dots
+	var inner *avro.Schema
+	switch n = n.WithoutNull(); n.Base {
+	case avro.Record:
+		at := findName(len(n.Fields), func(i int) string { return n.Fields[i].Name }, name)
+		if at < 0 {
+			return row.Type{}, false
+		}
+		inner = n.Fields[at].Schema
+	case avro.Map:
+		if inner = n.Elem; flatType(inner).Kind != row.Record {
+			return flatType(inner), true // all of the path is one key
+		}
+	case avro.Union:
+		return typeInBranches(n, path)
+	default:
+		return row.Type{}, false
+	}
+	if deeper {
+		return typeAt(inner, rest)
+	}
+	return flatType(inner), true
+}
+
+// typeInBranches is typeAt for a union. Where its branches disagree, the value is JSON.
+func typeInBranches(n *avro.Schema, path string) (common row.Type, found bool) {
+	for _, branch := range n.Branches {
+		t, has := typeAt(branch, path)
+		if hidesBranch(n, branch) && strings.EqualFold(path, branchLabel(branch)) {
+			t, has = row.Type{Kind: row.String}, true
+		}
+		switch {
+		case !has:
+		case found && !reflect.DeepEqual(t, common):
+			return row.Type{Kind: row.Record}, true
+		default:
+			common, found = t, true
+		}
+	}
+	return common, found
+}
+
+// Nested returns the value that a path leads to, as a member of type t, which is zero
+// without a schema. A null or an unchanged value on the way stands for all that is in it.
+func (f Flat) Nested(path string, t row.Type) (m Member, found bool, err error) {
+	nameAt := func(i int) string {
+		if f.Shape != nil {
+			return f.Shape.Fields[i].Name
+		}
+		return string(f.Members[i].Name)
+	}
+	switch {
+	case len(f.Members) == 0 || findName(len(f.Members), nameAt, path) >= 0:
+	case f.Shape != nil && f.Shape.Bare:
+		m, found, err = f.Members[0].within(path)
+	default:
+		m, found, err = descend(f.Members, nameAt, path)
+	}
+	if found && err == nil {
+		err = m.retype(t.Kind)
+	}
+	return m, found, err
+}
+
+func descend(members []Member, nameAt func(int) string, path string) (Member, bool, error) {
+	for dot := strings.LastIndexByte(path, '.'); dot >= 0; dot = strings.LastIndexByte(path[:dot], '.') {
+		if at := findName(len(members), nameAt, path[:dot]); at >= 0 {
+			if m, found, err := members[at].within(path[dot+1:]); found || err != nil {
+				return m, found, err
+			}
+		}
+	}
+	return Member{}, false, nil
+}
+
+func (m Member) within(path string) (Member, bool, error) {
+	if m.Kind == 0 || m.Unchanged {
+		return m, true, nil
+	}
+	if text := bytes.TrimSpace(m.Bytes); m.Kind == row.String && bytes.HasPrefix(text, []byte("{")) && validJSON(text) == nil {
+		m.Kind, m.Bytes = row.Record, text // Debezium sends a JSON column as a string
+	}
+	if !isObject(&m) {
+		return Member{}, false, fmt.Errorf("%.80q is not an object, so it has no field %s", m.AppendText(nil), path)
+	}
+	var s splitter
+	members := s.object(&m, nil)
+	if s.err != nil {
+		return Member{}, false, s.err
+	}
+	nameAt := func(i int) string { return string(members[i].Name) }
+	at := findName(len(members), nameAt, path)
+	if at < 0 {
+		return descend(members, nameAt, path)
+	}
+	if slices.ContainsFunc(members[at+1:], func(other Member) bool { return bytes.Equal(other.Name, members[at].Name) }) {
+		return Member{}, false, fmt.Errorf("the object has the field %s twice", path)
+	}
+	return members[at], true, nil
+}
+
+// retype undoes what writing a value as JSON did to it. Times stay in ISO 8601, which loses nothing.
+func (m *Member) retype(kind row.Kind) (err error) {
+	if m.Kind == 0 || m.Unchanged {
+		return nil
+	}
+	switch kind {
+	case row.Long:
+		err = integer(m)
+	case row.Float, row.Double:
+		bits := 64
+		if kind == row.Float {
+			bits = 32
+		}
+		m.Float, err = strconv.ParseFloat(string(m.Bytes), bits)
+		m.Kind, m.Bytes = kind, nil
+	case row.Bytes:
+		err = new(splitter).binary(m)
+	case row.Decimal, row.UUID:
+		m.Kind = kind
+	case row.String:
+	default:
+		return nil
+	}
+	m.Untyped = false
+	return err
+}

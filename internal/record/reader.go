@@ -1,0 +1,141 @@
+// Package record takes apart the keys and values that other producers write, in Avro,
+// JSON, Kafka Connect's formats or Debezium's, into members that could be columns.
+package record
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/auditrelay/auditrelay/internal/avro"
+	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/registry"
+	"github.com/auditrelay/auditrelay/internal/row"
+)
+
+const (
+	// maxFlatSize bounds a key or value, and maxNestedSize the JSON made from it:
+	// a field's name is written for every value, even one of no bytes.
+	maxFlatSize   = 16 << 20
+	maxNestedSize = 2 * maxFlatSize
+	maxMembers    = 1000 // at the top level
+	// A refusal is remembered for a moment, so that a run of records with one bad
+	// schema id costs one request.
+	refusalMemory = 5 * time.Second
+)
+
+// Reader takes keys or values apart, without allocating once it is warm. What
+// it returns is valid until its next call. It is not safe for concurrent use.
+//
+// An error about the bytes or their schema is a Park error.
+type Reader struct {
+	Registry *registry.Client
+	// Skip, if set, names the nested Avro fields that may come back as null.
+	Skip func(field string) bool
+	// Column, if set, returns the type that a field is stored as, or 0 if it is not. A bare value's name is "".
+	Column func(field string) row.Kind
+	// Origin is that of the next input.
+	Origin registry.Origin
+
+	schemas      map[prefixIn]registry.Cached
+	refusals     map[prefixIn]error
+	envelopes    envelopeSchemas
+	refusedAt    time.Time
+	shapes       map[*avro.Schema]*Shape
+	bare         map[row.Kind]*Shape
+	connectTypes connectTypeCache
+	members      []Member
+	text         []byte // what members hold that is not in the input as it is
+}
+
+func (f *Reader) reset(input []byte) error {
+	if f.shapes == nil {
+		f.schemas, f.shapes, f.bare = map[prefixIn]registry.Cached{}, map[*avro.Schema]*Shape{}, map[row.Kind]*Shape{}
+	}
+	if f.members, f.text = f.members[:0], f.text[:0]; cap(f.text) > 1<<20 {
+		f.text = nil
+	}
+	if len(input) > maxFlatSize {
+		return undecodable(fmt.Errorf("%d bytes are more than the limit of %d MiB", len(input), maxFlatSize>>20))
+	}
+	return nil
+}
+
+// Release lets go of the last input, which may be part of a much larger buffer,
+// and ends the validity of what was made of it.
+func (f *Reader) Release() { f.members, f.text = emptied(f.members), idle(f.text) }
+
+func emptied(members []Member) []Member {
+	clear(members)
+	return members[:0]
+}
+
+// idle returns an empty buffer that is small enough for a thousand readers to keep.
+func idle(text []byte) []byte {
+	if cap(text) > 16<<10 {
+		return nil
+	}
+	return text[:0]
+}
+
+// Bare returns a single value as a Flat.
+func (f *Reader) Bare(m Member) Flat {
+	_ = f.reset(nil) // only its size can be wrong with an input
+	return f.bareOf(m)
+}
+
+func (f *Reader) bareOf(m Member) Flat {
+	if f.bare[m.Kind] == nil {
+		f.bare[m.Kind] = bareShape(m.Kind)
+	}
+	f.members = append(f.members, m)
+	return Flat{f.bare[m.Kind], f.members}
+}
+
+func bareShape(kind row.Kind) *Shape {
+	return &Shape{Bare: true, Fields: []Field{{Type: row.Type{Kind: kind}}}}
+}
+
+func (f *Reader) columnKind(field string) row.Kind {
+	if f.Column == nil {
+		return 0
+	}
+	return f.Column(field)
+}
+
+// open returns the schema that wrote some bytes, and those that follow its name.
+func (f *Reader) open(ctx context.Context, b []byte) (*avro.Schema, []byte, error) {
+	if err := f.reset(b); err != nil {
+		return nil, nil, err
+	}
+	prefix, body, ok := registry.SplitPrefix(b)
+	if !ok {
+		return nil, nil, undecodable(registry.ErrWireFormat)
+	}
+	key := prefixIn{topic: f.Origin.Topic}
+	copy(key.prefix[:], prefix)
+	if known := f.schemas[key]; known.IsFresh() {
+		return known.Schema, body, nil
+	}
+	if time.Since(f.refusedAt) > refusalMemory {
+		f.refusals, f.refusedAt = map[prefixIn]error{}, time.Now()
+	}
+	if err := f.refusals[key]; err != nil {
+		return nil, nil, err
+	}
+	found, err := f.Registry.Lookup(ctx, prefix, f.Origin)
+	if err == nil {
+		f.schemas[key] = found
+	} else if health.KindOf(err) == health.Park {
+		f.refusals[key] = err
+	}
+	return found.Schema, body, err
+}
+
+// prefixIn is how a Reader finds a schema again without allocating.
+type prefixIn struct {
+	topic  string
+	prefix [registry.GUIDPrefixSize]byte
+}
+
+func undecodable(err error) error { return health.Parkf("cannot decode: %w", err) }

@@ -1,0 +1,209 @@
+package registry
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/sr"
+
+	"github.com/auditrelay/auditrelay/internal/avro"
+	"github.com/auditrelay/auditrelay/internal/health"
+)
+
+// Origin says where a key or value comes from, which finding its schema depends on.
+type Origin struct {
+	Topic  string
+	Key    bool
+	Time   time.Time // of its record
+	Parked bool      // it is a dead letter, so it loses nothing by being refused
+}
+
+// Subject is the one that a topic has by default.
+func (o Origin) Subject() string {
+	if o.Key {
+		return o.Topic + "-key"
+	}
+	return o.Topic + "-value"
+}
+
+// schemaRef names a schema by its id or else by its GUID. An id means something
+// only within a context of the registry, which the subject picks.
+type schemaRef struct {
+	subject string
+	id      int
+	guid    string
+}
+
+func (s schemaRef) String() string {
+	if s.guid != "" {
+		return "GUID " + s.guid
+	}
+	return "id " + strconv.Itoa(s.id)
+}
+
+// Lookup returns the schema that a record of anyone's making names.
+func (r *Client) Lookup(ctx context.Context, prefix []byte, from Origin) (Cached, error) {
+	id, guid, _, err := new(sr.ConfluentHeader).DecodeIDOrGUID(prefix)
+	if err != nil || guid == "" && !isSchemaID(id) { // registries answer these in all sorts of ways
+		return Cached{}, health.Parkf("cannot decode: %d is not a schema id", id)
+	}
+	if err := r.Require(); err != nil {
+		return Cached{}, err
+	}
+	ref := schemaRef{from.Subject(), id, guid}
+	if known, ok := r.bySubject.load(ref); ok && !known.IsFresh() {
+		r.renew(ctx, ref, known)
+	}
+	if known, ok := r.bySubject.load(ref); ok {
+		return known, nil
+	}
+	s, err := r.read(ctx, ref)
+	if err != nil {
+		return s, err
+	}
+	if s.Schema == nil {
+		return s, r.missingError(ctx, ref, from)
+	}
+	r.misses.forget(ref.subject)
+	return r.bySubject.store(ref, s, r.bySubject.lifetime), nil
+}
+
+// read asks the registry. The result has no Schema if the registry lacks the schema.
+func (r *Client) read(ctx context.Context, ref schemaRef) (Cached, error) {
+	s, found, err := r.fetch(ctx, ref)
+	if err != nil || !found {
+		return Cached{}, err
+	}
+	p := new(avro.Parser)
+	n, err := r.parse(ctx, p, inContext(s), map[sr.SubjectVersion]bool{})
+	if err != nil {
+		return Cached{}, fmt.Errorf("the schema with %s: %w", ref, err)
+	}
+	return Cached{Schema: n, texts: p.Texts}, nil
+}
+
+func (r *Client) fetch(ctx context.Context, ref schemaRef) (s sr.SubjectSchema, found bool, err error) {
+	if ref.guid != "" {
+		s, err = r.client.SchemaByGUID(ctx, ref.guid)
+	} else {
+		// SchemaByID would drop the subject from the answer, and with it the context.
+		path := "/schemas/ids/" + strconv.Itoa(ref.id)
+		err = r.client.Do(sr.WithParams(ctx, sr.Subject(ref.subject)), http.MethodGet, path, nil, &s)
+	}
+	switch {
+	case absent(err), ref.guid != "" && hasStatus(err, http.StatusNotFound): // older registries have no such path
+		return s, false, nil
+	case err != nil:
+		return s, false, r.failure("the schema with "+ref.String(), err)
+	case s.Subject == "" || s.Subject == contextOf(s.Subject)+ref.subject:
+		return s, true, nil
+	}
+	// Where the subject lacks the id, Confluent answers from the default context. That is
+	// right for subjects that are named after records, but not if the topic's is in another.
+	own, exists, err := r.latest(ctx, ref.subject)
+	return s, !exists || contextOf(own.Subject) == contextOf(s.Subject), err
+}
+
+const (
+	// registryLag is how far behind a node of the registry may be. With the longest pause
+	// between two tries, it must stay under the 30 seconds after which `--once` gives up.
+	registryLag = 20 * time.Second
+	// missMemory is far longer than a reader that waits takes to ask again.
+	missMemory = 5 * time.Minute
+)
+
+// missingError decides what becomes of a record whose schema the registry does not give. A 404
+// alone proves nothing: a node can lag, and Karapace answers so for a missing right. The
+// record is bad only if the registry shows its topic's subject, and has had time to catch up.
+func (r *Client) missingError(ctx context.Context, ref schemaRef, from Origin) error {
+	what := "schema registry " + r.address + " has no schema with " + ref.String()
+	if from.Parked {
+		return health.Parkf("cannot decode: %s", what)
+	}
+	_, shown, err := r.latest(ctx, ref.subject)
+	if !shown {
+		r.misses.forget(ref.subject)
+	}
+	switch {
+	case err != nil:
+		return err
+	case !shown:
+		return health.Waitf("%s, and shows no subject %s", what, ref.subject).
+			WithFix("check that registry.url is the producers' registry, that auditrelay may read the topic's subjects, "+
+				"and that the topic holds Avro; if the record is garbage, pass it with `auditrelay cursor set`, "+
+				"or register a schema under %s to have such records parked", ref.subject)
+	case r.misses.outlastLag(ref.subject, from.Time, time.Now()):
+		return health.Parkf("cannot decode: %s", what)
+	default:
+		return health.Waitf("%s for topic %s", what, from.Topic).
+			WithFix("wait: the registry may be lagging; if it still lacks the schema after %s, the record is bad", registryLag)
+	}
+}
+
+// misses knows since when each subject's records have named schemas that the registry
+// lacks. They share that time, so that a flood of them costs one wait and not one each.
+type misses struct {
+	mu        sync.Mutex
+	bySubject map[string]missRun
+}
+
+type missRun struct{ since, expires time.Time }
+
+// outlastLag notes a miss, and reports whether lag cannot explain it. A schema is registered
+// before its record is written, so a young record waits even in the midst of a flood.
+func (m *misses) outlastLag(subject string, written, now time.Time) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	run := m.bySubject[subject]
+	if now.After(run.expires) {
+		run.since = now
+	}
+	proven := now.Sub(run.since) >= registryLag && now.Sub(written).Abs() >= registryLag
+	run.expires = now.Add(missMemory)
+	if proven {
+		run.expires = now.Add(registryLag)
+	}
+	if m.bySubject == nil {
+		m.bySubject = map[string]missRun{}
+	}
+	m.bySubject[subject] = run
+	return proven
+}
+
+// forget makes the next miss wait afresh.
+func (m *misses) forget(subject string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.bySubject, subject)
+}
+
+// Remember spares ByID the request for a schema that is known to have an id.
+func (r *Client) Remember(id int, n *avro.Schema) { r.byID.Store(id, n) }
+
+// ByID returns what an id stands for. It is for our own topics, whose schemas are in the context of registry.url.
+func (r *Client) ByID(ctx context.Context, id int) (*avro.Schema, error) {
+	if err := r.Require(); err != nil {
+		return nil, err
+	}
+	cached, _ := r.byID.Load(id)
+	if n, ok := cached.(*avro.Schema); ok {
+		return n, nil
+	}
+	s, err := r.client.SchemaByID(ctx, id)
+	if absent(err) {
+		return nil, health.Parkf("cannot decode: schema registry %s has no schema with id %d", r.address, id)
+	}
+	if err != nil {
+		return nil, r.failure("schema "+strconv.Itoa(id), err)
+	}
+	n, err := r.parseAlone(ctx, s)
+	if err != nil {
+		return nil, fmt.Errorf("schema %d: %w", id, err)
+	}
+	r.byID.Store(id, n)
+	return n, nil
+}
