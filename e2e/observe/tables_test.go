@@ -13,7 +13,6 @@ import (
 	"github.com/auditrelay/auditrelay/e2e/rig"
 	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/flow"
-	"github.com/auditrelay/auditrelay/internal/survey"
 )
 
 const lakeTables = 12
@@ -57,7 +56,9 @@ func (l lake) produce(topic, n int, age time.Duration) {
 func (l lake) merge(code int, flags ...string) flow.Tables {
 	l.T.Helper()
 	out := l.Run(code, append([]string{"status", "--json"}, flags...)...).Stdout()
-	return *decode[struct{ Sinks []survey.Sink }](l.T, out).Sinks[0].Merge
+	return *decode[struct {
+		Sinks []struct{ Merge *flow.Tables }
+	}](l.T, out).Sinks[0].Merge
 }
 
 func TestStatusListsTablesByLag(t *testing.T) {

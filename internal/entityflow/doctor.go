@@ -10,6 +10,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/internal/source/rest"
 	"github.com/auditrelay/auditrelay/schemas"
@@ -123,7 +124,7 @@ func (e *Entity) examine(ctx context.Context) health.Findings {
 }
 
 // checkSchemas reports whether the entity's schemas are in the registry, or could be.
-func checkSchemas(ctx context.Context, found *health.Findings, registry *schemas.Registry, e *source.Entity) bool {
+func checkSchemas(ctx context.Context, found *health.Findings, registry *registry.Client, e *source.Entity) bool {
 	codec, err := schemas.Prepare(ctx, registry, e.Entity)
 	if !found.Add("schemas", err) {
 		return false

@@ -11,6 +11,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/internal/source/rest"
 	"github.com/auditrelay/auditrelay/schemas"
@@ -145,9 +146,9 @@ func (e *Entity) registeredSchemas(ctx context.Context, resolved *entity.Entity)
 	if err != nil {
 		return nil, err
 	}
-	registry, err := schemas.NewRegistry(cfg.Registry)
+	client, err := registry.New(cfg.Registry)
 	if err != nil {
 		return nil, err
 	}
-	return registry.Files(ctx, resolved)
+	return schemas.RegisteredFiles(ctx, client, resolved)
 }

@@ -8,14 +8,14 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/source"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // Env is what the flows of one process share.
 type Env struct {
 	Config   *config.Config
-	Registry *schemas.Registry
+	Registry *registry.Client
 	Log      *slog.Logger
 	// Budget limits the load of all entities together on the source.
 	Budget *source.Budget

@@ -11,6 +11,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/schemas"
 )
 
@@ -40,7 +41,7 @@ const recent = 3
 var errEnough = errors.New("enough records")
 
 // Tail hands over an entity's committed records.
-func Tail(ctx context.Context, cluster *kafka.Cluster, registry *schemas.Registry, e config.Entity, opts TailOptions, each func(Record) error) error {
+func Tail(ctx context.Context, cluster *kafka.Cluster, registry *registry.Client, e config.Entity, opts TailOptions, each func(Record) error) error {
 	topics, err := Topics(ctx, cluster, e)
 	if err != nil {
 		return err
@@ -85,14 +86,14 @@ func Tail(ctx context.Context, cluster *kafka.Cluster, registry *schemas.Registr
 }
 
 // decode puts what is wrong with the record itself in Record.Error.
-func decode(ctx context.Context, registry *schemas.Registry, r *kgo.Record, keyFormat, format config.Format) (Record, error) {
+func decode(ctx context.Context, registry *registry.Client, r *kgo.Record, keyFormat, format config.Format) (Record, error) {
 	record := Record{Partition: r.Partition, Offset: r.Offset, Time: r.Timestamp.UTC(), Headers: map[string]string{}}
 	for _, h := range r.Headers {
 		record.Headers[h.Key] = string(h.Value)
 	}
 	var err error
-	if record.Key, err = registry.JSON(ctx, keyFormat, r.Key); err == nil {
-		record.Value, err = registry.JSON(ctx, format, r.Value)
+	if record.Key, err = schemas.ToJSON(ctx, registry, keyFormat, r.Key); err == nil {
+		record.Value, err = schemas.ToJSON(ctx, registry, format, r.Value)
 	}
 	if health.KindOf(err) == health.Park {
 		record.Error, err = err.Error(), nil

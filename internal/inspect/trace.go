@@ -9,6 +9,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/internal/source/rest"
 	"github.com/auditrelay/auditrelay/schemas"
@@ -94,15 +95,15 @@ func TraceKey(ctx context.Context, cfg *config.Config, database source.Database,
 }
 
 // registered returns the codec of an entity whose schemas are in the registry.
-func registered(ctx context.Context, cfg config.Registry, e *source.Entity) (*schemas.Registry, *schemas.Codec, error) {
-	registry, err := schemas.NewRegistry(cfg)
+func registered(ctx context.Context, cfg config.Registry, e *source.Entity) (*registry.Client, *schemas.Codec, error) {
+	reg, err := registry.New(cfg)
 	if err != nil {
 		return nil, nil, err
 	}
-	codec, err := schemas.Prepare(ctx, registry, e.Entity)
+	codec, err := schemas.Prepare(ctx, reg, e.Entity)
 	if err == nil && !codec.Registered() {
 		err = health.Stopf("the registry lacks the schemas for the entity's tables as they are now, so nothing has been published with them").
 			WithFix("start `auditrelay run`, or see its log")
 	}
-	return registry, codec, err
+	return reg, codec, err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/survey"
 	"github.com/auditrelay/auditrelay/schemas"
@@ -33,7 +34,7 @@ const (
 // tracer gathers the evidence about one key.
 type tracer struct {
 	*pipeline.Pipeline
-	registry *schemas.Registry
+	registry *registry.Client
 	key      row.Key
 	evidence
 
@@ -94,7 +95,7 @@ func (t *tracer) readSource(ctx context.Context) (err error) {
 		return health.Usagef("%w", err)
 	}
 	if t.failure == nil {
-		t.Database, err = t.registry.JSON(ctx, t.Config.Format, t.current)
+		t.Database, err = schemas.ToJSON(ctx, t.registry, t.Config.Format, t.current)
 	}
 	return err
 }

@@ -24,8 +24,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // Processor is one entry of the config's processors, or an ad hoc query. It is safe
@@ -33,7 +33,7 @@ import (
 type Processor struct {
 	cfg       config.Processor
 	service   *config.Config
-	registry  *schemas.Registry
+	registry  *registry.Client
 	statement *streamsql.Statement
 	schema    string // of its tables
 	db        dest.Database
@@ -41,7 +41,7 @@ type Processor struct {
 }
 
 // New parses the statement. It does no I/O.
-func New(service *config.Config, cfg config.Processor, registry *schemas.Registry, meter *flow.Meter) (*Processor, error) {
+func New(service *config.Config, cfg config.Processor, registry *registry.Client, meter *flow.Meter) (*Processor, error) {
 	p, err := parse(service, cfg)
 	if err != nil {
 		return nil, err

@@ -15,6 +15,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/entityflow"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/processorflow"
+	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/sinkflow"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/schemas"
@@ -63,12 +64,12 @@ func Open(path string, need config.Section, log *slog.Logger) (*Service, error) 
 	if err != nil {
 		return nil, err
 	}
-	registry, err := schemas.NewRegistry(cfg.Registry)
+	client, err := registry.New(cfg.Registry)
 	if err != nil {
 		return nil, err
 	}
 	s := &Service{Env: &flow.Env{
-		Config: cfg, Registry: registry, Log: log, Budget: source.NewBudget(cfg.Source), OpenSource: backend.Source,
+		Config: cfg, Registry: client, Log: log, Budget: source.NewBudget(cfg.Source), OpenSource: backend.Source,
 		Load: func(need config.Section) (*config.Config, error) { return Load(path, need) },
 	}}
 	// A source that cannot be opened is no reason to refuse a config that has other flows too.
