@@ -1,5 +1,5 @@
 # ARGS goes to the command behind a target: make demo ARGS='--duration 10s', make test ARGS=./relay
-.PHONY: build install uninstall dist demo test test-postgres test-deploy test-sqlserver soak bench lint up down
+.PHONY: build install uninstall dist demo unit test test-postgres test-deploy test-sqlserver soak bench lint up down
 
 # POSTGRES picks a major version for any target, in place of the one installed: make test POSTGRES=18
 ifeq ($(origin POSTGRES),command line)
@@ -26,6 +26,11 @@ dist:
 demo: build
 	scripts/deps postgres
 	bin/auditrelay demo $(ARGS)
+
+# The quick loop. Of e2e, only the chaos checker has tests that run neither a server nor the binary.
+unit:
+	@echo 'Running the tests that need no server. `make test` runs them all.'
+	RAPID_SEED=$${RAPID_SEED:-1} go test -short -vet=off -p 4 $(or $(ARGS),$$(go list ./... | grep -v /e2e/) ./e2e/chaos)
 
 test:
 	scripts/test $(ARGS)

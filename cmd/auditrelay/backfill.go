@@ -12,7 +12,8 @@ import (
 
 func (a *app) backfillCommand() *cobra.Command {
 	var restart bool
-	c := a.command("backfill ENTITY", "Republish every existing entity, paced; run it again to resume", func(ctx context.Context, args []string) error {
+	const help = "Republish every existing entity, paced; run it again to resume"
+	c := a.command("backfill ENTITY", help, func(ctx context.Context, args []string) error {
 		return a.withPipeline(ctx, args[0], pipeline.Options{}, func(p *pipeline.Pipeline) error {
 			total, err := p.Scanner.Estimate(ctx)
 			if err != nil {

@@ -28,7 +28,8 @@ const demoPatience = 30 * time.Second // for the pipeline to drain
 
 func (a *app) demoCommand() *cobra.Command {
 	var duration time.Duration
-	c := a.command("demo", "Run the whole pipeline on a sample marketplace, with nothing to set up", func(ctx context.Context, _ []string) error {
+	const help = "Run the whole pipeline on a sample marketplace, with nothing to set up"
+	c := a.command("demo", help, func(ctx context.Context, _ []string) error {
 		if duration <= 0 {
 			return health.Usagef("--duration must be positive").WithFix("try --duration 30s")
 		}
@@ -122,13 +123,15 @@ func showFlow(w io.Writer, terminal bool, flow func() demo.Flow) (stop func()) {
 }
 
 func flowText(f demo.Flow) string {
-	return fmt.Sprintf("%d writes → %d audit records → %d fetches → %d published ads → %d copied", f.Writes, f.AuditRecords, f.Fetches, f.Published, f.Copied)
+	return fmt.Sprintf("%d writes → %d audit records → %d fetches → %d published ads → %d copied",
+		f.Writes, f.AuditRecords, f.Fetches, f.Published, f.Copied)
 }
 
 func (a *app) printDemo(r demo.Result) {
 	n, v := r.Actions, r.Verify
 	a.printf("%s", flowText(r.Flow))
-	a.printf("from %d edits, %d new ads, %d sales, %d deletes, %d moved images,", n[demo.Edit], n[demo.Create], n[demo.Sell], n[demo.Delete], n[demo.MoveImage])
+	a.printf("from %d edits, %d new ads, %d sales, %d deletes, %d moved images,",
+		n[demo.Edit], n[demo.Create], n[demo.Sell], n[demo.Delete], n[demo.MoveImage])
 	a.printf("%d seller renames, %d rollbacks and %d page views.", n[demo.RenameSeller], n[demo.RollBack], n[demo.View])
 	a.printf("")
 	if r.OK {

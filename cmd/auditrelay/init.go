@@ -63,7 +63,8 @@ func (a *app) initCommand() *cobra.Command {
 func catalogOf(ctx context.Context, opts scaffold.Options) (*entity.Catalog, error) {
 	// The loader checks the flags and fills in the defaults.
 	flags := map[string]string{"NAME": opts.Name, "URL": opts.URL}
-	cfg, err := config.Parse("--url", []byte(`{name: "${NAME}", source: {url: "${URL}"}}`), config.SourceSection, func(name string) (string, bool) { return flags[name], true }, backend.All())
+	cfg, err := config.Parse("--url", []byte(`{name: "${NAME}", source: {url: "${URL}"}}`), config.SourceSection,
+		func(name string) (string, bool) { return flags[name], true }, backend.All())
 
 	if err != nil {
 		return nil, err

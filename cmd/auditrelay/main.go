@@ -47,9 +47,9 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.PersistentFlags().Var(&format, "log-format", "text or json")
 	root.AddCommand(
 		a.demoCommand(),
-		a.initCommand(), a.triggersCommand(), a.schemasCommand(), a.kafkaCommand(), a.sinksCommand(), a.processorsCommand(), a.doctorCommand(),
-		a.runCommand(), a.replayCommand(), a.backfillCommand(), a.verifyCommand(), a.tailCommand(), a.sqlCommand(),
-		a.statusCommand(), a.traceCommand(), a.deadLettersCommand(), a.cursorCommand(),
+		a.initCommand(), a.triggersCommand(), a.schemasCommand(), a.kafkaCommand(), a.sinksCommand(), a.processorsCommand(),
+		a.doctorCommand(), a.runCommand(), a.replayCommand(), a.backfillCommand(), a.verifyCommand(), a.tailCommand(),
+		a.sqlCommand(), a.statusCommand(), a.traceCommand(), a.deadLettersCommand(), a.cursorCommand(),
 	)
 	a.addVersion(root)
 	a.addCompletion(root)

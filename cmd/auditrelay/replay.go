@@ -70,5 +70,6 @@ func parseSince(text string, now time.Time) (time.Time, error) {
 			return at, nil
 		}
 	}
-	return time.Time{}, errors.New("give a time with its zone, such as 2026-03-01T08:00:00Z or 2026-03-01T09:00:00+01:00, or an age such as 90m")
+	return time.Time{}, errors.New("give a time with its zone, " +
+		"such as 2026-03-01T08:00:00Z or 2026-03-01T09:00:00+01:00, or an age such as 90m")
 }

@@ -23,7 +23,8 @@ import (
 func (a *app) runCommand() *cobra.Command {
 	var opts service.RunOptions
 	var listen string
-	c := a.command("run", "Run the relay, the enricher, the sinks and the processors; start more copies to scale or to stand by", func(ctx context.Context, _ []string) error {
+	const help = "Run the relay, the enricher, the sinks and the processors; start more copies to scale or to stand by"
+	c := a.command("run", help, func(ctx context.Context, _ []string) error {
 		return a.withService(opts.Needs()|config.HTTPSection, func(s *service.Service) error {
 			runner, err := s.NewRunner(opts)
 			if err != nil {

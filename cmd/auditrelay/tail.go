@@ -13,7 +13,8 @@ import (
 
 func (a *app) tailCommand() *cobra.Command {
 	var opts inspect.TailOptions
-	c := a.command("tail ENTITY", "Print an entity's latest records, decoded, and follow its topic", func(ctx context.Context, args []string) error {
+	const help = "Print an entity's latest records, decoded, and follow its topic"
+	c := a.command("tail ENTITY", help, func(ctx context.Context, args []string) error {
 		if opts.Limit < 0 {
 			return health.Usagef("--limit is negative").WithFix("leave it out to see every record")
 		}

@@ -40,14 +40,16 @@ func traceResult(t inspect.Trace) flow.Result {
 			r.Time.Format(traceTime), r.AuditID, r.Partition, r.Offset, either(r.Enriched, "enriched", "waiting"), r.Reason))
 	}
 	for _, c := range t.Diff {
-		changes = append(changes, fmt.Sprintf("%s: %s on the topic, %s in the database", c.Path, cmp.Or(c.Topic, "nothing"), cmp.Or(c.Database, "nothing")))
+		changes = append(changes, fmt.Sprintf("%s: %s on the topic, %s in the database",
+			c.Path, cmp.Or(c.Topic, "nothing"), cmp.Or(c.Database, "nothing")))
 	}
 	fieldLines(out, "audit table", "no recent row", latest(rows))
 	fieldLines(out, "audit topic", "no recent record", latest(records))
 	if r := t.Published; r == nil {
 		out.Field("public topic", "no record")
 	} else {
-		out.Field("public topic", "%s  id %s  at %d/%d", r.Time.Format(traceTime), cmp.Or(r.Headers[pipeline.AuditIDHeader], "unknown"), r.Partition, r.Offset)
+		out.Field("public topic", "%s  id %s  at %d/%d",
+			r.Time.Format(traceTime), cmp.Or(r.Headers[pipeline.AuditIDHeader], "unknown"), r.Partition, r.Offset)
 		out.Field("", "%s", cmp.Or(r.Error, documentText(r.Value, "a tombstone")))
 	}
 	if l := t.DeadLetter; l != nil {

@@ -77,8 +77,8 @@ func (a *app) triggersUninstall() *cobra.Command {
 			if err := database.Apply(ctx, script); err != nil {
 				return err
 			}
-			a.printf("No triggers of %s are left. The audit and queue tables stay, since they may hold unpublished changes; drop them when you are done.",
-				strings.Join(entities, ", "))
+			a.printf("No triggers of %s are left. The audit and queue tables stay, since they may hold unpublished changes; "+
+				"drop them when you are done.", strings.Join(entities, ", "))
 			return nil
 		})
 	})

@@ -55,7 +55,8 @@ func (a *app) printVerified(entity string, r verify.Report) {
 	if more := r.Total() - shown; more > 0 {
 		a.printf("… and %d more", more)
 	}
-	a.printf("Checked %s: %d missing, %d stale, %d extra.", flow.Count(r.Checked, "key"), r.Counts[verify.Missing], r.Counts[verify.Stale], r.Counts[verify.Extra])
+	a.printf("Checked %s: %d missing, %d stale, %d extra.",
+		flow.Count(r.Checked, "key"), r.Counts[verify.Missing], r.Counts[verify.Stale], r.Counts[verify.Extra])
 	if n := r.Counts[verify.Failed]; n > 0 {
 		a.printf("%d could not be read or encoded; see `auditrelay dead-letters list %s`.", n, entity)
 	}

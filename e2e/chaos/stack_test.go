@@ -22,6 +22,7 @@ type stack struct {
 // their addresses in place of the shared ones.
 func newStack(t testing.TB, brokers int, servers string) *stack {
 	t.Helper()
+	testenv.NeedsServer(t)
 	s := &stack{t: t, script: filepath.Join(testenv.Root(t), "scripts", "stack"), dir: t.TempDir()}
 
 	// The servers are detached, and an interrupt or a timeout runs no cleanup. So

@@ -3,6 +3,7 @@ package rig
 import (
 	"bytes"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"net/http"
 	"os"
@@ -21,9 +22,10 @@ import (
 const binaryVariable = "AUDITRELAY_TEST_BINARY"
 
 // Main is the TestMain of a package that uses rigs. It builds the binary, with
-// the race detector, unless AUDITRELAY_TEST_BINARY names one.
+// the race detector, unless AUDITRELAY_TEST_BINARY names one or the tests that need servers are left out.
 func Main(m *testing.M) int {
-	if os.Getenv(binaryVariable) != "" {
+	flag.Parse()
+	if os.Getenv(binaryVariable) != "" || testing.Short() {
 		return m.Run()
 	}
 	dir, err := os.MkdirTemp("", "auditrelay-e2e-")

@@ -23,6 +23,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
+
+	"github.com/auditrelay/auditrelay/internal/avro"
 )
 
 const (
@@ -56,7 +58,8 @@ func produce(ctx context.Context, brokers, registryURL string, follow bool) erro
 		return err
 	}
 	// A broker learns of a new topic a moment after it was created, or seconds after if it is busy.
-	client, err := kgo.NewClient(kgo.SeedBrokers(strings.Split(brokers, ",")...), kgo.MetadataMinAge(100*time.Millisecond), kgo.UnknownTopicRetries(100))
+	client, err := kgo.NewClient(kgo.SeedBrokers(strings.Split(brokers, ",")...),
+		kgo.MetadataMinAge(100*time.Millisecond), kgo.UnknownTopicRetries(100))
 	if err != nil {
 		return err
 	}

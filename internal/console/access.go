@@ -40,11 +40,13 @@ func (c *console) admit(r *http.Request) *refusal {
 	case err != nil:
 		return &refusal{http.StatusServiceUnavailable, "the file that http.token_file names no longer holds a usable token", "put one back"}
 	case token == "" && !c.loopback:
-		return &refusal{http.StatusForbidden, "auditrelay listens beyond loopback and has no token, so it shows no entity data", "set http.token or http.token_file, and restart it"}
+		return &refusal{http.StatusForbidden, "auditrelay listens beyond loopback and has no token, so it shows no entity data",
+			"set http.token or http.token_file, and restart it"}
 	case token == "":
 		return c.checkHost(r)
 	case !bears(r, token):
-		return &refusal{http.StatusUnauthorized, "the token is missing or wrong", "send what http.token or http.token_file holds, as Authorization: Bearer TOKEN"}
+		return &refusal{http.StatusUnauthorized, "the token is missing or wrong",
+			"send what http.token or http.token_file holds, as Authorization: Bearer TOKEN"}
 	default:
 		return nil
 	}
@@ -56,7 +58,8 @@ func (c *console) checkHost(r *http.Request) *refusal {
 	if !c.loopback || c.HTTP.Token.IsSet() || auth.IsLocal((&url.URL{Host: r.Host}).Hostname()) {
 		return nil
 	}
-	return &refusal{http.StatusForbidden, "the Host header does not name loopback", "open the console as localhost or 127.0.0.1; behind a proxy, set http.token"}
+	return &refusal{http.StatusForbidden, "the Host header does not name loopback",
+		"open the console as localhost or 127.0.0.1; behind a proxy, set http.token"}
 }
 
 // bears compares digests, so that its time tells not even the token's length.

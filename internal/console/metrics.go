@@ -13,7 +13,8 @@ import (
 
 func (c *console) metrics() http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{c.Options}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(collector{c.Options},
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	// The reply is a few kilobytes, and a compressor takes a megabyte.
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 8})
 }
@@ -56,11 +57,7 @@ type emitter struct {
 }
 
 func (e emitter) flow(f flow.View) {
-	const help = "1 for the worst that this copy knows of the entity, sink or processor."
-	states := prometheus.NewDesc("auditrelay_flow_state", help, []string{"state"}, e.labels)
-	for _, state := range flow.States() {
-		e.out <- prometheus.MustNewConstMetric(states, prometheus.GaugeValue, one(f.Verdict.State == state), string(state))
-	}
+	byState(e, "flow_state", "1 for the worst that this copy knows of the entity, sink or processor.", flow.States(), f.Verdict.State)
 	if f.MissingTopics != nil {
 		e.gauge("missing_topics", "Topics that the sink or processor is to read and that do not exist.", float64(*f.MissingTopics))
 	}
@@ -87,10 +84,8 @@ func (e emitter) stage(s flow.Stage) {
 	if s.Report == nil {
 		return
 	}
-	states := prometheus.NewDesc("auditrelay_stage_state", "1 for the state that the stage is in, in this copy.", []string{"state"}, e.labels)
-	for _, state := range []health.State{health.Starting, health.Running, health.Standby, health.Waiting, health.Stopped} {
-		e.out <- prometheus.MustNewConstMetric(states, prometheus.GaugeValue, one(s.Report.State == state), string(state))
-	}
+	states := []health.State{health.Starting, health.Running, health.Standby, health.Waiting, health.Stopped}
+	byState(e, "stage_state", "1 for the state that the stage is in, in this copy.", states, s.Report.State)
 	e.counter("records_read_total", "Rows or records that the stage has taken in.", float64(s.Work.Read))
 	e.counter("records_written_total", "Rows or records that the stage has committed, tombstones included.", float64(s.Work.Written))
 	e.counter("parked_total", "Keys or records that the stage has parked, but for late ones.", float64(s.Work.Parked))
@@ -106,6 +101,14 @@ func (e emitter) tables(m *flow.Tables) {
 	states := prometheus.NewDesc("auditrelay_tables", "Tables of a sink that merges, by their state.", []string{"state"}, e.labels)
 	for state, n := range m.States {
 		e.out <- prometheus.MustNewConstMetric(states, prometheus.GaugeValue, float64(n), string(state))
+	}
+}
+
+// byState sends 1 for the present state, and 0 for each of the others.
+func byState[S ~string](e emitter, name, help string, states []S, present S) {
+	desc := prometheus.NewDesc("auditrelay_"+name, help, []string{"state"}, e.labels)
+	for _, state := range states {
+		e.out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, one(state == present), string(state))
 	}
 }
 

@@ -126,21 +126,20 @@ func (e *Entity) Retry(ctx context.Context, kind string, _ func(string)) (r flow
 	return r, err
 }
 
+// Tail hands over the entity's latest records, decoded. It needs no database.
+func (e *Entity) Tail(ctx context.Context, opts inspect.TailOptions, each func(inspect.Record) error) error {
+	return inspect.Tail(ctx, e.env, e.cfg, opts, each)
+}
+
 // Trace follows one key through every stage.
 func (e *Entity) Trace(ctx context.Context, key string) (inspect.Trace, error) {
-	database, err := e.env.Source()
+	known, err := pipeline.Recall(ctx, e.env.Config, e.cfg.Name)
 	if err != nil {
 		return inspect.Trace{}, err
 	}
-	return inspect.TraceKey(ctx, e.env.Config, database, e.env.Budget, e.cfg.Name, key)
-}
-
-// Tail hands over the entity's latest records, decoded. It needs no database.
-func (e *Entity) Tail(ctx context.Context, opts inspect.TailOptions, each func(inspect.Record) error) error {
-	cluster, err := e.env.Kafka()
+	resolved, err := e.Resolve(ctx, known)
 	if err != nil {
-		return err
+		return inspect.Trace{}, err
 	}
-	defer cluster.Close()
-	return inspect.Tail(ctx, cluster, e.env.Registry, e.cfg, opts, each)
+	return inspect.TraceKey(ctx, e.env, resolved, key)
 }

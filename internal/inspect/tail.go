@@ -1,3 +1,4 @@
+// Package inspect looks at an entity's records for an operator: `tail` and `trace`. It changes nothing.
 package inspect
 
 import (
@@ -9,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/registry"
@@ -41,7 +43,12 @@ const recent = 3
 var errEnough = errors.New("enough records")
 
 // Tail hands over an entity's committed records.
-func Tail(ctx context.Context, cluster *kafka.Cluster, registry *registry.Client, e config.Entity, opts TailOptions, each func(Record) error) error {
+func Tail(ctx context.Context, env *flow.Env, e config.Entity, opts TailOptions, each func(Record) error) error {
+	cluster, err := env.Kafka()
+	if err != nil {
+		return err
+	}
+	defer cluster.Close()
 	topics, err := Topics(ctx, cluster, e)
 	if err != nil {
 		return err
@@ -67,11 +74,12 @@ func Tail(ctx context.Context, cluster *kafka.Cluster, registry *registry.Client
 
 	var shown int
 	show := func(r *kgo.Record) error {
-		record, err := decode(ctx, registry, r, keyFormat, e.Format)
+		record, err := decode(ctx, env.Registry, r, keyFormat, e.Format)
 		if err == nil {
 			err = each(record)
 		}
-		if shown++; err == nil && shown == opts.Limit {
+		shown++
+		if err == nil && shown == opts.Limit {
 			return errEnough
 		}
 		return err

@@ -5,11 +5,9 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
-	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/internal/source/rest"
 	"github.com/auditrelay/auditrelay/schemas"
@@ -56,54 +54,35 @@ const maxKeyText = 16 << 10
 
 // TraceKey follows a key through an entity's stages. Unlike the commands that
 // publish, it creates no topic and registers no schema.
-func TraceKey(ctx context.Context, cfg *config.Config, database source.Database, budget *source.Budget, name, keyText string) (Trace, error) {
+func TraceKey(ctx context.Context, env *flow.Env, e *source.Entity, keyText string) (Trace, error) {
 	if len(keyText) > maxKeyText {
 		return Trace{}, health.Usagef("the key is longer than %d KiB", maxKeyText>>10)
-	}
-	known, err := pipeline.Recall(ctx, cfg, name)
-	if err != nil {
-		return Trace{}, err
-	}
-	e, err := database.Open(ctx, name, known)
-	if err != nil {
-		return Trace{}, err
 	}
 	key, err := ReadKey(ctx, e, keyText)
 	if err != nil {
 		return Trace{}, err
 	}
-	cluster, err := kafka.New(cfg.Name, cfg.Kafka)
+	cluster, err := env.Kafka()
 	if err != nil {
 		return Trace{}, err
 	}
-	p := &pipeline.Pipeline{Entity: e, Budget: budget, Kafka: cluster}
+	p := &pipeline.Pipeline{Entity: e, Budget: env.Budget, Kafka: cluster}
 	defer p.Close()
 	if p.Topics, err = Topics(ctx, cluster, e.Config); err != nil {
 		return Trace{}, err
 	}
 	p.State = pipeline.NewState(cluster, p.Topics, e.Name)
-	t := &tracer{Pipeline: p, key: key}
-	if t.registry, p.Codec, err = registered(ctx, cfg.Registry, e); err != nil {
+	if p.Codec, err = schemas.Prepare(ctx, env.Registry, e.Entity); err != nil {
 		return Trace{}, err
+	}
+	if !p.Codec.Registered() {
+		return Trace{}, health.Stopf("the registry lacks the schemas for the entity's tables as they are now, " +
+			"so nothing has been published with them").WithFix("start `auditrelay run`, or see its log")
 	}
 	if e.Config.Fetch.HTTP != nil {
 		if e.Fetcher, err = rest.New(e.Entity, e.Fetcher); err != nil {
 			return Trace{}, err
 		}
 	}
-	return t.run(ctx)
-}
-
-// registered returns the codec of an entity whose schemas are in the registry.
-func registered(ctx context.Context, cfg config.Registry, e *source.Entity) (*registry.Client, *schemas.Codec, error) {
-	reg, err := registry.New(cfg)
-	if err != nil {
-		return nil, nil, err
-	}
-	codec, err := schemas.Prepare(ctx, reg, e.Entity)
-	if err == nil && !codec.Registered() {
-		err = health.Stopf("the registry lacks the schemas for the entity's tables as they are now, so nothing has been published with them").
-			WithFix("start `auditrelay run`, or see its log")
-	}
-	return reg, codec, err
+	return (&tracer{Pipeline: p, registry: env.Registry, key: key}).run(ctx)
 }

@@ -53,7 +53,7 @@ func (t *tracer) run(ctx context.Context) (Trace, error) {
 	t.rows, t.where = map[int64]AuditRow{}, t.Config.Where
 	for _, look := range []func(context.Context) error{
 		t.readSource, t.readQueue, t.readState, t.readAuditTable, t.readAuditTopic, t.readPublicTopic, t.readDeadLetter,
-		t.readOlderRows, t.countCopies, t.findOpenTransactions, t.check,
+		t.readOlderRows, t.countInstances, t.findOpenTransactions, t.check,
 	} {
 		if err := look(ctx); err != nil {
 			return Trace{}, err
@@ -63,7 +63,8 @@ func (t *tracer) run(ctx context.Context) (Trace, error) {
 	if t.Published != nil && t.Published.Value != nil {
 		published = t.Published.Value
 	}
-	if t.Diff = []Change{}; t.failure == nil {
+	t.Diff = []Change{}
+	if t.failure == nil {
 		t.Diff = diff(published, t.Database)
 	} else {
 		t.DatabaseError = pipeline.Brief(t.failure)
@@ -83,7 +84,8 @@ func (t *tracer) readSource(ctx context.Context) (err error) {
 		return err
 	}
 	result := results[0]
-	if t.failure = result.Err; t.failure == nil && result.Value != nil {
+	t.failure = result.Err
+	if t.failure == nil && result.Value != nil {
 		t.key, t.exists = result.Key, true // as the database spells it
 		t.current, t.failure = t.Codec.Value(result.Value)
 	}
@@ -141,8 +143,9 @@ func (t *tracer) readAuditTopic(ctx context.Context) error {
 			return nil
 		}
 		id, _ := t.Codec.ReadAuditID(r.Value) // the enricher stops at such a record, and says why
-		record := AuditRecord{id, partition, r.Offset, r.Timestamp.UTC(), kafka.Header(r, pipeline.ReasonHeader), r.Offset < committed[partition]}
-		t.Trace.AuditRecords, t.unenriched = last(append(t.Trace.AuditRecords, record), traceEntries), !record.Enriched
+		t.unenriched = r.Offset >= committed[partition]
+		record := AuditRecord{id, partition, r.Offset, r.Timestamp.UTC(), kafka.Header(r, pipeline.ReasonHeader), !t.unenriched}
+		t.Trace.AuditRecords = last(append(t.Trace.AuditRecords, record), traceEntries)
 		return nil
 	})
 }
@@ -152,7 +155,8 @@ func (t *tracer) readAuditTopic(ctx context.Context) error {
 func (t *tracer) readPublicTopic(ctx context.Context) error {
 	topic, partition := t.Topics.Public.Name, t.Topics.Public.Record(t.publicKey, nil).Partition
 	var found *kgo.Record
-	for from, before, step := t.publicEnds[partition], int64(math.MaxInt64), int64(1000); found == nil && before > 0; before, step = from, step*8 {
+	from, before := t.publicEnds[partition], int64(math.MaxInt64)
+	for step := int64(1000); found == nil && before > 0; step *= 8 {
 		from -= step
 		err := t.Kafka.Read(ctx, topic, kafka.Offsets{partition: from}, func(r *kgo.Record) error {
 			if r.Offset >= before {
@@ -166,6 +170,7 @@ func (t *tracer) readPublicTopic(ctx context.Context) error {
 		if err != nil && !errors.Is(err, errEnough) {
 			return err
 		}
+		before = from
 	}
 	if found == nil {
 		t.equal = !t.exists
@@ -198,7 +203,7 @@ func (t *tracer) readDeadLetter(ctx context.Context) error {
 	return err
 }
 
-func (t *tracer) countCopies(ctx context.Context) (err error) {
+func (t *tracer) countInstances(ctx context.Context) (err error) {
 	if t.relays, err = t.Kafka.Members(ctx, t.RelayID()); err != nil {
 		return err
 	}

@@ -39,7 +39,8 @@ func (t *tracer) readOlderRows(ctx context.Context) error {
 	for _, id := range last(slices.Sorted(maps.Keys(t.rows)), traceEntries) {
 		r := t.rows[id]
 		// It may have been relayed since the cursor was read.
-		r.Relayed = r.Relayed || slices.ContainsFunc(t.Trace.AuditRecords, func(a AuditRecord) bool { return a.AuditID == id && a.Reason == "" })
+		r.Relayed = r.Relayed ||
+			slices.ContainsFunc(t.Trace.AuditRecords, func(a AuditRecord) bool { return a.AuditID == id && a.Reason == "" })
 		t.AuditRows = append(t.AuditRows, r)
 	}
 	return err

@@ -54,7 +54,7 @@ func (e evidence) judge() (v Verdict, explanation, fix string) {
 }
 
 func (e evidence) judgeKey() (v Verdict, explanation, fix string) {
-	stage, copies := e.waitsFor()
+	stage, instances := e.waitsFor()
 	switch {
 	case e.failure != nil && e.DeadLetter == nil:
 		return Failed, "It cannot be read or encoded: " + pipeline.Brief(e.failure), "correct the row, or the config that it does not fit"
@@ -63,7 +63,7 @@ func (e evidence) judgeKey() (v Verdict, explanation, fix string) {
 	case e.DeadLetter != nil && (stage == "" || e.failure != nil):
 		return Parked, "It could not be published: " + e.DeadLetter.Reason,
 			fmt.Sprintf("remove the cause, then run `auditrelay dead-letters retry %s`", e.Entity)
-	case stage != "" && copies == 0:
+	case stage != "" && instances == 0:
 		return InFlight, stage + ", which is not running.", "start `auditrelay run`; if it is up, its log says why the entity has stopped"
 	case stage != "":
 		return InFlight, stage + ".", ""
@@ -82,17 +82,19 @@ func (e evidence) judgeKey() (v Verdict, explanation, fix string) {
 	case e.problem != nil:
 		return v, explanation, ""
 	case e.cutShort:
-		return v, fmt.Sprintf("%s. A change may be on its way: the relay is more than %d rows behind, and only those were searched.", explanation, traceUnrelayed), "see `auditrelay status`"
+		return v, fmt.Sprintf("%s. A change may be on its way: the relay is more than %d rows behind, and only those were searched.",
+			explanation, traceUnrelayed), "see `auditrelay status`"
 	case e.repairing:
 		return v, explanation + ". A repair has been asked for, and has not finished.", "see `auditrelay status`"
 	case v == Missing && e.noBackfill && len(e.AuditRows)+len(e.AuditRecords) == 0:
-		return v, explanation + ". With initial_backfill: false, it is published only when it changes.", fmt.Sprintf("`auditrelay backfill %s` publishes every row", e.Entity)
+		return v, explanation + ". With initial_backfill: false, it is published only when it changes.",
+			fmt.Sprintf("`auditrelay backfill %s` publishes every row", e.Entity)
 	default:
 		return v, explanation + ", and no change is on its way: a write bypassed the triggers, or the cursor was set past it.", fix
 	}
 }
 
-// waitsFor says which stage has the next move, and how many copies run it.
+// waitsFor says which stage has the next move, and how many instances run it.
 func (e evidence) waitsFor() (string, int) {
 	switch {
 	case e.unenriched:
@@ -125,7 +127,8 @@ func (e evidence) agreement() (v Verdict, explanation, fix string) {
 		explanation = "The topic holds what the database does, but for fields that are ignored, or that its schema lacked."
 	}
 	if len(e.open) > 0 {
-		explanation += " A change that nobody can see yet may be in an open transaction: " + strings.Join(e.open[:min(3, len(e.open))], " or ") + "."
+		explanation += " A change that nobody can see yet may be in an open transaction: " +
+			strings.Join(e.open[:min(3, len(e.open))], " or ") + "."
 	}
 	return v, explanation, ""
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"go.uber.org/goleak"
+
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 func TestMain(m *testing.M) {
@@ -36,6 +38,7 @@ func start(t *testing.T) *Demo {
 }
 
 func TestAChangeLeftInFlightFailsTheCheck(t *testing.T) {
+	testenv.NeedsServer(t)
 	d := start(t)
 	if err := d.stopService(); err != nil {
 		t.Fatal(err)
@@ -56,6 +59,7 @@ func TestAChangeLeftInFlightFailsTheCheck(t *testing.T) {
 }
 
 func TestWritersOutlastWhatAVisitorDoes(t *testing.T) {
+	testenv.NeedsServer(t)
 	d := start(t)
 	w := &writer{db: d.db, traffic: &d.traffic, ads: []int64{1, 2}}
 

@@ -69,7 +69,8 @@ func details(ad int64, intN func(int) int) []statement {
 	list := []statement{sql(`INSERT INTO ad_price VALUES ($1, 'EUR', $2::bigint / 100.0)
 		ON CONFLICT (ad_id, currency) DO UPDATE SET amount = excluded.amount`, ad, 100_000+intN(4_000_000))}
 	for i := range 1 + intN(maxImages) {
-		list = append(list, sql(`INSERT INTO ad_image (ad_id, position, path) VALUES ($1, $2, $3)`, ad, i+1, fmt.Sprintf("ads/%d/%d.jpg", ad, i+1)))
+		list = append(list, sql(`INSERT INTO ad_image (ad_id, position, path) VALUES ($1, $2, $3)`,
+			ad, i+1, fmt.Sprintf("ads/%d/%d.jpg", ad, i+1)))
 	}
 	names := strings.Fields(attributeNames)
 	for _, name := range names[:1+intN(len(names))] {

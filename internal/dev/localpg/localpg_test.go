@@ -25,6 +25,13 @@ func must(t *testing.T, err error) {
 	}
 }
 
+// needsServer is testenv.NeedsServer, which imports this package.
+func needsServer(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it needs PostgreSQL, so `make test` runs it")
+	}
+}
+
 func psql(t *testing.T, s *Server, sql string) string {
 	t.Helper()
 	output, err := exec.Command(s.Program("psql"), "-XAtq", "-c", sql, s.URL("postgres")).CombinedOutput()
@@ -35,6 +42,7 @@ func psql(t *testing.T, s *Server, sql string) string {
 }
 
 func TestLifeOfAServer(t *testing.T) {
+	needsServer(t)
 	s, err := Start(t.Context(), "work_mem=7MB", "timezone=Asia/Tokyo")
 	must(t, err)
 	defer s.Stop()
@@ -74,6 +82,7 @@ func TestLifeOfAServer(t *testing.T) {
 }
 
 func TestFailedStartSaysWhyAndLeavesNothing(t *testing.T) {
+	needsServer(t)
 	// Not t.TempDir, which is closed to the user that root's server runs as.
 	temp, err := os.MkdirTemp("", "localpg")
 	must(t, err)
@@ -95,6 +104,7 @@ func TestFailedStartSaysWhyAndLeavesNothing(t *testing.T) {
 }
 
 func TestServerDiesWithItsParent(t *testing.T) {
+	needsServer(t)
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux has a parent-death signal")
 	}

@@ -1,5 +1,5 @@
 // Package testenv gives tests real servers: those that `make test` or `make up` started, and
-// private ones. A test that needs a missing server fails; it never skips.
+// private ones. A test that needs a missing server fails. Only `make unit` leaves such tests out.
 package testenv
 
 import (
@@ -20,6 +20,15 @@ import (
 
 // patience is long because a passing test never uses it up, and a busy machine can be very slow.
 const patience = 90 * time.Second
+
+// NeedsServer leaves a test out of `make unit`, which starts no server and installs nothing.
+// Whatever hands out a server or a program here calls it, so a test seldom has to.
+func NeedsServer(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("it needs a server or an installed program, so `make test` runs it")
+	}
+}
 
 // Brokers returns the addresses of the shared Kafka cluster.
 func Brokers(t testing.TB) []string {
@@ -67,6 +76,7 @@ func Database(t testing.TB) string {
 // Postgres starts a server for this test alone, to crash it or to give it "name=value" settings.
 func Postgres(t testing.TB, settings ...string) *localpg.Server {
 	t.Helper()
+	NeedsServer(t)
 	server, err := localpg.Start(t.Context(), settings...)
 	return stopAtEnd(t, server, err)
 }
@@ -111,6 +121,7 @@ func Eventually(t testing.TB, what string, check func() error) {
 // "pgbouncer", and gets it first if it is missing.
 func Tool(t testing.TB, piece string) string {
 	t.Helper()
+	NeedsServer(t)
 	var stderr strings.Builder
 	cmd := exec.CommandContext(t.Context(), filepath.Join(Root(t), "scripts", "deps"), "path", piece)
 	cmd.Stderr = &stderr
@@ -139,6 +150,7 @@ func Root(t testing.TB) string {
 
 func address(t testing.TB, variable string) string {
 	t.Helper()
+	NeedsServer(t)
 	if value := os.Getenv(variable); value != "" {
 		return value
 	}
