@@ -16,8 +16,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 )
 
-// patience is how long a server may take over a login, or to accept one packet.
-const patience = 15 * time.Second
+// timeout is how long a server may take over a login, or to accept one packet.
+const timeout = 15 * time.Second
 
 // ErrSilent means that a server took the connection and did not complete the login.
 var ErrSilent = errors.New("it accepted the connection and did not answer the login")
@@ -34,7 +34,7 @@ type Connector struct {
 
 	key          string
 	loopbackOnly bool // the connection is not secured, only because its host is this machine
-	patience     time.Duration
+	timeout      time.Duration
 	dial         func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
@@ -87,7 +87,7 @@ func (l *login) DialContext(ctx context.Context, network, address string) (net.C
 	if err != nil {
 		return nil, err
 	}
-	limit, cancel := context.WithTimeout(l.ctx, c.patience)
+	limit, cancel := context.WithTimeout(l.ctx, c.timeout)
 	stop := context.AfterFunc(limit, func() {
 		l.silent.Store(true)
 		_ = conn.Close()
@@ -101,7 +101,7 @@ func (l *login) DialContext(ctx context.Context, network, address string) (net.C
 			_ = conn.Close() // the driver leaves it open if SessionSQL fails
 		}
 	})
-	return socket{conn, c.patience}, nil
+	return socket{conn, c.timeout}, nil
 }
 
 func (l *login) end(succeeded bool) {
@@ -115,11 +115,11 @@ func (l *login) end(succeeded bool) {
 // socket gives up on a write that the server does not take.
 type socket struct {
 	net.Conn
-	patience time.Duration
+	timeout time.Duration
 }
 
 func (s socket) Write(packet []byte) (int, error) {
-	if err := s.SetWriteDeadline(time.Now().Add(s.patience)); err != nil {
+	if err := s.SetWriteDeadline(time.Now().Add(s.timeout)); err != nil {
 		return 0, err
 	}
 	return s.Conn.Write(packet)

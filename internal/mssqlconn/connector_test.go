@@ -62,7 +62,7 @@ func TestSilentLoginEnds(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			connector := toMock(t, testenv.TDS{Certificate: certificate, SilentFrom: c.from}, "127.0.0.1", c.parameters)
-			connector.patience = 200 * time.Millisecond
+			connector.timeout = 200 * time.Millisecond
 			if err := exec(t.Context(), connector, "SELECT 1"); !errors.Is(err, ErrSilent) {
 				t.Errorf("got %v", err)
 			}
@@ -73,7 +73,7 @@ func TestSilentLoginEnds(t *testing.T) {
 func TestWriteToAServerThatStoppedReadingEnds(t *testing.T) {
 	t.Parallel()
 	c := toMock(t, testenv.TDS{SilentFrom: 4}, "127.0.0.1", "")
-	c.patience = 2 * time.Second
+	c.timeout = 2 * time.Second
 	moreThanTheSocketsHold := strings.Repeat("-", 16<<20)
 	err := exec(t.Context(), c, moreThanTheSocketsHold)
 	if err == nil || !strings.Contains(err.Error(), "i/o timeout") {

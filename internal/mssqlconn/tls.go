@@ -71,8 +71,8 @@ func (c *Connector) readCertificates(path string) ([]*x509.Certificate, error) {
 	return certificates, nil
 }
 
-// explainTLS gives a failure over TLS its cause and both ways on. It has to go by
-// text, since that is all that the driver keeps of these errors.
+// explainTLS says why a connection failed over TLS, and how to fix that or opt out. It has
+// to go by text, since that is all that the driver keeps of these errors.
 func (c *Connector) explainTLS(err error) error {
 	switch text := err.Error(); {
 	case strings.Contains(text, "TLS Handshake failed") && strings.Contains(text, "x509: "):

@@ -47,7 +47,7 @@ func New(key, text string) (*Connector, error) {
 	case config.Database == "":
 		return nil, health.Usagef("%s names no database; after the host, a path means an instance", key).WithFix("write %s", urlForm)
 	}
-	c := &Connector{Config: config, key: key, loopbackOnly: loopbackOnly, patience: patience}
+	c := &Connector{Config: config, key: key, loopbackOnly: loopbackOnly, timeout: timeout}
 	c.dial = (&net.Dialer{KeepAlive: config.KeepAlive}).DialContext
 	if err := c.trust(authority, pinned); err != nil {
 		return nil, err

@@ -7,6 +7,8 @@ package pgurl
 import (
 	"cmp"
 	"crypto/tls"
+	"crypto/x509"
+	"errors"
 	"regexp"
 	"strings"
 	"time"
@@ -109,4 +111,35 @@ func withVerifyFull(address string) string {
 	default:
 		return strings.TrimSuffix(address, "&") + "&" + mode // at the end, it overrides ssl=true, which verifies nothing
 	}
+}
+
+// ExplainTLS says why a connection failed over TLS, and how to fix that or opt out.
+// It returns nil for any other error. Server is a host and port, and key is as in Parse.
+func ExplainTLS(err error, server, key string) error {
+	if refused := certificateError(err); refused != nil {
+		return health.Stopf("the certificate of PostgreSQL at %s is not accepted: %w", server, refused).
+			WithFix("add sslrootcert=FILE to %s, with the certificate of the authority that signed it, and connect by a name "+
+				"that is in it; or, on a network that you trust, write sslmode=require to encrypt without verifying, "+
+				"or sslmode=disable", key)
+	}
+	if err != nil && strings.HasSuffix(err.Error(), "server refused TLS connection") { // pgconn gives it no type
+		return health.Stopf("PostgreSQL at %s does not offer TLS", server).
+			WithFix("set ssl = on in the server; or, on a network that you trust, write sslmode=disable in %s", key)
+	}
+	return nil
+}
+
+// certificateError finds why a certificate was refused. With sslmode=verify-ca
+// the driver does the check, and returns the errors of crypto/x509 bare.
+func certificateError(err error) error {
+	if failed, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return failed.Err
+	}
+	if unknown, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
+		return unknown
+	}
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok {
+		return invalid
+	}
+	return nil
 }

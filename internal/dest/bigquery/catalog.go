@@ -1,6 +1,7 @@
 package bigquery
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -17,7 +18,8 @@ import (
 func (w *Warehouse) Describe(ctx context.Context, name dest.Name) (*dest.Table, error) {
 	found, err := w.getTable(ctx, name)
 	if found == nil && err == nil {
-		if name.Table, err = w.findIgnoringCase(ctx, name); name.Table != "" {
+		name.Table, err = w.findIgnoringCase(ctx, name)
+		if name.Table != "" {
 			found, err = w.getTable(ctx, name)
 		}
 	}
@@ -38,7 +40,8 @@ func (w *Warehouse) Describe(ctx context.Context, name dest.Name) (*dest.Table, 
 		table.Keys = [][]string{keys.PrimaryKey.Columns}
 	}
 	if by := found.TimePartitioning; by != nil && by.Field != "" {
-		table.Partition = &dest.Partitioning{Column: by.Field, Period: map[string]dest.Period{"DAY": dest.Day, "MONTH": dest.Month}[by.Type]}
+		periods := map[string]dest.Period{"DAY": dest.Day, "MONTH": dest.Month}
+		table.Partition = &dest.Partitioning{Column: by.Field, Period: periods[by.Type]}
 	}
 	return table, nil
 }
@@ -58,8 +61,8 @@ func (w *Warehouse) getDataset(ctx context.Context, name string) (*bq.Dataset, e
 
 func (w *Warehouse) findIgnoringCase(ctx context.Context, name dest.Name) (string, error) {
 	return orNil(call(ctx, w.client, func(ctx context.Context, a *apis) (found string, err error) {
-		request := a.rest.Tables.List(w.project, w.datasetOf(name)).MaxResults(1000).Fields("nextPageToken", "tables/tableReference/tableId")
-		err = request.Pages(ctx, func(page *bq.TableList) error {
+		request := a.rest.Tables.List(w.project, w.datasetOf(name)).MaxResults(1000)
+		err = request.Fields("nextPageToken", "tables/tableReference/tableId").Pages(ctx, func(page *bq.TableList) error {
 			for _, t := range page.Tables {
 				if strings.EqualFold(t.TableReference.TableId, name.Table) {
 					found = t.TableReference.TableId
@@ -71,6 +74,7 @@ func (w *Warehouse) findIgnoringCase(ctx context.Context, name dest.Name) (strin
 	}))
 }
 
+// orNil turns the error of a missing table or dataset into a zero value.
 func orNil[T any](found T, err error) (none T, _ error) {
 	if reasonOf(err) == notFound {
 		return none, nil
@@ -79,31 +83,15 @@ func orNil[T any](found T, err error) (none T, _ error) {
 }
 
 func describeColumn(f *bq.TableFieldSchema) dest.Column {
-	c := dest.Column{Name: f.Name, SQLType: f.Type, NotNull: f.Mode == "REQUIRED", HasDefault: f.DefaultValueExpression != ""}
-	c.Inexact = f.Collation != ""
-	switch c.Type.Kind = row.String; f.Type {
-	case "BOOLEAN", "BOOL":
-		c.Type.Kind, c.SQLType = row.Bool, "BOOL"
-	case "INTEGER", "INT64":
-		c.Type.Kind, c.SQLType = row.Long, "INT64"
-	case "FLOAT", "FLOAT64":
-		c.Type.Kind, c.SQLType = row.Double, "FLOAT64"
-	case "NUMERIC":
-		c.Type = row.Type{Kind: row.Decimal, Precision: 38, Scale: 9}
-	case "BIGNUMERIC":
-		c.Type.Kind = row.Decimal
-	case "BYTES":
-		c.Type.Kind = row.Bytes
-	case "JSON":
-		c.Type.Kind = row.Record
-	case "DATE":
-		c.Type.Kind = row.Date
-	case "TIME":
-		c.Type.Kind = row.Time
-	case "TIMESTAMP":
-		c.Type.Kind = row.Timestamp
-	case "DATETIME":
-		c.Type.Kind = row.LocalTimestamp
+	c := dest.Column{Name: f.Name, NotNull: f.Mode == "REQUIRED", HasDefault: f.DefaultValueExpression != "", Inexact: f.Collation != ""}
+	// The API may give a type the name that it has in legacy SQL.
+	c.SQLType = cmp.Or(map[string]string{"BOOLEAN": "BOOL", "INTEGER": "INT64", "FLOAT": "FLOAT64"}[f.Type], f.Type)
+	c.Type.Kind = cmp.Or(map[string]row.Kind{
+		"BOOL": row.Bool, "INT64": row.Long, "FLOAT64": row.Double, "NUMERIC": row.Decimal, "BIGNUMERIC": row.Decimal, "BYTES": row.Bytes,
+		"JSON": row.Record, "DATE": row.Date, "TIME": row.Time, "TIMESTAMP": row.Timestamp, "DATETIME": row.LocalTimestamp,
+	}[c.SQLType], row.String)
+	if f.Type == "NUMERIC" {
+		c.Type.Precision, c.Type.Scale = 38, 9
 	}
 	switch {
 	case f.Mode == "REPEATED" || slices.Contains([]string{"RECORD", "STRUCT", "RANGE"}, f.Type):
@@ -143,7 +131,8 @@ func (w *Warehouse) Check(ctx context.Context, table *dest.Table, _ bool) (found
 			return nil, err
 		case dataset == nil:
 		case !strings.EqualFold(dataset.Location, a.location):
-			found.Fail("destination", "make it again in "+a.location, "dataset %s is in %s, and a merge cannot span locations", name, dataset.Location)
+			found.Fail("destination", "make it again in "+a.location,
+				"dataset %s is in %s, and a merge cannot span locations", name, dataset.Location)
 		case dataset.DefaultTableExpirationMs > 0 || dataset.DefaultPartitionExpirationMs > 0:
 			found.Warn("destination", "remove the dataset's default expiration",
 				"dataset %s lets new tables or partitions expire, which would take the sink's rows and progress with them", name)
@@ -155,7 +144,8 @@ func (w *Warehouse) Check(ctx context.Context, table *dest.Table, _ bool) (found
 	case target.Type != "TABLE":
 		found.Fail("table", "give the sink an ordinary table", "%s is of the type %s, which cannot be merged into", table.Name, target.Type)
 	case target.RequirePartitionFilter:
-		found.Fail("table", "set its option require_partition_filter to false", "table %s forbids the search for a row that has moved", table.Name)
+		found.Fail("table", "set its option require_partition_filter to false",
+			"table %s forbids the search for a row that has moved", table.Name)
 	}
 	needed := []string{"bigquery.tables.getData", "bigquery.tables.updateData"}
 	granted, err := call(ctx, w.client, func(ctx context.Context, a *apis) (*bq.TestIamPermissionsResponse, error) {

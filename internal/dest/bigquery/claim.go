@@ -8,22 +8,21 @@ import (
 	"slices"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 )
 
 // claimTries allows for a clock that is behind, and for one rival.
 const claimTries = 3
 
-// hold is a partition that this copy has claimed, and may since have lost.
+// hold is a partition that this instance has claimed, and may since have lost.
 type hold struct {
 	place   entry
 	staging dest.Name
 	stream  string // that the ledger has for it
 }
 
-func partitionOf(o dest.Offset) dest.Partition {
-	return dest.Partition{Topic: o.Topic, Number: o.Partition}
-}
+func (h hold) partition() dest.Partition { return h.place.Partition }
 
 // Claim implements dest.Warehouse.
 func (w *Warehouse) Claim(ctx context.Context, staging dest.Name, fresh []dest.Offset) ([]dest.Progress, error) {
@@ -51,13 +50,10 @@ func (w *Warehouse) Seek(ctx context.Context, offsets []dest.Offset) error {
 	return err
 }
 
-// takeOver fences every earlier writer of some partitions, settles the load that it
+// takeOver fences every earlier writer of some partitions, resolves the load that it
 // may have left in doubt, and stores their places under a new epoch.
 func (w *Warehouse) takeOver(ctx context.Context, offsets []dest.Offset, seek bool) ([]entry, error) {
-	partitions := make([]dest.Partition, len(offsets))
-	for i, o := range offsets {
-		partitions[i] = partitionOf(o)
-	}
+	partitions := sqldest.Map(offsets, sqldest.PartitionOf)
 	w.release(partitions)
 	epoch, histories, err := w.announce(ctx, partitions)
 	if err != nil {
@@ -72,7 +68,7 @@ func (w *Warehouse) takeOver(ctx context.Context, offsets []dest.Offset, seek bo
 	} else if !claimed(histories, partitions, epoch) {
 		return nil, health.Waitf("%w", dest.ErrMoved)
 	}
-	happened, err := w.settle(ctx, histories)
+	happened, err := w.resolveIntents(ctx, histories)
 	if err != nil {
 		return nil, err
 	}
@@ -85,12 +81,15 @@ func (w *Warehouse) takeOver(ctx context.Context, offsets []dest.Offset, seek bo
 		}
 		place.at = w.stampAfter(max(h.place.at, h.intent.at))
 		if o := offsets[i]; seek || place.kind == "" {
-			place.next, place.state, place.startedAt, place.start = o.Next, o.State, place.at, o.Next
+			place.next, place.state = o.Next, o.State
+			place.startedAt, place.start = place.at, o.Next
 		}
-		place.Partition, place.kind, place.epoch = p, placeEntry, epoch
+		place.Partition = p
+		place.kind = placeEntry
+		place.epoch = epoch
 		places[i] = place
 	}
-	return places, w.enter(ctx, places)
+	return places, w.appendEntries(ctx, places)
 }
 
 // announce enters a claim that outranks all others, and only then reads the ledger.
@@ -100,11 +99,10 @@ func (w *Warehouse) announce(ctx context.Context, partitions []dest.Partition) (
 	for range claimTries {
 		at := w.stampAfter(last)
 		epoch := fmt.Sprintf("%018d-%.10s", at, rand.Text())
-		claims := make([]entry, len(partitions))
-		for i, p := range partitions {
-			claims[i] = entry{Partition: p, kind: claimEntry, epoch: epoch, at: at}
-		}
-		if err := w.enter(ctx, claims); err != nil {
+		claims := sqldest.Map(partitions, func(p dest.Partition) entry {
+			return entry{Partition: p, kind: claimEntry, epoch: epoch, at: at}
+		})
+		if err := w.appendEntries(ctx, claims); err != nil {
 			return "", nil, err
 		}
 		histories, err := w.histories(ctx, partitions)
@@ -150,9 +148,9 @@ func (w *Warehouse) fence(ctx context.Context, histories map[dest.Partition]hist
 	return len(live) > 0, nil
 }
 
-// settle finds the partitions whose last load happened without its place being
+// resolveIntents finds the partitions whose last load happened without its place being
 // stored, and shows the letters of those loads.
-func (w *Warehouse) settle(ctx context.Context, histories map[dest.Partition]history) (map[dest.Partition]bool, error) {
+func (w *Warehouse) resolveIntents(ctx context.Context, histories map[dest.Partition]history) (map[dest.Partition]bool, error) {
 	doubts := map[dest.Name][]entry{}
 	for _, h := range histories {
 		if e := h.intent; e.kind != "" && e.epoch == h.place.epoch && e.at > h.place.at {
@@ -164,43 +162,41 @@ func (w *Warehouse) settle(ctx context.Context, histories map[dest.Partition]his
 	for staging, intents := range doubts {
 		if staging.Table != "" {
 			var err error
-			if intents, err = orNil(w.witnessed(ctx, staging, intents)); err != nil {
+			if intents, err = orNil(w.loadsInStaging(ctx, staging, intents)); err != nil {
 				return nil, err
 			}
 		}
 		for _, e := range intents {
-			happened[e.Partition], loads = true, append(loads, e)
+			happened[e.Partition] = true
+			loads = append(loads, e)
 		}
 	}
 	return happened, w.showLetters(ctx, loads)
 }
 
-// witnessed returns the intents whose rows are in staging, or were until they expired.
-func (w *Warehouse) witnessed(ctx context.Context, staging dest.Name, intents []entry) ([]entry, error) {
+// loadsInStaging returns the intents whose rows are in staging, or were until they expired.
+func (w *Warehouse) loadsInStaging(ctx context.Context, staging dest.Name, intents []entry) ([]entry, error) {
 	type load struct {
 		dest.Partition
 		at stamp
 	}
-	found, err := collect(ctx, w.client, fmt.Sprintf("SELECT DISTINCT r._topic, r.%s, UNIX_MICROS(r._staged_at) FROM %s r\nWHERE r._staged_at IN (%s)",
-		partitionColumn, w.qualified(staging), list(intents, func(e entry) string { return e.at.literal() })),
+	found, err := collect(ctx, w.client, fmt.Sprintf(
+		"SELECT DISTINCT r._topic, r.%s, UNIX_MICROS(r._staged_at) FROM %s r\nWHERE r._staged_at IN (%s)",
+		partitionColumn, w.qualified(staging), sqldest.List(intents, func(e entry) string { return e.at.literal() })),
 		func(l *load) []any { return []any{&l.Topic, &l.Number, &l.at} })
 	if err != nil {
 		return nil, err
 	}
-	marks, err := orNil(w.readMarks(ctx, staging)) // second, since a row is marked before it expires
+	marks, err := orNil(w.readMarks(ctx, staging)) // This is read second, since a row is marked before it expires.
 	return slices.DeleteFunc(intents, func(e entry) bool {
 		return !slices.Contains(found, load{e.witness, e.at}) && marks.of(e.witness).MergedAt < e.at
 	}), err
 }
 
-// confirm returns ErrMoved unless the ledger still has this copy's claims as the newest.
+// confirm returns ErrMoved unless the ledger still has this instance's claims as the newest.
 func (w *Warehouse) confirm(ctx context.Context, holds []hold) error {
-	partitions := make([]dest.Partition, len(holds))
-	for i, h := range holds {
-		partitions[i] = h.place.Partition
-	}
-	histories, err := w.histories(ctx, partitions)
-	if err == nil && slices.ContainsFunc(holds, func(h hold) bool { return histories[h.place.Partition].claim.epoch != h.place.epoch }) {
+	histories, err := w.histories(ctx, sqldest.Map(holds, hold.partition))
+	if err == nil && slices.ContainsFunc(holds, func(h hold) bool { return histories[h.partition()].claim.epoch != h.place.epoch }) {
 		return health.Waitf("%w", dest.ErrMoved)
 	}
 	return err

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"time"
 
 	"cloud.google.com/go/bigquery/storage/managedwriter"
 	bq "google.golang.org/api/bigquery/v2"
@@ -15,6 +16,14 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
+)
+
+const (
+	callTimeout = time.Minute
+	// This many tries take about 12 seconds, which outlasts the 10 that rate limits are counted
+	// over. A longer outage is for the sink to report and wait out.
+	maxTries = 9
 )
 
 var (
@@ -38,7 +47,8 @@ func parseURL(text string) (address, error) {
 	rest, ok := strings.CutPrefix(text, "bigquery://")
 	path, query, _ := strings.Cut(rest, "?")
 	var a address
-	if a.project, a.dataset, _ = strings.Cut(path, "/"); !ok || !projectName.MatchString(a.project) || !datasetName.MatchString(a.dataset) {
+	a.project, a.dataset, _ = strings.Cut(path, "/")
+	if !ok || !projectName.MatchString(a.project) || !datasetName.MatchString(a.dataset) {
 		return bad("does not name a project and a dataset")
 	}
 	parameters, err := url.ParseQuery(query)
@@ -146,15 +156,33 @@ func (c *client) Close() {
 
 // call makes a request that is safe to repeat, until its error is not a transient one.
 func call[T any](ctx context.Context, c *client, do func(context.Context, *apis) (T, error)) (result T, err error) {
-	a, err := c.connect(ctx)
-	if err != nil {
-		return result, err
-	}
-	err = repeat(ctx, transient, func() error {
-		ctx, cancel := context.WithTimeout(ctx, callTimeout)
-		defer cancel()
+	err = c.callWhile(ctx, transient, func(ctx context.Context, a *apis) error {
 		result, err = do(ctx, a)
 		return err
 	})
 	return result, classify(err)
+}
+
+// callWhile connects and makes a request, with a time limit for each try. It leaves the request's error unclassified.
+func (c *client) callWhile(ctx context.Context, again func(error) bool, do func(context.Context, *apis) error) error {
+	a, err := c.connect(ctx)
+	if err != nil {
+		return err
+	}
+	return retryWhile(ctx, again, func() error {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		return do(ctx, a)
+	})
+}
+
+// retryWhile calls do until it succeeds, its error is not worth another try, or the tries are used up.
+// Unlike retry.Do, it gives up, so that the sink can report an outage.
+func retryWhile(ctx context.Context, again func(error) bool, do func() error) error {
+	var backoff retry.Backoff
+	for try := 1; ; try++ {
+		if err := do(); err == nil || try == maxTries || !again(err) || retry.Sleep(ctx, backoff.Next()) != nil {
+			return err
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -22,7 +23,8 @@ const (
 var (
 	// anyName is what both a table and a column may be called.
 	anyName        = regexp.MustCompile(`^[\pL\pM\pN_ -]+$`)
-	reservedPrefix = regexp.MustCompile(`^(_table_|_file_|_partition|_row_timestamp|__root__|_colidentifier|_change_(type|timestamp|sequence_number)|` + partitionColumn + `$)`)
+	reservedPrefix = regexp.MustCompile(`^(_table_|_file_|_partition|_row_timestamp|__root__|_colidentifier|` +
+		`_change_(type|timestamp|sequence_number)|` + partitionColumn + `$)`)
 )
 
 // dialect implements dest.Dialect.
@@ -32,8 +34,10 @@ type dialect struct {
 }
 
 func (dialect) Identifier(name string) (string, error) {
-	if name = strings.ToLower(name); len(name) > maxNameLength || !anyName.MatchString(name) {
-		return "", health.Parkf("%.80q cannot be a name in BigQuery, which allows 1 to %d letters, digits, underscores, dashes and spaces", name, maxNameLength)
+	name = strings.ToLower(name)
+	if len(name) > maxNameLength || !anyName.MatchString(name) {
+		return "", health.Parkf("%.80q cannot be a name in BigQuery, which allows 1 to %d letters, digits, underscores, dashes and spaces",
+			name, maxNameLength)
 	}
 	if prefix := reservedPrefix.FindString(name); prefix != "" {
 		return "", health.Parkf("names that begin with %s are reserved in BigQuery", prefix)
@@ -43,7 +47,7 @@ func (dialect) Identifier(name string) (string, error) {
 
 func (d dialect) Setup() []string {
 	own := func(name dest.Name, columns []dest.Column) string {
-		return d.createTable(name, columns) + "\nCLUSTER BY sink, topic"
+		return d.createTable(name, columns, nil) + "\nCLUSTER BY sink, topic"
 	}
 	return []string{own(d.offsets, entryColumns()), own(d.letters, letterColumns()), own(d.merges, markColumns()), d.createSchema()}
 }
@@ -57,44 +61,35 @@ func (d dialect) Create(table *dest.Table) string {
 	if table.Staged {
 		// The marks come first, so that no staging table is without them.
 		return fmt.Sprintf("%s;\n%s\nPARTITION BY TIMESTAMP_TRUNC(_staged_at, DAY)\nCLUSTER BY _topic, %s, _staged_at",
-			d.createMarks(table.Name), d.createTable(table.Name, table.Columns), partitionColumn)
+			d.createMarks(table.Name), d.createTable(table.Name, table.Columns, nil), partitionColumn)
 	}
-	var key, constraints, clustering []string
-	if len(table.Keys) > 0 {
-		key = table.Keys[0]
-		constraints = append(constraints, "PRIMARY KEY ("+list(key, quote)+") NOT ENFORCED")
-	}
-	statement := d.createTable(table.Name, table.Columns, constraints...)
+	key := sqldest.PrimaryKey(table)
+	statement := d.createTable(table.Name, table.Columns, key)
 	if by := table.Partition; by != nil {
-		switch kind := columnOf(table, by.Column).Type.Kind; {
+		switch kind := sqldest.Column(table, by.Column).Type.Kind; {
 		case kind == row.Date && by.Period != dest.Month:
 			statement += "\nPARTITION BY " + quote(by.Column)
 		default:
-			statement += fmt.Sprintf("\nPARTITION BY %s_TRUNC(%s, %s)", sqlType(row.Type{Kind: kind}), quote(by.Column), strings.ToUpper(string(cmp.Or(by.Period, dest.Day))))
+			statement += fmt.Sprintf("\nPARTITION BY %s_TRUNC(%s, %s)",
+				sqlType(row.Type{Kind: kind}), quote(by.Column), strings.ToUpper(string(cmp.Or(by.Period, dest.Day))))
 		}
 	}
+	var clustering []string
 	for _, name := range key {
 		unordered := []row.Kind{row.Bytes, row.Float, row.Double, row.Time, row.Record}
-		if len(clustering) < maxClustering && !slices.Contains(unordered, columnOf(table, name).Type.Kind) {
+		if len(clustering) < maxClustering && !slices.Contains(unordered, sqldest.Column(table, name).Type.Kind) {
 			clustering = append(clustering, name)
 		}
 	}
 	if clustering != nil {
-		statement += "\nCLUSTER BY " + list(clustering, quote)
+		statement += "\nCLUSTER BY " + sqldest.List(clustering, quote)
 	}
 	return statement
 }
 
-func (d dialect) createTable(name dest.Name, columns []dest.Column, constraints ...string) string {
-	var lines []string
-	for _, c := range columns {
-		line := quote(stored(c.Name)) + " " + definition(c)
-		if c.NotNull {
-			line += " NOT NULL"
-		}
-		lines = append(lines, line)
-	}
-	return fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (\n  %s\n)", d.qualified(name), strings.Join(append(lines, constraints...), ",\n  "))
+func (d dialect) createTable(name dest.Name, columns []dest.Column, key []string) string {
+	define := func(c dest.Column) string { return quote(storedName(c.Name)) + " " + definition(c) }
+	return sqldest.CreateTable(d.qualified(name), columns, define, sqldest.Constraint("PRIMARY KEY (%s) NOT ENFORCED", key, quote))
 }
 
 func (d dialect) AddColumn(table dest.Name, c dest.Column) string {
@@ -130,8 +125,8 @@ func sqlType(t row.Type) string {
 	}[t.Kind]
 }
 
-// stored returns the name that BigQuery has for a column.
-func stored(column string) string {
+// storedName returns the name that BigQuery has for a column.
+func storedName(column string) string {
 	if column == dest.StagedPartition {
 		return partitionColumn
 	}
@@ -140,13 +135,6 @@ func stored(column string) string {
 
 func column(name string, kind row.Kind) dest.Column {
 	return dest.Column{Name: name, Type: row.Type{Kind: kind}}
-}
-
-func columnOf(table *dest.Table, name string) dest.Column {
-	if i := slices.IndexFunc(table.Columns, func(c dest.Column) bool { return c.Name == name }); i >= 0 {
-		return table.Columns[i]
-	}
-	return dest.Column{}
 }
 
 func (d dialect) datasetOf(name dest.Name) string { return cmp.Or(name.Schema, d.dataset) }
@@ -162,7 +150,7 @@ func (d dialect) path(name dest.Name) string {
 
 func quote(name string) string { return enclose('`', name) }
 
-// literal is used rather than a parameter, because constants are sure to prune.
+// literal quotes text. Statements use it rather than a parameter, because BigQuery is sure to prune by a constant.
 func literal(text string) string { return enclose('\'', text) }
 
 func enclose(mark rune, text string) string {
@@ -182,19 +170,9 @@ func enclose(mark rune, text string) string {
 	return b.String()
 }
 
-func list[T any](items []T, write func(T) string) string { return join(items, ", ", write) }
-
 // anyOf is a condition that holds if one of the items' does.
 func anyOf[T any](items []T, write func(T) string) string {
-	return "(" + cmp.Or(join(items, " OR ", write), "FALSE") + ")"
-}
-
-func join[T any](items []T, separator string, write func(T) string) string {
-	parts := make([]string, len(items))
-	for i, item := range items {
-		parts[i] = write(item)
-	}
-	return strings.Join(parts, separator)
+	return "(" + cmp.Or(strings.Join(sqldest.Map(items, write), " OR "), "FALSE") + ")"
 }
 
 // inLedger picks a partition's rows in one of the sink's own tables.

@@ -17,14 +17,12 @@ import (
 	"google.golang.org/protobuf/types/descriptorpb"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
-const (
-	timestampLayout = "2006-01-02 15:04:05.999999"
-	secondsPerDay   = 24 * 60 * 60
-)
+const secondsPerDay = 24 * 60 * 60
 
 var fieldName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
@@ -46,10 +44,12 @@ func describe(columns []dest.Column) *descriptorpb.DescriptorProto {
 			kind = descriptorpb.FieldDescriptorProto_TYPE_BYTES
 		}
 		field := &descriptorpb.FieldDescriptorProto{
-			Name: new(stored(c.Name)), Number: new(int32(i + 1)), Type: &kind, Label: descriptorpb.FieldDescriptorProto_LABEL_OPTIONAL.Enum(),
+			Name: new(storedName(c.Name)), Number: new(int32(i + 1)), Type: &kind,
+			Label: descriptorpb.FieldDescriptorProto_LABEL_OPTIONAL.Enum(),
 		}
 		if !fieldName.MatchString(c.Name) {
-			field.Name, field.Options = new(fmt.Sprintf("_file_%d", i)), &descriptorpb.FieldOptions{} // no column has that prefix
+			field.Name = new(fmt.Sprintf("_file_%d", i)) // No column has that prefix.
+			field.Options = &descriptorpb.FieldOptions{}
 			proto.SetExtension(field.Options, storagepb.E_ColumnName, c.Name)
 		}
 		message.Field = append(message.Field, field)
@@ -92,7 +92,7 @@ func appendField(b []byte, number protowire.Number, kind row.Kind, cell []byte) 
 		t, err := time.Parse(time.DateOnly, string(cell))
 		return varint(t.Unix() / secondsPerDay), err
 	case row.Timestamp:
-		t, err := time.Parse(timestampLayout, string(cell))
+		t, err := time.Parse(sqldest.TimestampLayout, string(cell))
 		return varint(t.UnixMicro()), err
 	case row.Time:
 		if strings.HasPrefix(string(cell), "24") {
@@ -128,7 +128,8 @@ func cellsOf(values ...any) [][]byte {
 		case stamp:
 			cells[i] = []byte(v.cell())
 		case bool:
-			if cells[i] = []byte("0"); v {
+			cells[i] = []byte("0")
+			if v {
 				cells[i] = []byte("1")
 			}
 		default:

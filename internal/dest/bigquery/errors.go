@@ -1,7 +1,6 @@
 package bigquery
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -9,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"cloud.google.com/go/auth"
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
@@ -19,17 +17,9 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
-const (
-	callTimeout = time.Minute
-	// tries takes about 12 seconds, which outlasts the 10 that rate limits are counted
-	// over. A longer outage is for the sink to report and wait out.
-	tries = 9
-)
-
-// Reasons that the REST API gives.
+// The REST API gives these reasons for an error.
 const (
 	notFound  = "notFound"
 	duplicate = "duplicate"
@@ -42,15 +32,6 @@ var errBusy = errors.New("another copy is merging the table")
 type jobError struct{ id, reason, message string }
 
 func (e *jobError) Error() string { return fmt.Sprintf("%s (job %s)", e.message, e.id) }
-
-func repeat(ctx context.Context, again func(error) bool, do func() error) error {
-	var backoff retry.Backoff
-	for try := 1; ; try++ {
-		if err := do(); err == nil || try == tries || !again(err) || retry.Sleep(ctx, backoff.Next()) != nil {
-			return err
-		}
-	}
-}
 
 func reasonOf(err error) string {
 	if e, ok := errors.AsType[*jobError](err); ok {
@@ -71,17 +52,18 @@ func storageCodeOf(err error) storagepb.StorageError_StorageErrorCode {
 	return storagepb.StorageError_STORAGE_ERROR_CODE_UNSPECIFIED
 }
 
-// says is for the failures to which BigQuery gives no reason of their own.
-func says(err error, phrases ...string) bool {
+// mentions searches a job's message, for the failures to which BigQuery gives no reason of their own.
+func mentions(err error, phrases ...string) bool {
 	e, ok := errors.AsType[*jobError](err)
 	return ok && slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(e.message, phrase) })
 }
 
 // transient reports whether Google's documentation says to back off and try again.
-// It does not of quotaExceeded, which lasts for ten minutes or more.
+// It does not say so of quotaExceeded, which lasts for ten minutes or more.
 func transient(err error) bool {
 	switch reasonOf(err) {
-	case "backendError", "internalError", "jobBackendError", "jobInternalError", "rateLimitExceeded", "jobRateLimitExceeded", "tableUnavailable":
+	case "backendError", "internalError", "jobBackendError", "jobInternalError",
+		"rateLimitExceeded", "jobRateLimitExceeded", "tableUnavailable":
 		return true
 	}
 	if e, ok := errors.AsType[*googleapi.Error](err); ok {
@@ -103,8 +85,8 @@ func refusedLogin(err error) bool {
 	return ok && e.Code == http.StatusUnauthorized
 }
 
-// closed reports whether a stream will never take another row.
-func closed(err error) bool {
+// streamClosed reports whether a stream will never take another row.
+func streamClosed(err error) bool {
 	switch storageCodeOf(err) {
 	case storagepb.StorageError_STREAM_FINALIZED, storagepb.StorageError_STREAM_ALREADY_COMMITTED, storagepb.StorageError_STREAM_NOT_FOUND,
 		storagepb.StorageError_INVALID_STREAM_STATE, storagepb.StorageError_TABLE_NOT_FOUND:
@@ -114,9 +96,9 @@ func closed(err error) bool {
 	}
 }
 
-// unnoticed reports whether the Storage Write API lacks a table or a column, as it
+// notVisibleYet reports whether the Storage Write API lacks a table or a column, as it
 // does for a while after they are made.
-func unnoticed(err error) bool {
+func notVisibleYet(err error) bool {
 	return status.Code(err) == codes.NotFound || storageCodeOf(err) == storagepb.StorageError_SCHEMA_MISMATCH_EXTRA_FIELDS
 }
 
@@ -136,17 +118,18 @@ func classify(err error) error {
 		return health.Waitf("BigQuery: %w", err)
 	case refusedLogin(err):
 		return errCredentials(err)
-	case says(err, errBusy.Error(), "due to concurrent update", "Too many DML statements outstanding"):
+	case mentions(err, errBusy.Error(), "due to concurrent update", "Too many DML statements outstanding"):
 		return health.Waitf("%w: %w", errBusy, err)
-	case reason == notFound, reason == duplicate, unnoticed(err), says(err, "Unrecognized name", "not found inside", "is not present in table"):
+	case reason == notFound, reason == duplicate, notVisibleYet(err),
+		mentions(err, "Unrecognized name", "not found inside", "is not present in table"):
 		return health.Waitf("%w: %w", dest.ErrChanged, err)
 	case reason == "accessDenied", status.Code(err) == codes.PermissionDenied:
 		return health.Stopf("BigQuery: %w", err).
 			WithFix("grant roles/bigquery.jobUser on the project, and roles/bigquery.dataEditor on the dataset and the staging dataset")
 	case reason == "quotaExceeded":
 		return health.Waitf("BigQuery: %w", err).WithFix("raise the quota, or merge.interval")
-	case slices.Contains([]string{"invalid", "invalidQuery", "billingNotEnabled", "accessNotConfigured", "blocked", "resourcesExceeded"}, reason),
-		status.Code(err) == codes.InvalidArgument:
+	case reason == "invalid", reason == "invalidQuery", reason == "billingNotEnabled", reason == "accessNotConfigured",
+		reason == "blocked", reason == "resourcesExceeded", status.Code(err) == codes.InvalidArgument:
 		return health.Stopf("BigQuery: %w", err)
 	default:
 		return health.Waitf("BigQuery: %w", err)

@@ -66,7 +66,7 @@ func TestSQLIsAsReviewedAndParses(t *testing.T) {
 	y.Must(err)
 	y.Must(w.Restage(ctx, letters[0], y.Staging, rowAt(y, 0, 19, "6", "2024-06-06 06:06:06.5", `["'"]`, "\x00\xff", "1", "-1.25"), time.Hour))
 	y.Merge(0)
-	_, err = w.witnessed(ctx, y.Staging.Name, []entry{{at: 1}})
+	_, err = w.loadsInStaging(ctx, y.Staging.Name, []entry{{at: 1}})
 	y.Must(err)
 	_, err = w.Expire(ctx, y.Staging.Name, y.Plan(0, 1).Partitions, -time.Hour)
 	y.Must(err)

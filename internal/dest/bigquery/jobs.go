@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -13,7 +14,7 @@ import (
 )
 
 const (
-	// jobTimeout frees a table from a job whose copy has gone.
+	// jobTimeout frees a table from a job whose instance has gone.
 	jobTimeout = time.Hour
 	// pollTimeout is how long BigQuery holds a request for results that are not ready.
 	pollTimeout = 20 * time.Second
@@ -26,11 +27,12 @@ func (c *client) query(ctx context.Context, sql string, parameters ...*bq.QueryP
 		_, ended := errors.AsType[*jobError](err)
 		return ended && transient(err)
 	}
-	err = repeat(ctx, rerun, func() error {
+	err = retryWhile(ctx, rerun, func() error {
 		id := "auditrelay_" + rand.Text()
-		if err = c.submit(ctx, id, sql, parameters); err == nil {
-			rows, err = c.results(ctx, id)
+		if err := c.submit(ctx, id, sql, parameters); err != nil {
+			return err
 		}
+		rows, err = c.results(ctx, id)
 		return err
 	})
 	return rows, classify(err)
@@ -48,7 +50,9 @@ func (c *client) submit(ctx context.Context, id, sql string, parameters []*bq.Qu
 			JobReference: &bq.JobReference{ProjectId: c.address.project, JobId: id, Location: a.location},
 			Configuration: &bq.JobConfiguration{
 				JobTimeoutMs: jobTimeout.Milliseconds(), Labels: map[string]string{"tool": "auditrelay"},
-				Query: &bq.JobConfigurationQuery{Query: sql, QueryParameters: parameters, UseLegacySql: new(false), UseQueryCache: new(false)},
+				Query: &bq.JobConfigurationQuery{
+					Query: sql, QueryParameters: parameters, UseLegacySql: new(false), UseQueryCache: new(false),
+				},
 			},
 		}).Context(ctx).Do()
 	})
@@ -76,7 +80,8 @@ func (c *client) results(ctx context.Context, id string) (rows []*bq.TableRow, e
 				return nil, jobErr
 			}
 			if job.Status != nil && job.Status.ErrorResult != nil {
-				failed, err = &jobError{id, job.Status.ErrorResult.Reason, job.Status.ErrorResult.Message}, nil
+				failed = &jobError{id, job.Status.ErrorResult.Reason, job.Status.ErrorResult.Message}
+				return nil, nil
 			}
 			return nil, err
 		})
@@ -85,7 +90,9 @@ func (c *client) results(ctx context.Context, id string) (rows []*bq.TableRow, e
 		} else if failed != nil {
 			return nil, failed
 		}
-		if rows, token = append(rows, page.Rows...), page.PageToken; page.JobComplete && token == "" {
+		rows = append(rows, page.Rows...)
+		token = page.PageToken
+		if page.JobComplete && token == "" {
 			return rows, nil
 		}
 	}
@@ -106,7 +113,8 @@ func collect[T any](ctx context.Context, c *client, sql string, fields func(*T) 
 	return all, nil
 }
 
-// scan leaves a field alone for NULL. A stamp must be selected with UNIX_MICROS.
+// scan leaves a field alone for NULL. A stamp or a time must be selected with UNIX_MICROS,
+// and a slice of strings with TO_JSON_STRING.
 func scan(r *bq.TableRow, fields ...any) (err error) {
 	if len(r.F) != len(fields) {
 		return fmt.Errorf("BigQuery returned %d columns for %d", len(r.F), len(fields))
@@ -123,6 +131,12 @@ func scan(r *bq.TableRow, fields ...any) (err error) {
 			*field, err = base64.StdEncoding.DecodeString(text)
 		case *bool:
 			*field, err = strconv.ParseBool(text)
+		case *[]string:
+			err = json.Unmarshal([]byte(text), field)
+		case *time.Time:
+			var at stamp
+			_, err = fmt.Sscan(text, &at)
+			*field = at.time()
 		default:
 			_, err = fmt.Sscan(text, field)
 		}

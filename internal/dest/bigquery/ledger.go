@@ -6,22 +6,23 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
-// tidyInterval bounds the ledgers, which every claim and every Progress pays to read.
-const tidyInterval = 10 * time.Minute
+// compactInterval bounds the ledgers, which every claim and every Progress pays to read.
+const compactInterval = 10 * time.Minute
 
-// The kinds of entry. Of each but a stream, only a partition's newest counts.
+// These are the kinds of entry. Of each kind but streamEntry, only a partition's newest entry counts.
 const (
-	claimEntry  = "claim"  // a copy takes the partition
+	claimEntry  = "claim"  // an instance takes the partition
 	streamEntry = "stream" // it may write to this stream
 	intentEntry = "intent" // it is about to append a load, which would lead here
 	placeEntry  = "place"  // the partition has come here
 )
 
 // entry is a row of the ledger of offsets. Entries are ordered by epoch and then by
-// stamp, so whatever a copy writes after losing its claim is outranked.
+// stamp, so whatever an instance writes after losing its claim is outranked.
 type entry struct {
 	dest.Partition
 	kind  string
@@ -54,18 +55,17 @@ func entryColumns() []dest.Column {
 	}
 }
 
-func (w *Warehouse) enter(ctx context.Context, entries []entry) error {
-	rows := make([][][]byte, len(entries))
-	for i, e := range entries {
-		rows[i] = cellsOf(w.sink, formatVersion, e.Topic, e.Number, e.kind, e.epoch, e.at, e.next, e.state, e.stagedAt,
+func (w *Warehouse) appendEntries(ctx context.Context, entries []entry) error {
+	return w.toOffsets.record(ctx, entryColumns(), sqldest.Map(entries, func(e entry) [][]byte {
+		return cellsOf(w.sink, formatVersion, e.Topic, e.Number, e.kind, e.epoch, e.at, e.next, e.state, e.stagedAt,
 			e.startedAt, e.start, e.stream, e.staging.Schema, e.staging.Table, e.witness.Topic, e.witness.Number, e.letters)
-	}
-	return w.toOffsets.record(ctx, entryColumns(), rows)
+	}))
 }
 
 // place returns where an intent leads.
 func (e entry) place() entry {
-	e.kind, e.staging, e.witness, e.letters = placeEntry, dest.Name{}, dest.Partition{}, false
+	e.kind = placeEntry
+	e.staging, e.witness, e.letters = dest.Name{}, dest.Partition{}, false
 	return e
 }
 
@@ -77,8 +77,10 @@ type history struct {
 
 func (w *Warehouse) histories(ctx context.Context, partitions []dest.Partition) (map[dest.Partition]history, error) {
 	var version, newest int64
-	entries, err := collect(ctx, w.client, fmt.Sprintf(`SELECT version, topic, kafka_partition, kind, epoch, UNIX_MICROS(written_at), next_offset, state,
-  UNIX_MICROS(staged_at), UNIX_MICROS(started_at), start_offset, stream, staging_dataset, staging_table, witness_topic, witness_partition, letters
+	entries, err := collect(ctx, w.client, fmt.Sprintf(
+		`SELECT version, topic, kafka_partition, kind, epoch, UNIX_MICROS(written_at), next_offset, state,
+  UNIX_MICROS(staged_at), UNIX_MICROS(started_at), start_offset, stream, staging_dataset, staging_table, `+
+			`witness_topic, witness_partition, letters
 FROM %s WHERE sink = %s AND %s
 QUALIFY ROW_NUMBER() OVER (PARTITION BY topic, kafka_partition, kind, stream ORDER BY epoch DESC, written_at DESC) = 1`,
 		w.qualified(w.offsets), literal(w.sink), anyOf(partitions, inLedger)),
@@ -114,7 +116,8 @@ func (w *Warehouse) Progress(ctx context.Context) ([]dest.Progress, error) {
 		place entry
 		mark  mark
 	}
-	all, err := collect(ctx, w.client, fmt.Sprintf(`SELECT topic, kafka_partition, o.next_offset, o.state, UNIX_MICROS(o.staged_at), UNIX_MICROS(o.started_at), o.start_offset,
+	all, err := collect(ctx, w.client, fmt.Sprintf(
+		`SELECT topic, kafka_partition, o.next_offset, o.state, UNIX_MICROS(o.staged_at), UNIX_MICROS(o.started_at), o.start_offset,
   UNIX_MICROS(m.merged_at), UNIX_MICROS(m.restaged_at), m.next_offset AS merged_offset
 FROM (SELECT * FROM %[1]s WHERE sink = %[3]s AND kind = 'place'
   QUALIFY ROW_NUMBER() OVER (PARTITION BY topic, kafka_partition ORDER BY epoch DESC, written_at DESC) = 1) o
@@ -125,11 +128,7 @@ LEFT JOIN (SELECT * FROM %[2]s WHERE sink = %[3]s
 			e, m := &b.place, &b.mark
 			return []any{&e.Topic, &e.Number, &e.next, &e.state, &e.stagedAt, &e.startedAt, &e.start, &m.MergedAt, &m.RestagedAt, &m.Next}
 		})
-	progress := make([]dest.Progress, len(all))
-	for i, b := range all {
-		progress[i] = progressOf(b.place, b.mark)
-	}
-	return progress, err
+	return sqldest.Map(all, func(b both) dest.Progress { return progressOf(b.place, b.mark) }), err
 }
 
 func progressOf(place entry, m mark) dest.Progress {
@@ -143,13 +142,13 @@ func progressOf(place entry, m mark) dest.Progress {
 	return p
 }
 
-// tidy removes the entries that no longer count, unless that was done lately. It
+// compact removes the entries that no longer count, unless that was done lately. It
 // uses no transaction, in which rows that were just streamed could not be deleted.
-func (w *Warehouse) tidy(ctx context.Context) error {
+func (w *Warehouse) compact(ctx context.Context) error {
 	w.mu.Lock()
-	due := w.now().Sub(w.tidied) >= tidyInterval
+	due := w.now().Sub(w.compacted) >= compactInterval
 	if due {
-		w.tidied = w.now()
+		w.compacted = w.now()
 	}
 	w.mu.Unlock()
 	if !due {

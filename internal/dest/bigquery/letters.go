@@ -15,11 +15,12 @@ import (
 	bq "google.golang.org/api/bigquery/v2"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
-// The kinds of row in the table of letters.
+// These are the kinds of row in the table of letters.
 const (
 	letterRow  = "letter"  // written before its load, and hidden until that has happened
 	storedRow  = "stored"  // the load with this stamp has happened
@@ -41,23 +42,24 @@ func letterColumns() []dest.Column {
 }
 
 // letterIDs stands in for the sequence that BigQuery lacks. An ID is a time, and ten
-// bits that tell copies apart. Until 2052 it is below 2^53, and so exact in JavaScript.
+// bits that tell instances apart. Until 2052 it is below 2^53, and so exact in JavaScript.
 type letterIDs struct {
-	copy int64
-	mu   sync.Mutex
-	tick int64
+	instance int64
+	mu       sync.Mutex
+	tick     int64
 }
 
-func newLetterIDs() *letterIDs { return &letterIDs{copy: rand.Int64N(1 << 10)} }
+func newLetterIDs() *letterIDs { return &letterIDs{instance: rand.Int64N(1 << 10)} }
 
 func (l *letterIDs) next(now time.Time) int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.tick = max(l.tick+1, now.Sub(time.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC)).Microseconds()/100)
-	return l.tick<<10 | l.copy
+	return l.tick<<10 | l.instance
 }
 
-func (w *Warehouse) hideLetters(ctx context.Context, letters []dest.Letter, at stamp) error {
+// storeHiddenLetters stores the letters of a load that has yet to happen. They do not count until showLetters.
+func (w *Warehouse) storeHiddenLetters(ctx context.Context, letters []dest.Letter, at stamp) error {
 	rows := make([][][]byte, len(letters))
 	for i := range letters {
 		l := &letters[i]
@@ -67,7 +69,7 @@ func (w *Warehouse) hideLetters(ctx context.Context, letters []dest.Letter, at s
 	return w.toLetters.record(ctx, letterColumns(), rows)
 }
 
-// showLetters is for intents whose loads have happened.
+// showLetters makes the letters of some intents count, once their loads have happened.
 func (w *Warehouse) showLetters(ctx context.Context, intents []entry) error {
 	var rows [][][]byte
 	for _, e := range intents {
@@ -89,28 +91,19 @@ func (w *Warehouse) selectLetters(columns string) string {
 
 // Letters implements dest.Store.
 func (w *Warehouse) Letters(ctx context.Context, after int64, limit int) ([]dest.Letter, error) {
-	type parked struct {
-		dest.Letter
-		at stamp
-	}
-	found, err := collect(ctx, w.client, fmt.Sprintf("SELECT * FROM (%s)\nWHERE id > %d ORDER BY id LIMIT %d",
-		w.selectLetters("id, UNIX_MICROS(parked_at) AS micros, topic, kafka_partition, kafka_offset, record_key, record_value, reason"), after, limit),
-		func(l *parked) []any {
-			return []any{&l.ID, &l.at, &l.Topic, &l.Partition, &l.Offset, &l.Key, &l.Value, &l.Reason}
-		})
-	letters := make([]dest.Letter, len(found))
-	for i, l := range found {
-		letters[i] = l.Letter
-		letters[i].At = l.at.time()
-	}
-	return letters, err
+	columns := "id, UNIX_MICROS(parked_at) AS micros, topic, kafka_partition, kafka_offset, record_key, record_value, reason"
+	query := fmt.Sprintf("SELECT * FROM (%s)\nWHERE id > %d ORDER BY id LIMIT %d", w.selectLetters(columns), after, limit)
+	return collect(ctx, w.client, query, func(l *dest.Letter) []any {
+		return []any{&l.ID, &l.At, &l.Topic, &l.Partition, &l.Offset, &l.Key, &l.Value, &l.Reason}
+	})
 }
 
 // Parked implements dest.Store.
 func (w *Warehouse) Parked(ctx context.Context) (int64, error) { return w.countLetters(ctx, "TRUE") }
 
 func (w *Warehouse) countLetters(ctx context.Context, where string) (int64, error) {
-	counts, err := collect(ctx, w.client, fmt.Sprintf("SELECT COUNT(*) FROM (%s)\nWHERE %s", w.selectLetters("id"), where), func(n *int64) []any { return []any{n} })
+	counts, err := collect(ctx, w.client, fmt.Sprintf("SELECT COUNT(*) FROM (%s)\nWHERE %s", w.selectLetters("id"), where),
+		func(n *int64) []any { return []any{n} })
 	if len(counts) == 0 {
 		return 0, err
 	}
@@ -121,7 +114,7 @@ func (w *Warehouse) countLetters(ctx context.Context, where string) (int64, erro
 func (w *Warehouse) Discard(ctx context.Context, ids []int64) error {
 	for some := range slices.Chunk(ids, idsAtOnce) {
 		err := w.exec(ctx, fmt.Sprintf("DELETE FROM %s WHERE sink = %s AND id IN (%s)",
-			w.qualified(w.letters), literal(w.sink), list(some, func(id int64) string { return strconv.FormatInt(id, 10) })))
+			w.qualified(w.letters), literal(w.sink), sqldest.List(some, func(id int64) string { return strconv.FormatInt(id, 10) })))
 		if err != nil {
 			return err
 		}
@@ -136,7 +129,7 @@ func (w *Warehouse) Restage(ctx context.Context, letter dest.Letter, staging *de
 	if err != nil {
 		return err
 	}
-	err = inTurn(ctx, func() error {
+	err = retryIfBusy(ctx, func() error {
 		// A rival's retry after this read changes the marks, so the transaction would fail.
 		marks, err := w.readMarks(ctx, staging.Name)
 		if err != nil {
@@ -149,11 +142,14 @@ func (w *Warehouse) Restage(ctx context.Context, letter dest.Letter, staging *de
 		case n == 0:
 			return health.Waitf("%w", dest.ErrMoved)
 		case m.ExpiredAt >= at:
-			return health.Parkf("records that were staged after it have expired, so one may have replaced it; produce it again, or rewind with `cursor set`")
+			return sqldest.ExpiredError()
 		}
-		m.MergedAt, m.RestagedAt, m.Next = min(m.MergedAt, at-1), max(m.RestagedAt, at), min(m.Next, letter.Offset)
+		m.MergedAt = min(m.MergedAt, at-1)
+		m.RestagedAt = max(m.RestagedAt, at)
+		m.Next = min(m.Next, letter.Offset)
 		next := w.successor(marks, m)
-		retried := fmt.Sprintf("INSERT INTO %s (sink, kind, id, parked_at, topic, kafka_partition, kafka_offset)\nVALUES (%s, '%s', %d, %s, %s, %d, %d)",
+		retried := fmt.Sprintf(
+			"INSERT INTO %s (sink, kind, id, parked_at, topic, kafka_partition, kafka_offset)\nVALUES (%s, '%s', %d, %s, %s, %d, %d)",
 			w.qualified(w.letters), literal(w.sink), retriedRow, letter.ID, at.literal(), literal(p.Topic), p.Number, letter.Offset)
 		return w.exec(ctx, w.transaction(staging.Name, marks, next, "", insert, retried, w.insertMark(next.turn, m)), parameters...)
 	})
@@ -183,7 +179,8 @@ func (w *Warehouse) insertRow(staging dest.Name, rows dest.Rows, at stamp) (stat
 		case family == "BOOL":
 			value = fmt.Sprintf("@%s = '1'", name)
 		case family == "BYTES":
-			value, text = fmt.Sprintf("FROM_BASE64(@%s)", name), base64.StdEncoding.EncodeToString(cell)
+			value = fmt.Sprintf("FROM_BASE64(@%s)", name)
+			text = base64.StdEncoding.EncodeToString(cell)
 		case family == "JSON":
 			value = fmt.Sprintf("PARSE_JSON(@%s, wide_number_mode => 'round')", name)
 		case family == "GEOGRAPHY":
@@ -191,11 +188,13 @@ func (w *Warehouse) insertRow(staging dest.Name, rows dest.Rows, at stamp) (stat
 		case family == "TIMESTAMP":
 			text += "+00"
 		}
-		names, values = append(names, quote(stored(c.Name))), append(values, value)
+		names = append(names, quote(storedName(c.Name)))
+		values = append(values, value)
 		parameters = append(parameters, &bq.QueryParameter{
 			Name: name, ParameterType: &bq.QueryParameterType{Type: "STRING"},
 			ParameterValue: &bq.QueryParameterValue{Value: text, ForceSendFields: []string{"Value"}},
 		})
 	}
-	return fmt.Sprintf("INSERT INTO %s (%s)\nVALUES (%s)", w.qualified(staging), strings.Join(names, ", "), strings.Join(values, ", ")), parameters, nil
+	statement = fmt.Sprintf("INSERT INTO %s (%s)\nVALUES (%s)", w.qualified(staging), strings.Join(names, ", "), strings.Join(values, ", "))
+	return statement, parameters, nil
 }

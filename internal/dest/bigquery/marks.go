@@ -11,6 +11,7 @@ import (
 	bq "google.golang.org/api/bigquery/v2"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -42,13 +43,14 @@ func (ms marks) of(p dest.Partition) mark {
 	return mark{Topic: p.Topic, Partition: p.Number}
 }
 
-// marksOf has a dash, which the table of no topic has.
+// marksOf names a staging table's marks. The name has a dash, so it cannot be that of a topic's table.
 func marksOf(staging dest.Name) dest.Name {
 	return dest.Name{Schema: staging.Schema, Table: staging.Table + "-merges"}
 }
 
 func (d dialect) createMarks(staging dest.Name) string {
-	return fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s AS SELECT %d AS version, CAST(0 AS INT64) AS turn, '[]' AS marks", d.qualified(marksOf(staging)), formatVersion)
+	return fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s AS SELECT %d AS version, CAST(0 AS INT64) AS turn, '[]' AS marks",
+		d.qualified(marksOf(staging)), formatVersion)
 }
 
 // readMarks runs no job, so it is free.
@@ -88,16 +90,20 @@ func (d dialect) transaction(staging dest.Name, from, to marks, condition string
 	}
 	return strings.Join(slices.Concat([]string{
 		"BEGIN TRANSACTION",
-		fmt.Sprintf("UPDATE %s SET turn = %d, marks = %s\nWHERE turn = %d%s", d.qualified(marksOf(staging)), to.turn, literal(string(text)), from.turn, condition),
+		fmt.Sprintf("UPDATE %s SET turn = %d, marks = %s\nWHERE turn = %d%s",
+			d.qualified(marksOf(staging)), to.turn, literal(string(text)), from.turn, condition),
 		"ASSERT @@row_count = 1 AS " + literal(errBusy.Error()),
 	}, statements, []string{"COMMIT TRANSACTION"}), ";\n")
 }
 
-// inTurn starts again when another copy has changed the marks first. Copies that
+// retryIfBusy starts again when another instance has changed the marks first. Instances that
 // share a table do that all the time.
-func inTurn(ctx context.Context, do func() error) error {
+func retryIfBusy(ctx context.Context, do func() error) error {
 	losses := 0
-	return repeat(ctx, func(err error) bool { losses++; return losses < 4 && errors.Is(err, errBusy) }, do)
+	return retryWhile(ctx, func(err error) bool {
+		losses++
+		return losses < 4 && errors.Is(err, errBusy)
+	}, do)
 }
 
 // markColumns describes the ledger of merges: a copy of all tables' marks, for Progress.
@@ -111,16 +117,15 @@ func markColumns() []dest.Column {
 // publish copies marks to the ledger. If a crash comes first, the partitions seem to
 // wait, and the merge that follows finds nothing to do but this.
 func (w *Warehouse) publish(ctx context.Context, ms marks, partitions []dest.Partition) error {
-	rows := make([][][]byte, len(partitions))
-	for i, p := range partitions {
+	return w.toMerges.record(ctx, markColumns(), sqldest.Map(partitions, func(p dest.Partition) [][]byte {
 		m := ms.of(p)
-		rows[i] = cellsOf(w.sink, m.Topic, m.Partition, int64(ms.turn), m.Next, m.MergedAt, m.RestagedAt)
-	}
-	return w.toMerges.record(ctx, markColumns(), rows)
+		return cellsOf(w.sink, m.Topic, m.Partition, int64(ms.turn), m.Next, m.MergedAt, m.RestagedAt)
+	}))
 }
 
 // insertMark publishes a mark that has gone back, which no later merge would make up for.
 func (w *Warehouse) insertMark(turn stamp, m mark) string {
-	return fmt.Sprintf("INSERT INTO %s (%s)\nVALUES (%s, %s, %d, %d, %d, %s, %s)", w.qualified(w.merges), list(markColumns(), func(c dest.Column) string { return c.Name }),
+	return fmt.Sprintf("INSERT INTO %s (%s)\nVALUES (%s, %s, %d, %d, %d, %s, %s)",
+		w.qualified(w.merges), sqldest.List(markColumns(), func(c dest.Column) string { return c.Name }),
 		literal(w.sink), literal(m.Topic), m.Partition, turn, m.Next, m.MergedAt.literal(), m.RestagedAt.literal())
 }

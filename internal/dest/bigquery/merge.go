@@ -2,13 +2,13 @@ package bigquery
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 )
 
@@ -26,7 +26,7 @@ type span struct {
 	first, last stamp
 	rows, next  int64
 	more        bool
-	unchanged   string // the distinct values of _unchanged, as a JSON array
+	unchanged   []string // the distinct values of _unchanged
 }
 
 func (w *Warehouse) spans(ctx context.Context, m dest.Merge, ms marks) ([]span, error) {
@@ -35,15 +35,19 @@ func (w *Warehouse) spans(ctx context.Context, m dest.Merge, ms marks) ([]span, 
 		oldest = min(oldest, ms.of(p).MergedAt)
 		return inStaging(p) + " AND r._staged_at > " + ms.of(p).MergedAt.literal()
 	})
-	return collect(ctx, w.client, fmt.Sprintf(`SELECT topic, number, UNIX_MICROS(MIN(staged_at)), UNIX_MICROS(MAX(staged_at)), SUM(staged), MAX(next_offset), SUM(staged) < MAX(total),
+	return collect(ctx, w.client, fmt.Sprintf(
+		`SELECT topic, number, UNIX_MICROS(MIN(staged_at)), UNIX_MICROS(MAX(staged_at)), SUM(staged), MAX(next_offset), `+
+			`SUM(staged) < MAX(total),
   TO_JSON_STRING(ARRAY_AGG(DISTINCT unchanged IGNORE NULLS))
 FROM (
   SELECT *, SUM(staged) OVER (PARTITION BY topic, number) AS total,
     SUM(staged) OVER (PARTITION BY topic, number ORDER BY staged_at) - SUM(staged) OVER (PARTITION BY topic, number, staged_at) AS earlier
   FROM (
-    SELECT r._topic AS topic, r.%s AS number, r._staged_at AS staged_at, r._unchanged AS unchanged, COUNT(*) AS staged, MAX(r._offset) + 1 AS next_offset
+    SELECT r._topic AS topic, r.%s AS number, r._staged_at AS staged_at, r._unchanged AS unchanged, `+
+			`COUNT(*) AS staged, MAX(r._offset) + 1 AS next_offset
     FROM %s r WHERE r._staged_at > %s AND %s GROUP BY 1, 2, 3, 4))
-WHERE earlier < %d GROUP BY 1, 2 ORDER BY 1, 2`, partitionColumn, w.qualified(m.Staging.Name), oldest.literal(), unmerged, max(w.mergeRows/len(m.Partitions), 1)),
+WHERE earlier < %d GROUP BY 1, 2 ORDER BY 1, 2`,
+		partitionColumn, w.qualified(m.Staging.Name), oldest.literal(), unmerged, max(w.mergeRows/len(m.Partitions), 1)),
 		func(s *span) []any {
 			return []any{&s.Topic, &s.Number, &s.first, &s.last, &s.rows, &s.next, &s.more, &s.unchanged}
 		})
@@ -54,7 +58,7 @@ func (w *Warehouse) Merge(ctx context.Context, m dest.Merge) (done dest.Merged, 
 	if len(m.Partitions) == 0 {
 		return done, nil
 	}
-	err = inTurn(ctx, func() error {
+	err = retryIfBusy(ctx, func() error {
 		done, err = w.merge(ctx, m)
 		return err
 	})
@@ -83,13 +87,15 @@ func (w *Warehouse) merge(ctx context.Context, m dest.Merge) (done dest.Merged, 
 			return done, err
 		}
 		for _, taken := range spans {
-			done.Rows, done.More = done.Rows+taken.rows, done.More || taken.more
+			done.Rows += taken.rows
+			done.More = done.More || taken.more
 			mark := from.of(taken.Partition)
 			mark.MergedAt, mark.Next = taken.last, taken.next
 			changed = append(changed, mark)
 		}
 		// No row may be marked as merged that the transaction's snapshot does not have.
-		condition, statements = fmt.Sprintf("(SELECT COUNT(*) FROM %s) = %d", s.taken(), done.Rows), []string{s.merge()}
+		condition = fmt.Sprintf("(SELECT COUNT(*) FROM %s) = %d", s.taken(), done.Rows)
+		statements = []string{s.merge()}
 	}
 	to := from
 	if len(changed) > 0 {
@@ -109,7 +115,8 @@ func (w *Warehouse) vanished(partitions []dest.Partition, ms marks, spans []span
 	for _, p := range partitions {
 		m := ms.of(p)
 		last := max(w.holds[p].place.stagedAt, m.RestagedAt)
-		if last > m.MergedAt && w.now().Sub(last.time()) > vanishedAfter && !slices.ContainsFunc(spans, func(s span) bool { return s.Partition == p }) {
+		found := slices.ContainsFunc(spans, func(s span) bool { return s.Partition == p })
+		if !found && last > m.MergedAt && w.now().Sub(last.time()) > vanishedAfter {
 			m.MergedAt = last
 			changed = append(changed, m)
 		}
@@ -131,13 +138,15 @@ func (w *Warehouse) prepare(ctx context.Context, m dest.Merge, spans []span) (*m
 	if err != nil {
 		return nil, err
 	}
-	retyped := func(c dest.Column) bool { return columnOf(target, c.Name).SQLType != c.SQLType }
+	retyped := func(c dest.Column) bool { return sqldest.Column(target, c.Name).SQLType != c.SQLType }
 	if target == nil || slices.ContainsFunc(m.Target.Columns, retyped) {
 		return nil, health.Waitf("%w", dest.ErrChanged)
 	}
 	s := &mergeSQL{dialect: w.dialect, Merge: m, spans: spans, columns: slices.Concat(m.Key, m.Values)}
-	if s.leftOut, err = leftOut(spans); err != nil {
-		return nil, health.Stopf("a row of %s has an %s that is not a JSON array of names", m.Staging.Name, dest.StagedUnchanged).WithFix("mend or delete it")
+	s.leftOut, err = sqldest.LeftOut(slices.Concat(sqldest.Map(spans, func(s span) []string { return s.unchanged })...))
+	if err != nil {
+		return nil, health.Stopf("a row of %s has an %s that is not a JSON array of names", m.Staging.Name, dest.StagedUnchanged).
+			WithFix("mend or delete it")
 	}
 	if m.Target.Partition != nil {
 		s.days, err = collect(ctx, w.client, s.selectDays(), func(day *string) []any { return []any{day} })
@@ -145,46 +154,22 @@ func (w *Warehouse) prepare(ctx context.Context, m dest.Merge, spans []span) (*m
 	return s, err
 }
 
-// leftOut returns, for each column, the values of _unchanged that name it.
-func leftOut(spans []span) (map[string][]string, error) {
-	var all []string
-	for _, s := range spans {
-		var texts []string
-		if s.unchanged != "" {
-			if err := json.Unmarshal([]byte(s.unchanged), &texts); err != nil {
-				return nil, err
-			}
-		}
-		all = append(all, texts...)
-	}
-	slices.Sort(all)
-	byColumn := map[string][]string{}
-	for _, text := range slices.Compact(all) {
-		var names []string
-		if err := json.Unmarshal([]byte(text), &names); err != nil {
-			return nil, err
-		}
-		for _, name := range names {
-			byColumn[name] = append(byColumn[name], text)
-		}
-	}
-	return byColumn, nil
-}
-
-// Expire implements dest.Warehouse. It also tidies the ledgers.
+// Expire implements dest.Warehouse. It also compacts the ledgers.
 func (w *Warehouse) Expire(ctx context.Context, staging dest.Name, partitions []dest.Partition, keep time.Duration) (more bool, err error) {
 	var old []mark
 	upTo := func(p dest.Partition, last stamp) string {
 		return inStaging(p) + " AND r._staged_at <= " + last.literal()
 	}
 	limit := stamp(w.now().Add(-keep).UnixMicro())
-	err = inTurn(ctx, func() error {
+	err = retryIfBusy(ctx, func() error {
 		from, err := w.readMarks(ctx, staging)
 		if err != nil {
 			return err
 		}
-		old, err = collect(ctx, w.client, fmt.Sprintf("SELECT r._topic, r.%s, UNIX_MICROS(MAX(r._staged_at)) FROM %s r\nWHERE r._staged_at <= %s AND %s GROUP BY 1, 2 ORDER BY 1, 2",
-			partitionColumn, w.qualified(staging), limit.literal(), anyOf(partitions, func(p dest.Partition) string { return upTo(p, from.of(p).MergedAt) })),
+		old, err = collect(ctx, w.client, fmt.Sprintf(
+			"SELECT r._topic, r.%s, UNIX_MICROS(MAX(r._staged_at)) FROM %s r\nWHERE r._staged_at <= %s AND %s GROUP BY 1, 2 ORDER BY 1, 2",
+			partitionColumn, w.qualified(staging), limit.literal(),
+			anyOf(partitions, func(p dest.Partition) string { return upTo(p, from.of(p).MergedAt) })),
 			func(m *mark) []any { return []any{&m.Topic, &m.Partition, &m.ExpiredAt} })
 		if err != nil || len(old) == 0 {
 			return err
@@ -204,5 +189,5 @@ func (w *Warehouse) Expire(ctx context.Context, staging dest.Name, partitions []
 	if err != nil {
 		return false, err
 	}
-	return false, w.tidy(ctx)
+	return false, w.compact(ctx)
 }

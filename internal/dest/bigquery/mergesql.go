@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -44,15 +45,13 @@ func (s *mergeSQL) newestOf(column string) string {
 	return fmt.Sprintf("%s.c%d", s.alias("s"), s.number(column))
 }
 
-// exactly makes a function that writes a key's column write what is to be compared of it.
-// Text that has a collation, in either table, is compared by its bytes.
-func (s *mergeSQL) exactly(value func(column string) string) func(string) string {
-	return func(column string) string {
-		if columnOf(s.Target, column).Inexact || columnOf(s.Staging, column).Inexact {
-			return "COLLATE(" + value(column) + ", '')"
-		}
-		return value(column)
+// exact returns what is to be compared of a value of a key's column. Text that has a
+// collation, in either table, is compared by its bytes.
+func (s *mergeSQL) exact(column, value string) string {
+	if sqldest.Column(s.Target, column).Inexact || sqldest.Column(s.Staging, column).Inexact {
+		return "COLLATE(" + value + ", '')"
 	}
+	return value
 }
 
 func ofRow(column string) string { return "r." + quote(column) }
@@ -74,23 +73,24 @@ func (s *mergeSQL) taken() string {
 // the newest row that has one; if none has, keep says so.
 func (s *mergeSQL) newest() string {
 	const newestFirst = "r._staged_at DESC, r._offset DESC"
-	key := list(s.Key, s.exactly(ofRow))
-	values := list(s.columns, func(column string) string {
+	key := sqldest.List(s.Key, func(column string) string { return s.exact(column, ofRow(column)) })
+	values := sqldest.List(s.columns, func(column string) string {
 		if s.leftOut[column] == nil {
 			return fmt.Sprintf("%s AS c%d", ofRow(column), s.number(column))
 		}
-		absent := fmt.Sprintf("COALESCE(r._unchanged IN (%s), FALSE)", list(s.leftOut[column], literal))
-		return fmt.Sprintf("FIRST_VALUE(%[1]s) OVER (PARTITION BY %[2]s ORDER BY %[3]s, %[4]s) AS c%[5]d, LOGICAL_AND(%[3]s) OVER (PARTITION BY %[2]s) AS keep%[5]d",
-			ofRow(column), key, absent, newestFirst, s.number(column))
+		absent := fmt.Sprintf("COALESCE(r._unchanged IN (%s), FALSE)", sqldest.List(s.leftOut[column], literal))
+		return fmt.Sprintf("FIRST_VALUE(%[1]s) OVER (PARTITION BY %[2]s ORDER BY %[3]s, %[4]s) AS c%[5]d, "+
+			"LOGICAL_AND(%[3]s) OVER (PARTITION BY %[2]s) AS keep%[5]d", ofRow(column), key, absent, newestFirst, s.number(column))
 	})
-	return fmt.Sprintf("SELECT r._operation = '%s' AS deleted, %s\n  FROM %s\n  QUALIFY ROW_NUMBER() OVER (PARTITION BY %s ORDER BY %s) = 1",
+	return fmt.Sprintf(
+		"SELECT r._operation = '%s' AS deleted, %s\n  FROM %s\n  QUALIFY ROW_NUMBER() OVER (PARTITION BY %s ORDER BY %s) = 1",
 		dest.Delete, values, s.taken(), key, newestFirst)
 }
 
 func (s *mergeSQL) sameKey() string {
-	return join(s.Key, " AND ", func(column string) string {
-		return s.exactly(s.ofTarget)(column) + " = " + s.exactly(s.newestOf)(column)
-	})
+	return strings.Join(sqldest.Map(s.Key, func(column string) string {
+		return s.exact(column, s.ofTarget(column)) + " = " + s.exact(column, s.newestOf(column))
+	}), " AND ")
 }
 
 // selectDays finds the days on which a partitioned target may have the staged keys. Unless
@@ -100,15 +100,15 @@ func (s *mergeSQL) selectDays() string {
 	if slices.Contains(s.Key, date) {
 		return fmt.Sprintf("SELECT DISTINCT %s AS day FROM %s ORDER BY day", s.dayOf(ofRow(date)), s.taken())
 	}
-	keys := list(s.Key, func(column string) string {
-		return fmt.Sprintf("%s AS c%d", s.exactly(ofRow)(column), s.number(column))
+	keys := sqldest.List(s.Key, func(column string) string {
+		return fmt.Sprintf("%s AS c%d", s.exact(column, ofRow(column)), s.number(column))
 	})
 	return fmt.Sprintf("SELECT DISTINCT %s AS day FROM %s %s\nJOIN (SELECT DISTINCT %s FROM %s) %s\nON %s ORDER BY day",
 		s.dayOf(s.ofTarget(date)), s.qualified(s.Target.Name), s.alias("t"), keys, s.taken(), s.alias("s"), s.sameKey())
 }
 
 func (s *mergeSQL) dateKind() row.Kind {
-	return columnOf(s.Target, s.Target.Partition.Column).Type.Kind
+	return sqldest.Column(s.Target, s.Target.Partition.Column).Type.Kind
 }
 
 // dayOf names the zone, because a project can change the default.
@@ -128,7 +128,8 @@ func (s *mergeSQL) within() string {
 	column, days := s.ofTarget(s.Target.Partition.Column), s.days
 	var terms []string
 	if len(days) > 0 && days[0] == "" {
-		terms, days = append(terms, column+" IS NULL"), days[1:]
+		terms = append(terms, column+" IS NULL")
+		days = days[1:]
 	}
 	bounds := map[row.Kind]string{
 		row.Date:           "DATE '%s' AND DATE '%s'",
@@ -140,9 +141,10 @@ func (s *mergeSQL) within() string {
 		for n < len(days) && (len(terms) == maxRanges || days[n] == dayAfter(days[n-1])) {
 			n++
 		}
-		terms, days = append(terms, column+" BETWEEN "+fmt.Sprintf(bounds, days[0], days[n-1])), days[n:]
+		terms = append(terms, column+" BETWEEN "+fmt.Sprintf(bounds, days[0], days[n-1]))
+		days = days[n:]
 	}
-	if terms == nil { // every key is new. BigQuery wants an equality to join on, which FALSE would fold away
+	if terms == nil { // Every key is new. BigQuery wants an equality to join on, which FALSE would fold away.
 		terms = []string{column + " IS NULL"}
 	}
 	return "\n  AND (" + strings.Join(terms, " OR ") + ")"
@@ -156,7 +158,7 @@ func dayAfter(day string) string {
 func (s *mergeSQL) merge() string {
 	var update string
 	if len(s.Values) > 0 {
-		update = "\nWHEN MATCHED THEN UPDATE SET " + list(s.Values, func(column string) string {
+		update = "\nWHEN MATCHED THEN UPDATE SET " + sqldest.List(s.Values, func(column string) string {
 			if s.leftOut[column] != nil {
 				return fmt.Sprintf("%s = IF(%s.keep%d, %s, %s)",
 					quote(column), s.alias("s"), s.number(column), s.ofTarget(column), s.newestOf(column))
@@ -170,5 +172,5 @@ ON %[5]s
 WHEN MATCHED AND %[4]s.deleted THEN DELETE%[6]s
 WHEN NOT MATCHED AND NOT %[4]s.deleted THEN INSERT (%[7]s) VALUES (%[8]s)`,
 		s.qualified(s.Target.Name), s.alias("t"), s.newest(), s.alias("s"), s.sameKey()+s.within(), update,
-		list(s.columns, quote), list(s.columns, s.newestOf))
+		sqldest.List(s.columns, quote), sqldest.List(s.columns, s.newestOf))
 }

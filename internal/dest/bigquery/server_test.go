@@ -18,6 +18,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/desttest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -104,7 +105,7 @@ func backend(direct address, route func(address) address) desttest.WarehouseBack
 }
 
 func read(ctx context.Context, w *Warehouse, table dest.Name, columns []dest.Column) (all [][]string, err error) {
-	rows, err := w.query(ctx, fmt.Sprintf("SELECT %s FROM %s", list(columns, func(c dest.Column) string {
+	rows, err := w.query(ctx, fmt.Sprintf("SELECT %s FROM %s", sqldest.List(columns, func(c dest.Column) string {
 		form, special := map[row.Kind]string{
 			row.Bool: "CAST(%s AS INT64)", row.Timestamp: "UNIX_MICROS(%s)", row.Decimal: "CAST(%s AS STRING)",
 		}[c.Type.Kind]
@@ -138,8 +139,8 @@ func asCell(kind row.Kind, text string) string {
 		micros, _ := strconv.ParseInt(text, 10, 64)
 		return stamp(micros).cell()
 	case row.LocalTimestamp:
-		at, _ := time.Parse(timestampLayout, strings.Replace(text, "T", " ", 1))
-		return at.Format(timestampLayout)
+		at, _ := time.Parse(sqldest.TimestampLayout, strings.Replace(text, "T", " ", 1))
+		return at.Format(sqldest.TimestampLayout)
 	default:
 		return text
 	}

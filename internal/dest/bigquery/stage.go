@@ -10,11 +10,12 @@ import (
 	"cloud.google.com/go/bigquery/storage/managedwriter"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
-// stream is this copy's way into one staging table.
+// stream is this instance's way into one staging table.
 type stream struct {
 	writer atomic.Pointer[writer] // nil until there are rows, and after any doubt
 
@@ -38,16 +39,17 @@ func (w *Warehouse) Stage(ctx context.Context, load dest.Load) error {
 	if len(load.Moves) == 0 {
 		return nil
 	}
-	s := w.streamFor(partitionOf(load.Moves[0].Offset))
+	s := w.streamFor(sqldest.PartitionOf(load.Moves[0].Offset))
 	s.loading.Lock()
 	defer s.loading.Unlock()
 	holds, err := w.holdsFor(load.Moves)
 	if err != nil {
 		return err
 	}
-	if err = w.stage(ctx, s, holds, load); err != nil && health.KindOf(err) != health.Park {
+	err = w.stage(ctx, s, holds, load)
+	if err != nil && health.KindOf(err) != health.Park {
 		// Only a new claim can tell what has happened.
-		w.amend(holds, func(h hold) { delete(w.holds, h.place.Partition) })
+		w.updateHolds(holds, nil)
 	}
 	return err
 }
@@ -61,7 +63,7 @@ func (w *Warehouse) stage(ctx context.Context, s *stream, holds []hold, load des
 	var b batch
 	var to *writer
 	var err error
-	if load.Staging == nil { // no stream would refuse a copy that has lost its claim, so it asks
+	if load.Staging == nil { // With no rows, no stream would refuse an instance that has lost its claim, so it has to ask.
 		err = w.confirm(ctx, holds)
 	} else if b, err = newBatch(load.Rows, at); err == nil {
 		to, err = w.openStream(ctx, s, load.Staging.Name, holds)
@@ -70,11 +72,11 @@ func (w *Warehouse) stage(ctx context.Context, s *stream, holds []hold, load des
 		return err
 	}
 	intents := intentsOf(load, holds, b, at)
-	w.amend(holds, func(h hold) { h.place.at = at; w.holds[h.place.Partition] = h }) // a stamp is used once
-	if err := w.hideLetters(ctx, load.Letters, at); err != nil {
+	w.updateHolds(holds, func(h *hold) { h.place.at = at }) // No later load may use this stamp, even if this one fails.
+	if err := w.storeHiddenLetters(ctx, load.Letters, at); err != nil {
 		return err
 	}
-	if err := w.enter(ctx, intents); err != nil {
+	if err := w.appendEntries(ctx, intents); err != nil {
 		return err
 	}
 	if to == nil {
@@ -89,16 +91,12 @@ func (w *Warehouse) stage(ctx context.Context, s *stream, holds []hold, load des
 	if err := w.showLetters(ctx, intents); err != nil {
 		return err
 	}
-	places := make([]entry, len(intents))
-	for i, e := range intents {
-		places[i] = e.place()
-	}
-	if err := w.enter(ctx, places); err != nil {
+	places := sqldest.Map(intents, entry.place)
+	if err := w.appendEntries(ctx, places); err != nil {
 		return err
 	}
-	w.amend(holds, func(h hold) {
-		h.place = places[slices.IndexFunc(places, func(e entry) bool { return e.Partition == h.place.Partition })]
-		w.holds[h.place.Partition] = h
+	w.updateHolds(holds, func(h *hold) {
+		h.place = places[slices.IndexFunc(places, func(e entry) bool { return e.Partition == h.partition() })]
 	})
 	return nil
 }
@@ -107,13 +105,16 @@ func intentsOf(load dest.Load, holds []hold, b batch, at stamp) []entry {
 	intents := make([]entry, len(holds))
 	for i, h := range holds {
 		e := h.place
-		e.kind, e.at, e.next, e.state = intentEntry, at, load.Moves[i].Next, load.Moves[i].State
+		e.kind = intentEntry
+		e.at = at
+		e.next, e.state = load.Moves[i].Next, load.Moves[i].State
 		e.letters = slices.ContainsFunc(load.Letters, func(l dest.Letter) bool { return l.Topic == e.Topic && l.Partition == e.Number })
 		if load.Staging != nil {
 			e.staging, e.witness = load.Staging.Name, b.partitions[0]
 		}
 		if slices.Contains(b.partitions, e.Partition) {
-			e.witness, e.stagedAt = e.Partition, at
+			e.witness = e.Partition
+			e.stagedAt = at
 		}
 		intents[i] = e
 	}
@@ -130,7 +131,8 @@ func (s *stream) append(ctx context.Context, to *writer, b batch) error {
 		return err
 	}
 	// The rows may yet arrive, and a later load would then be taken for their repeat.
-	if s.abandon(to); closed(err) {
+	s.abandon(to)
+	if streamClosed(err) {
 		return health.Waitf("%w: %w", dest.ErrMoved, err)
 	}
 	return classify(err)
@@ -138,7 +140,8 @@ func (s *stream) append(ctx context.Context, to *writer, b batch) error {
 
 // openStream returns a writer that the next claim of these partitions is sure to finalize.
 func (w *Warehouse) openStream(ctx context.Context, s *stream, staging dest.Name, holds []hold) (to *writer, err error) {
-	if to = s.writer.Load(); to == nil {
+	to = s.writer.Load()
+	if to == nil {
 		if to, err = w.createStream(ctx, w.path(staging)); err != nil {
 			return nil, err
 		}
@@ -148,19 +151,20 @@ func (w *Warehouse) openStream(ctx context.Context, s *stream, staging dest.Name
 	var entries []entry
 	for _, h := range holds {
 		if h.stream != to.name {
-			entries = append(entries, entry{Partition: h.place.Partition, kind: streamEntry, epoch: h.place.epoch, at: h.place.at, stream: to.name})
+			e := entry{Partition: h.partition(), kind: streamEntry, epoch: h.place.epoch, at: h.place.at, stream: to.name}
+			entries = append(entries, e)
 		}
 	}
 	if entries == nil {
 		return to, nil
 	}
-	if err := w.enter(ctx, entries); err != nil {
+	if err := w.appendEntries(ctx, entries); err != nil {
 		return nil, err
 	}
 	if err := w.confirm(ctx, holds); err != nil {
 		return nil, err
 	}
-	w.amend(holds, func(h hold) { h.stream = to.name; w.holds[h.place.Partition] = h })
+	w.updateHolds(holds, func(h *hold) { h.stream = to.name })
 	return to, nil
 }
 
@@ -179,7 +183,7 @@ func (w *Warehouse) holdsFor(moves []dest.Move) ([]hold, error) {
 	defer w.mu.Unlock()
 	holds := make([]hold, len(moves))
 	for i, m := range moves {
-		h, ok := w.holds[partitionOf(m.Offset)]
+		h, ok := w.holds[sqldest.PartitionOf(m.Offset)]
 		if !ok || m.From != h.place.next && m.From != dest.Anywhere {
 			return nil, health.Waitf("%w", dest.ErrMoved)
 		}
@@ -188,14 +192,19 @@ func (w *Warehouse) holdsFor(moves []dest.Move) ([]hold, error) {
 	return holds, nil
 }
 
-// amend calls change, under the lock, for each of some holds as it is now, unless it
-// has been claimed anew.
-func (w *Warehouse) amend(holds []hold, change func(hold)) {
+// updateHolds changes each of some holds as it is now, or gives it up if change is nil.
+// It passes over a partition that has been claimed anew in the meantime.
+func (w *Warehouse) updateHolds(holds []hold, change func(*hold)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, was := range holds {
-		if h := w.holds[was.place.Partition]; h.place.epoch == was.place.epoch {
-			change(h)
+		switch h := w.holds[was.partition()]; {
+		case h.place.epoch != was.place.epoch:
+		case change == nil:
+			delete(w.holds, h.partition())
+		default:
+			change(&h)
+			w.holds[h.partition()] = h
 		}
 	}
 }
@@ -208,16 +217,18 @@ type batch struct {
 }
 
 func newBatch(rows dest.Rows, at stamp) (batch, error) {
-	b := batch{columns: append(slices.Clone(rows.Columns), column(dest.StagedAt, row.Timestamp)), rows: make([][]byte, rows.Len)}
-	var cells [][]byte
-	stampCell, size := []byte(at.cell()), 0
+	rows = sqldest.Stamped(rows, column(dest.StagedAt, row.Timestamp), at.time())
+	b := batch{columns: rows.Columns, rows: make([][]byte, rows.Len)}
+	size := 0
 	for i := range b.rows {
-		cells = append(append(cells[:0], rows.Row(i)...), stampCell)
+		cells := rows.Row(i)
 		message, err := encode(b.columns, cells)
 		if err != nil {
 			return b, err
 		}
-		if b.rows[i], size = message, size+len(message)+rowOverhead; size > maxRequest {
+		b.rows[i] = message
+		size += len(message) + rowOverhead
+		if size > maxRequest {
 			return b, health.Parkf("it takes more than the %d MB that can be appended at once", maxRequest/1_000_000)
 		}
 		number, _ := strconv.ParseInt(string(cells[1]), 10, 32) // encode has read it

@@ -4,7 +4,7 @@
 //
 //   - A load is announced in a ledger, and then appended in one request. It has
 //     happened exactly if its rows are in staging (stage.go).
-//   - A copy writes only to a stream that it has named in the ledger. Whoever claims
+//   - An instance writes only to a stream that it has named in the ledger. Whoever claims
 //     a partition finalizes those streams, and only then trusts the ledger and
 //     staging (claim.go).
 //   - Merges, expiry and retries each replace the one row of a table's marks, on the
@@ -21,6 +21,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 )
 
@@ -35,14 +36,14 @@ type Warehouse struct {
 	now  func() time.Time
 	// mergeRows is a field for the sake of tests.
 	mergeRows int
-	// The default streams of the sink's own tables, which may repeat a row.
+	// These write to the default streams of the sink's own tables, and may repeat a row.
 	toOffsets, toMerges, toLetters *writer
 	letterIDs                      *letterIDs
 
-	mu      sync.Mutex
-	holds   map[dest.Partition]hold
-	streams map[dest.Name]*stream // by staging table
-	tidied  time.Time
+	mu        sync.Mutex
+	holds     map[dest.Partition]hold
+	streams   map[dest.Name]*stream // by staging table
+	compacted time.Time
 }
 
 // New returns a warehouse that connects when it is first used.
@@ -78,11 +79,11 @@ type stamp int64
 
 func (s stamp) time() time.Time { return time.UnixMicro(int64(s)).UTC() }
 
-func (s stamp) cell() string { return s.time().Format(timestampLayout) }
+func (s stamp) cell() string { return s.time().Format(sqldest.TimestampLayout) }
 
 func (s stamp) literal() string { return "TIMESTAMP '" + s.cell() + "+00'" }
 
-// stampAfter returns the time, or a later one if some clock is or was wrong.
+// stampAfter returns the current time, or a later one if last is ahead because some clock is or was wrong.
 func (w *Warehouse) stampAfter(last stamp) stamp { return max(stamp(w.now().UnixMicro()), last+1) }
 
 func checkVersion(version int64, table dest.Name) error {

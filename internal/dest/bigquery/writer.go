@@ -88,18 +88,12 @@ func (w *writer) drop(c *connection) {
 // send appends rows in one request, which BigQuery takes whole or not at all. With an
 // offset it does so once, however many replies are lost.
 func (w *writer) send(ctx context.Context, columns []dest.Column, rows [][]byte, options ...managedwriter.AppendOption) error {
-	a, err := w.client.connect(ctx)
-	if err != nil {
-		return err
-	}
 	again := func(err error) bool {
-		// Our own context is sound, or retry would stop: another sender has dropped the connection.
+		// If our own context had ended, the retries would stop anyway. So these mean that another sender has dropped the connection.
 		dropped := errors.Is(err, context.Canceled) || errors.Is(err, io.EOF)
-		return dropped || transient(err) || unnoticed(err) && storageCodeOf(err) != storagepb.StorageError_STREAM_NOT_FOUND
+		return dropped || transient(err) || notVisibleYet(err) && storageCodeOf(err) != storagepb.StorageError_STREAM_NOT_FOUND
 	}
-	return repeat(ctx, again, func() error {
-		ctx, cancel := context.WithTimeout(ctx, callTimeout)
-		defer cancel()
+	return w.client.callWhile(ctx, again, func(ctx context.Context, a *apis) error {
 		c, err := w.connection(ctx, a, columns)
 		if err != nil {
 			return err
@@ -121,27 +115,35 @@ func (w *writer) send(ctx context.Context, columns []dest.Column, rows [][]byte,
 }
 
 // record appends to one of the sink's own tables, at least once and in any number of requests.
-func (w *writer) record(ctx context.Context, columns []dest.Column, rows [][][]byte) (err error) {
-	var request [][]byte
-	size := 0
-	for i := 0; i < len(rows) && err == nil; i++ {
-		var message []byte
-		if message, err = encode(columns, rows[i]); err != nil {
-			break
-		}
-		if size += len(message) + rowOverhead; size > maxRequest && request != nil {
-			err = w.send(ctx, columns, request)
-			request, size = nil, len(message)+rowOverhead
-		}
-		request = append(request, message)
-	}
-	if err == nil && request != nil {
-		err = w.send(ctx, columns, request)
-	}
-	if err != nil && health.KindOf(err) == health.Park { // no record is to blame
+func (w *writer) record(ctx context.Context, columns []dest.Column, rows [][][]byte) error {
+	err := w.sendAll(ctx, columns, rows)
+	if health.KindOf(err) == health.Park { // No record is to blame.
 		return health.Stopf("writing to %s: %w", w.name, err).WithFix("give the table the columns that `auditrelay sinks print` shows")
 	}
 	return classify(err)
+}
+
+func (w *writer) sendAll(ctx context.Context, columns []dest.Column, rows [][][]byte) error {
+	var request [][]byte
+	size := 0
+	for _, cells := range rows {
+		message, err := encode(columns, cells)
+		if err != nil {
+			return err
+		}
+		if size+len(message)+rowOverhead > maxRequest && request != nil {
+			if err := w.send(ctx, columns, request); err != nil {
+				return err
+			}
+			request, size = nil, 0
+		}
+		request = append(request, message)
+		size += len(message) + rowOverhead
+	}
+	if request == nil {
+		return nil
+	}
+	return w.send(ctx, columns, request)
 }
 
 // createStream makes a stream whose rows can be read as soon as they are appended.
@@ -154,7 +156,7 @@ func (c *client) createStream(ctx context.Context, table string) (*writer, error
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var made *storagepb.WriteStream
-	err = repeat(ctx, unnoticed, func() error {
+	err = retryWhile(ctx, notVisibleYet, func() error {
 		made, err = a.storage.CreateWriteStream(ctx, &storagepb.CreateWriteStreamRequest{
 			Parent: table, WriteStream: &storagepb.WriteStream{Type: storagepb.WriteStream_COMMITTED},
 		})
@@ -176,7 +178,7 @@ func (c *client) finalize(ctx context.Context, name string) error {
 		defer stream.close()
 		return stream.Finalize(ctx)
 	})
-	if closed(err) { // it has expired, or its table is gone
+	if streamClosed(err) { // it has expired, or its table is gone
 		return nil
 	}
 	return err

@@ -4,18 +4,19 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqlpool"
 )
 
 // find returns the name that a table has in the catalog, or nil.
 func (d *Database) find(ctx context.Context, name dest.Name) (*dest.Name, error) {
 	name.Schema = cmp.Or(name.Schema, d.database)
-	found, err := sqlpool.Query(ctx, d.pool, func(n *dest.Name) []any { return []any{&n.Schema, &n.Table} },
+	found, err := sqldest.Query(ctx, d.pool, func(n *dest.Name) []any { return []any{&n.Schema, &n.Table} },
 		`SELECT table_schema, table_name FROM information_schema.tables
 		WHERE LOWER(table_schema) = LOWER(?) AND LOWER(table_name) = LOWER(?) AND table_type <> 'VIEW'`, name.Schema, name.Table)
 	if slices.Contains(found, name) {
@@ -42,8 +43,9 @@ const describeColumns = `SELECT column_name, column_type, data_type, COALESCE(co
 FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`
 
 func (d *Database) columns(ctx context.Context, name dest.Name) ([]column, error) {
-	return sqlpool.Query(ctx, d.pool, func(c *column) []any {
-		return []any{&c.Name, &c.SQLType, &c.family, &c.collation, &c.privileges, &c.precision, &c.scale, &c.NotNull, &c.HasDefault, &c.Generated}
+	return sqldest.Query(ctx, d.pool, func(c *column) []any {
+		return []any{&c.Name, &c.SQLType, &c.family, &c.collation, &c.privileges, &c.precision, &c.scale,
+			&c.NotNull, &c.HasDefault, &c.Generated}
 	}, describeColumns, name.Schema, name.Table)
 }
 
@@ -63,10 +65,11 @@ func (d *Database) Describe(ctx context.Context, name dest.Name) (*dest.Table, e
 	}
 	table := &dest.Table{Name: *found}
 	for _, c := range columns {
-		if c.Type = c.rowType(); c.family == "longtext" && slices.Contains(checks, "json_valid("+quote(c.Name)+")") {
+		c.Type = c.rowType()
+		if c.family == "longtext" && slices.Contains(checks, "json_valid("+quote(c.Name)+")") {
 			c.Type.Kind = row.Record
 		}
-		c.Declared = declared(c.SQLType, c.collation)
+		c.Declared = c.declared()
 		table.Columns = append(table.Columns, c.Column)
 	}
 	table.Keys, err = d.keys(ctx, *found)
@@ -76,11 +79,12 @@ func (d *Database) Describe(ctx context.Context, name dest.Name) (*dest.Table, e
 // checks returns a table's CHECK clauses in MariaDB, where a json column is a
 // longtext that has one.
 func (d *Database) checks(ctx context.Context, name dest.Name) ([]string, error) {
-	if mariaDB, err := sqlpool.Value[bool](ctx, d.pool, "SELECT VERSION() LIKE '%MariaDB%'"); !mariaDB {
+	if mariaDB, err := sqldest.Value[bool](ctx, d.pool, "SELECT VERSION() LIKE '%MariaDB%'"); !mariaDB {
 		return nil, err
 	}
-	return sqlpool.Query(ctx, d.pool, func(clause *string) []any { return []any{clause} },
-		"SELECT check_clause FROM information_schema.check_constraints WHERE constraint_schema = ? AND table_name = ?", name.Schema, name.Table)
+	return sqldest.Query(ctx, d.pool, func(clause *string) []any { return []any{clause} },
+		"SELECT check_clause FROM information_schema.check_constraints WHERE constraint_schema = ? AND table_name = ?",
+		name.Schema, name.Table)
 }
 
 func (d *Database) keys(ctx context.Context, name dest.Name) ([][]string, error) {
@@ -88,7 +92,7 @@ func (d *Database) keys(ctx context.Context, name dest.Name) ([][]string, error)
 		at     int
 		column sql.NullString // NULL for an expression
 	}
-	parts, err := sqlpool.Query(ctx, d.pool, func(p *part) []any { return []any{&p.at, &p.column} },
+	parts, err := sqldest.Query(ctx, d.pool, func(p *part) []any { return []any{&p.at, &p.column} },
 		`SELECT seq_in_index, column_name FROM information_schema.statistics
 		WHERE table_schema = ? AND table_name = ? AND non_unique = 0
 		ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index`, name.Schema, name.Table)
@@ -115,9 +119,40 @@ func (c column) rowType() row.Type {
 		return row.Type{Kind: row.Bytes}
 	}
 	kind := map[string]row.Kind{
-		"tinyint": row.Long, "smallint": row.Long, "mediumint": row.Long, "int": row.Long, "bigint": row.Long, "bit": row.Long, "year": row.Long,
-		"float": row.Float, "double": row.Double, "json": row.Record, "uuid": row.UUID,
+		"tinyint": row.Long, "smallint": row.Long, "mediumint": row.Long, "int": row.Long, "bigint": row.Long,
+		"bit": row.Long, "year": row.Long, "float": row.Float, "double": row.Double, "json": row.Record, "uuid": row.UUID,
 		"date": row.Date, "time": row.Time, "timestamp": row.Timestamp, "datetime": row.LocalTimestamp,
 	}[c.family]
 	return row.Type{Kind: cmp.Or(kind, row.String)}
+}
+
+// declared is the column's Declared. It includes the collation, which is all that marks MariaDB's json in this catalog.
+func (c column) declared() string { return c.SQLType + " " + c.collation }
+
+// CheckTypes leaves the check until just before the commit. An account that may only
+// insert cannot lock a table beforehand, but its writes hold off any ALTER from then on.
+func (t *tx) CheckTypes(_ context.Context, table *dest.Table) error {
+	t.checked = append(t.checked, table)
+	return nil
+}
+
+func (t *tx) compareTypes(ctx context.Context) error {
+	for _, table := range t.checked {
+		now, err := sqldest.Query(ctx, t.conn, func(c *column) []any { return []any{&c.Name, &c.SQLType, &c.collation} },
+			`SELECT column_name, column_type, COALESCE(collation_name, '')
+		FROM information_schema.columns WHERE table_schema = ? AND table_name = ?`, table.Name.Schema, table.Name.Table)
+		if err != nil {
+			return err
+		}
+		types := map[string]string{}
+		for _, c := range now {
+			types[c.Name] = c.declared()
+		}
+		for _, c := range table.Columns {
+			if types[c.Name] != c.Declared {
+				return fmt.Errorf("%w: column %s of %s is gone or has another type", dest.ErrChanged, c.Name, table.Name)
+			}
+		}
+	}
+	return nil
 }

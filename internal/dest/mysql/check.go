@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/sqlpool"
 )
 
 const logRows = "set binlog_format to ROW or MIXED on the server"
@@ -16,38 +16,31 @@ const logRows = "set binlog_format to ROW or MIXED on the server"
 // Check implements dest.Database.
 func (d *Database) Check(ctx context.Context, table *dest.Table, mirror bool) (health.Findings, error) {
 	var found health.Findings
-	statements, err := sqlpool.Value[bool](ctx, d.pool, "SELECT @@log_bin AND @@binlog_format = 'STATEMENT'")
+	statements, err := sqldest.Value[bool](ctx, d.pool, "SELECT @@log_bin AND @@binlog_format = 'STATEMENT'")
 	if err != nil {
 		return nil, err
 	}
 	if statements {
 		found.Fail("server", logRows, "binlog_format is STATEMENT, which cannot log the sink's READ COMMITTED transactions")
 	}
-	all := []string{"SELECT", "INSERT", "UPDATE", "DELETE"}
-	onTable, key := []string{"INSERT"}, []string(nil)
-	if mirror {
-		onTable, key = all, slices.Concat(table.Keys[:min(1, len(table.Keys))]...)
-	}
-	for _, need := range []need{{table.Name, onTable, key}, {d.offsets, all[:3], nil}, {d.letters, all, nil}} {
-		if err := d.checkTable(ctx, &found, need); err != nil {
+	for _, need := range sqldest.Needs(table.Name, d.offsets, d.letters, mirror) {
+		var key []string
+		if mirror && need.Table == table.Name {
+			key = sqldest.PrimaryKey(table)
+		}
+		if err := d.checkTable(ctx, &found, need, key); err != nil {
 			return nil, err
 		}
 	}
 	return found, nil
 }
 
-// need is what a sink does with one table.
-type need struct {
-	name            dest.Name
-	privileges, key []string
-}
-
-func (d *Database) checkTable(ctx context.Context, found *health.Findings, need need) error {
-	name, err := d.find(ctx, need.name)
+func (d *Database) checkTable(ctx context.Context, found *health.Findings, need sqldest.Need, key []string) error {
+	name, err := d.find(ctx, need.Table)
 	if name == nil {
 		return err
 	}
-	engine, err := sqlpool.Value[string](ctx, d.pool, `SELECT engine FROM information_schema.tables
+	engine, err := sqldest.Value[string](ctx, d.pool, `SELECT engine FROM information_schema.tables
 		WHERE table_schema = ? AND table_name = ? AND engine <> 'InnoDB'`, name.Schema, name.Table)
 	if err != nil {
 		return err
@@ -61,16 +54,15 @@ func (d *Database) checkTable(ctx context.Context, found *health.Findings, need 
 		return err
 	}
 	for _, c := range columns {
-		if slices.Contains(need.key, c.Name) && strings.HasSuffix(c.collation, "_ci") {
-			found.Warn("table", "if keys can differ so, give the column the collation utf8mb4_0900_bin, or utf8mb4_nopad_bin in MariaDB",
-				"key column %s of %s ignores case, so of two keys that differ only in case, the later is a bad record", c.Name, name)
+		if slices.Contains(key, c.Name) && strings.HasSuffix(c.collation, "_ci") {
+			sqldest.WarnIgnoresCase(found, *name, c.Name, "utf8mb4_0900_bin, or utf8mb4_nopad_bin in MariaDB")
 		}
 	}
-	lacks, err := d.lacks(ctx, *name, columns, need.privileges)
+	lacks, err := d.lacks(ctx, *name, columns, need.Privileges)
 	if lacks == "" {
 		return err
 	}
-	account, err := sqlpool.Value[string](ctx, d.pool, "SELECT CURRENT_USER()")
+	account, err := sqldest.Value[string](ctx, d.pool, "SELECT CURRENT_USER()")
 	if at := strings.LastIndexByte(account, '@'); at >= 0 {
 		found.Fail("grants", "GRANT "+lacks+" ON "+qualified(*name)+" TO "+quote(account[:at])+"@"+quote(account[at+1:]),
 			"account %s lacks %s on %s", account, lacks, name)
@@ -78,7 +70,8 @@ func (d *Database) checkTable(ctx context.Context, found *health.Findings, need 
 	return err
 }
 
-// lacks avoids the catalog's lists of grants, which leave out those held through a role.
+// lacks lists the privileges that the account does not hold. It avoids the catalog's
+// lists of grants, which leave out those held through a role.
 func (d *Database) lacks(ctx context.Context, name dest.Name, columns []column, privileges []string) (string, error) {
 	var lacks []string
 	for _, privilege := range privileges {
@@ -91,7 +84,8 @@ func (d *Database) lacks(ctx context.Context, name dest.Name, columns []column, 
 				}
 				return statement.Close()
 			})
-			if held = err == nil; !held && number(err) != tableDenied {
+			held = err == nil
+			if !held && errorNumber(err) != tableDenied {
 				return "", err
 			}
 		}

@@ -10,15 +10,15 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/sqlpool"
 )
 
 // Database implements dest.Database.
 type Database struct {
 	dialect
-	sink              string
-	pool              *sqlpool.Pool
+	sqldest.Ledger
+	pool              *sqldest.Pool
 	address, database string
 }
 
@@ -32,8 +32,9 @@ func New(opts dest.Options) (*Database, error) {
 	if err != nil {
 		return nil, health.Usagef("the sink's url does not suit MySQL: %w", err).WithFix(urlFix)
 	}
-	d := &Database{dialect: dialect{opts.Offsets, opts.Letters}, sink: opts.Sink, address: cfg.Addr, database: cfg.DBName}
-	d.pool = sqlpool.New(sessions{connector}, d.classify)
+	d := &Database{dialect: dialect{opts.Offsets, opts.Letters}, address: cfg.Addr, database: cfg.DBName}
+	d.pool = sqldest.New(sessions{connector}, d.classify)
+	d.Ledger = d.newLedger(opts.Sink)
 	return d, nil
 }
 
@@ -54,7 +55,7 @@ func (s sessions) Connect(ctx context.Context) (driver.Conn, error) {
 		`SET NAMES utf8mb4, sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION',
 			time_zone = '+00:00', autocommit = 1, completion_type = 'NO_CHAIN', sql_safe_updates = 0,
 			innodb_lock_wait_timeout = 3, lock_wait_timeout = 3`,
-		// Gap locks would make copies that write different rows deadlock.
+		// Gap locks would make instances that write different rows deadlock.
 		"SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
 	} {
 		if _, err := conn.(driver.ExecerContext).ExecContext(ctx, statement, nil); err != nil {
@@ -67,57 +68,56 @@ func (s sessions) Connect(ctx context.Context) (driver.Conn, error) {
 
 // Apply implements dest.Database.
 func (d *Database) Apply(ctx context.Context, statement string) error {
-	err := d.pool.With(ctx, func(conn *sql.Conn) error {
-		_, err := conn.ExecContext(ctx, statement)
-		return err
-	})
-	if err != nil && health.KindOf(err) == health.Park { // no row is to blame
-		return health.Stopf("%w", err).WithFix(makeItYourself)
+	return sqldest.DDLError(d.pool.With(ctx, func(conn *sql.Conn) error { return run(ctx, conn, statement) }))
+}
+
+// run stops at the first statement that fails.
+func run(ctx context.Context, conn *sql.Conn, statements ...string) error {
+	for _, statement := range statements {
+		if _, err := conn.ExecContext(ctx, statement); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 // While a transaction is open, the server hangs up on a client that falls silent,
-// even in the middle of a packet. So a frozen copy loses its locks.
+// even in the middle of a packet. So a frozen instance loses its locks.
 const (
-	impatient = "SET wait_timeout = 10, net_read_timeout = 10, net_write_timeout = 10"
-	patient   = "SET wait_timeout = DEFAULT, net_read_timeout = DEFAULT, net_write_timeout = DEFAULT"
+	shortTimeouts   = "SET wait_timeout = 10, net_read_timeout = 10, net_write_timeout = 10"
+	defaultTimeouts = "SET wait_timeout = DEFAULT, net_read_timeout = DEFAULT, net_write_timeout = DEFAULT"
 )
 
 // Write implements dest.Database.
 func (d *Database) Write(ctx context.Context, do func(dest.Tx) error) error {
 	return d.pool.With(ctx, func(conn *sql.Conn) error {
-		t := &tx{Database: d, conn: conn}
-		for _, statement := range []string{impatient, "START TRANSACTION"} {
-			if _, err := conn.ExecContext(ctx, statement); err != nil {
-				return err
-			}
+		if err := run(ctx, conn, shortTimeouts, "START TRANSACTION"); err != nil {
+			return err
 		}
+		t := &tx{Database: d, conn: sqldest.Conn{Conn: conn}}
 		err := do(t)
-		if err == nil || health.KindOf(d.sorted(err)) == health.Park { // a row may be refused only because of a new type
+		// A row may have been refused only because its column has a new type.
+		if err == nil || health.KindOf(sqldest.Classify(ctx, err, d.classify)) == health.Park {
 			err = cmp.Or(t.compareTypes(ctx), err)
 		}
 		if err == nil {
 			_, err = t.exec(ctx, "COMMIT")
 		}
-		closing := []string{patient}
+		closing := []string{defaultTimeouts}
 		if err != nil {
-			closing = []string{"ROLLBACK", patient}
+			closing = []string{"ROLLBACK", defaultTimeouts}
 		}
-		for _, statement := range closing {
-			if _, err := conn.ExecContext(ctx, statement); err != nil {
-				sqlpool.Drop(conn)
-				break
-			}
+		if run(ctx, conn, closing...) != nil {
+			sqldest.Drop(conn)
 		}
 		return err
 	})
 }
 
-// tx implements dest.Tx. Write sorts its errors.
+// tx implements dest.Tx. Write classifies its errors.
 type tx struct {
 	*Database
-	conn *sql.Conn
+	conn sqldest.Conn
 	// After an error, the server may have undone the transaction or only part of it.
 	// Either way it would take further statements and commit them, so we send none.
 	failed    error
@@ -128,21 +128,22 @@ type tx struct {
 // exec returns how many rows a statement matched, whether or not it changed them.
 func (t *tx) exec(ctx context.Context, statement string, args ...any) (int64, error) {
 	if t.failed == nil {
-		t.failed = t.fit(ctx, args)
+		t.failed = t.checkPacketSize(ctx, args)
 	}
 	if t.failed != nil {
 		return 0, t.failed
 	}
 	result, err := t.conn.ExecContext(ctx, statement, args...)
-	if t.failed = err; err != nil {
+	t.failed = err
+	if err != nil {
 		return 0, err
 	}
 	return result.RowsAffected()
 }
 
-// fit refuses a value that the server would hang up on, which would look like an
+// checkPacketSize refuses a value that the server would hang up on, which would look like an
 // outage. The driver sends long values apart, so their sum does not matter.
-func (t *tx) fit(ctx context.Context, args []any) error {
+func (t *tx) checkPacketSize(ctx context.Context, args []any) error {
 	const leastMaxPacket = 1024
 	for _, arg := range args {
 		text, _ := arg.(string)
@@ -152,7 +153,8 @@ func (t *tx) fit(ctx context.Context, args []any) error {
 			}
 		}
 		if len(text) > max(leastMaxPacket, t.maxPacket) {
-			return health.Parkf("a value of %d bytes is over the server's max_allowed_packet of %d", len(text), t.maxPacket).WithFix(raiseMaxPacket)
+			return health.Parkf("a value of %d bytes is over the server's max_allowed_packet of %d", len(text), t.maxPacket).
+				WithFix(raiseMaxPacket)
 		}
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -32,7 +33,8 @@ type dialect struct {
 func (dialect) Identifier(name string) (string, error) {
 	if name == "" || utf8.RuneCountInString(name) > maxNameLength || strings.TrimRight(name, " \t\n\v\f\r") != name ||
 		strings.ContainsFunc(name, func(r rune) bool { return r == 0 || r >= utf8.RuneError }) {
-		return "", health.Parkf("%.80q cannot be a name in MySQL, which allows 1 to %d characters, with no emoji and no space at the end", name, maxNameLength)
+		return "", health.Parkf("%.80q cannot be a name in MySQL, which allows 1 to %d characters, with no emoji and no space at the end",
+			name, maxNameLength)
 	}
 	switch strings.ToUpper(name) {
 	case "DB_ROW_ID", "DB_TRX_ID", "DB_ROLL_PTR", "FTS_DOC_ID":
@@ -71,24 +73,13 @@ func (d dialect) Setup() []string {
 }
 
 func (dialect) Create(table *dest.Table) string {
-	var key, lines []string
-	if len(table.Keys) > 0 {
-		key = table.Keys[0]
-	}
-	for _, c := range table.Columns {
-		line := quote(c.Name) + " " + sqlType(c.Type)
+	key := sqldest.PrimaryKey(table)
+	return sqldest.CreateTable(qualified(table.Name), table.Columns, func(c dest.Column) string {
 		if slices.Contains(key, c.Name) {
-			line = quote(c.Name) + " " + keyType(c.Type, len(key))
+			return quote(c.Name) + " " + keyType(c.Type, len(key))
 		}
-		if c.NotNull {
-			line += " NOT NULL"
-		}
-		lines = append(lines, line)
-	}
-	if key != nil {
-		lines = append(lines, "PRIMARY KEY ("+list(key, quote)+")")
-	}
-	return fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (\n  %s\n) %s", qualified(table.Name), strings.Join(lines, ",\n  "), tableOptions)
+		return quote(c.Name) + " " + sqlType(c.Type)
+	}, sqldest.Constraint("PRIMARY KEY (%s)", key, quote)) + " " + tableOptions
 }
 
 func (dialect) AddColumn(table dest.Name, c dest.Column) string {
@@ -127,21 +118,10 @@ func keyType(t row.Type, columns int) string {
 
 func quote(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
 
-func quoteColumn(c dest.Column) string { return quote(c.Name) }
+func qualified(name dest.Name) string { return sqldest.Qualified(name, quote) }
 
-func qualified(name dest.Name) string {
-	if name.Schema == "" {
-		return quote(name.Table)
-	}
-	return quote(name.Schema) + "." + quote(name.Table)
-}
-
-func list[T any](items []T, write func(T) string) string {
-	parts := make([]string, len(items))
-	for i, item := range items {
-		parts[i] = write(item)
-	}
-	return strings.Join(parts, ", ")
+func columnList(columns []dest.Column) string {
+	return sqldest.List(columns, func(c dest.Column) string { return quote(c.Name) })
 }
 
 func repeat(text, between string, n int) string { return strings.Repeat(text+between, n-1) + text }

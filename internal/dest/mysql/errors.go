@@ -8,10 +8,11 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 )
 
-// Error numbers that decide our next move, where the SQLSTATE does not.
+// These error numbers decide our next move, where the SQLSTATE does not.
 const (
 	autoIncrementFull  = 167 // in MariaDB
 	cannotCreateTable  = 1005
@@ -49,7 +50,7 @@ const (
 	readOnlyServer     = 1836
 	passwordExpired    = 1862
 
-	// MySQL's alone.
+	// Only MySQL has these.
 	groupNeedsKey      = 3098
 	accountLocked      = 3118
 	needsTLS           = 3159
@@ -59,24 +60,13 @@ const (
 	cannotConvertParam = 3988
 )
 
-const (
-	makeItYourself = "make the table yourself, starting from `auditrelay sinks print`"
-	raiseMaxPacket = "raise max_allowed_packet on the server, and restart the sink"
-)
+const raiseMaxPacket = "raise max_allowed_packet on the server, and restart the sink"
 
-func number(err error) uint16 {
+func errorNumber(err error) uint16 {
 	if e, ok := errors.AsType[*mysql.MySQLError](err); ok {
 		return e.Number
 	}
 	return 0
-}
-
-// sorted classifies an error that may have a kind already.
-func (d *Database) sorted(err error) error {
-	if _, ok := errors.AsType[*health.Error](err); ok {
-		return err
-	}
-	return d.classify(err)
 }
 
 func (d *Database) classify(err error) error {
@@ -91,10 +81,9 @@ func (d *Database) classify(err error) error {
 		return health.Stopf("MySQL at %s refused the connection: %w", d.address, e).
 			WithFix("check the user, password, database and ssl-mode in the sink's url, and the account's host")
 	case tableDenied, columnDenied:
-		return health.Stopf("MySQL: %w", e).
-			WithFix("grant what `auditrelay doctor` asks for, or have a DBA run `auditrelay sinks print` and set create: false")
+		return health.Stopf("MySQL: %w", e).WithFix(sqldest.FixGrants)
 	case cannotCreateTable, needsPrimaryKey, groupNeedsKey:
-		return health.Stopf("MySQL: %w", e).WithFix(makeItYourself)
+		return health.Stopf("MySQL: %w", e).WithFix(sqldest.FixCreate)
 	case autoIncrementFull:
 		return health.Stopf("MySQL: %w", e).WithFix("widen the auto-increment column")
 	case statementLogging:
@@ -124,8 +113,6 @@ func (d *Database) classify(err error) error {
 func (d *Database) classifyClient(err error) error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
-	case errors.Is(err, dest.ErrMoved), errors.Is(err, dest.ErrChanged):
-		return err
 	case errors.Is(err, mysql.ErrPktTooLarge):
 		return health.Stopf("a statement is over MySQL's max_allowed_packet").WithFix(raiseMaxPacket)
 	case untrusted:
@@ -139,6 +126,7 @@ func (d *Database) classifyClient(err error) error {
 		return health.Stopf("MySQL at %s asks for a kind of login that auditrelay does not have", d.address).
 			WithFix("give the account a password with caching_sha2_password, mysql_native_password or ed25519")
 	default:
-		return health.Waitf("cannot reach MySQL at %s: %w", d.address, err).WithFix("check that it is running, and that the sink's url names it")
+		return health.Waitf("cannot reach MySQL at %s: %w", d.address, err).
+			WithFix("check that it is running, and that the sink's url names it")
 	}
 }

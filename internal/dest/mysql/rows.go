@@ -3,15 +3,19 @@ package mysql
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
-// The limits of one statement. Values always travel as parameters. LOAD DATA LOCAL
+// These are the limits of one statement. Values always travel as parameters. LOAD DATA LOCAL
 // would be faster, but it turns errors into warnings and is usually switched off.
 const (
 	maxParams  = 8192 // of the 65,535 allowed
@@ -24,7 +28,7 @@ func (t *tx) Append(ctx context.Context, table *dest.Table, rows dest.Rows) erro
 }
 
 func (t *tx) insert(ctx context.Context, table *dest.Table, rows dest.Rows, ending string) error {
-	opening := fmt.Sprintf("INSERT INTO %s (%s) VALUES ", qualified(table.Name), list(rows.Columns, quoteColumn))
+	opening := fmt.Sprintf("INSERT INTO %s (%s) VALUES ", qualified(table.Name), columnList(rows.Columns))
 	tuple := "(" + repeat("?", ",", len(rows.Columns)) + ")"
 	return t.send(ctx, rows, max(1, maxParams/len(rows.Columns)), func(args []any) (string, []any) {
 		return opening + repeat(tuple, ",", len(args)/len(rows.Columns)) + ending, args
@@ -48,8 +52,9 @@ func (t *tx) Upsert(ctx context.Context, table *dest.Table, key []string, rows d
 	}
 	guard := fmt.Sprintf("%[1]s = IF(~0 + (NOT (%[2]s)), %[1]s, NULL)", quote(key[0]), strings.Join(same, " AND "))
 	err := t.insert(ctx, table, rows, " ON DUPLICATE KEY UPDATE "+strings.Join(append([]string{guard}, changes...), ", "))
-	if number(err) == overflow && strings.Contains(err.Error(), "~") { // and not in an expression of the table's
-		return health.Parkf("MySQL: a unique index of %s takes this row for one that has another key, if only in case or trailing spaces", table.Name)
+	if errorNumber(err) == overflow && strings.Contains(err.Error(), "~") { // The ~ tells ours from an expression of the table's.
+		return health.Parkf("MySQL: a unique index of %s takes this row for one that has another key, if only in case or trailing spaces",
+			table.Name)
 	}
 	return err
 }
@@ -62,13 +67,15 @@ func (t *tx) Delete(ctx context.Context, table *dest.Table, keys dest.Rows) erro
 		name, value := quote(c.Name), "?"
 		if c.Type.Kind == row.Decimal { // compared with text, it would go through a double
 			value = fmt.Sprintf("CAST(? AS DECIMAL(%d,%d))", maxPrecision, c.Type.Scale)
-		} else if family, _ := split(c); family == "datetime" || family == "timestamp" || family == "time" {
+		} else if family, _ := parseType(c); family == "datetime" || family == "timestamp" || family == "time" {
 			// Rounded as it was when stored. Without CONCAT, MySQL takes 24:00:00 for 00:00:00.
 			value = "CAST(CONCAT(?) AS " + strings.Replace(strings.Fields(c.SQLType)[0], "timestamp", "datetime", 1) + ")"
 		}
-		tests, sources = append(tests, name+" = "+value), append(sources, i)
+		tests = append(tests, name+" = "+value)
+		sources = append(sources, i)
 		if collated(c) {
-			tests, sources = append(tests, bytesOf(name)+" = CAST(? AS BINARY)"), append(sources, i)
+			tests = append(tests, bytesOf(name)+" = CAST(? AS BINARY)")
+			sources = append(sources, i)
 		}
 	}
 	one := "(" + strings.Join(tests, " AND ") + ")"
@@ -84,7 +91,7 @@ func (t *tx) Delete(ctx context.Context, table *dest.Table, keys dest.Rows) erro
 }
 
 func collated(c dest.Column) bool {
-	family, _ := split(c)
+	family, _ := parseType(c)
 	return strings.HasSuffix(family, "char") || strings.HasSuffix(family, "text")
 }
 
@@ -92,10 +99,7 @@ func bytesOf(text string) string { return "CAST(CONVERT(" + text + " USING utf8m
 
 // send runs a statement for each few rows, whose values it passes row after row.
 func (t *tx) send(ctx context.Context, rows dest.Rows, maxRows int, statement func(values []any) (string, []any)) error {
-	binders := make([]binder, len(rows.Columns))
-	for i, c := range rows.Columns {
-		binders[i] = newBinder(c)
-	}
+	binders := sqldest.Map(rows.Columns, newBinder)
 	var values []any
 	for next := 0; next < rows.Len; values = values[:0] {
 		for end, size := min(rows.Len, next+maxRows), 0; next < end && size < maxBytes; next++ {
@@ -105,7 +109,8 @@ func (t *tx) send(ctx context.Context, rows dest.Rows, maxRows int, statement fu
 					t.failed = err
 					return err
 				}
-				values, size = append(values, value), size+len(cell)
+				values = append(values, value)
+				size += len(cell)
 			}
 		}
 		text, args := statement(values)
@@ -114,4 +119,79 @@ func (t *tx) send(ctx context.Context, rows dest.Rows, maxRows int, statement fu
 		}
 	}
 	return nil
+}
+
+// binder turns a column's cells into parameters. It refuses the values that the
+// server would change without an error, even in strict mode.
+type binder struct {
+	dest.Column
+	family string
+	length int
+}
+
+func newBinder(c dest.Column) binder {
+	family, length := parseType(c)
+	return binder{c, family, length}
+}
+
+// parseType reads a type such as varchar(8).
+func parseType(c dest.Column) (family string, length int) {
+	family, rest, _ := strings.Cut(c.SQLType, "(")
+	family, _, _ = strings.Cut(family, " ")
+	rest, _, _ = strings.Cut(rest, ")")
+	length, _ = strconv.Atoi(rest) // It stays 0 for a type that has none.
+	return family, length
+}
+
+func (b binder) bind(cell []byte) (any, error) {
+	if cell == nil {
+		if b.NotNull { // an auto-increment or a timestamp would make a value up
+			return nil, b.refuse("NULL")
+		}
+		return nil, nil
+	}
+	text := string(cell)
+	switch b.Type.Kind {
+	case row.Bool, row.Long: // as text, it would be compared as a double, or stored as bits
+		n, err := strconv.ParseInt(text, 10, 64)
+		if err != nil || b.family == "year" && 0 < n && n < 100 || b.family == "bit" && n < 0 {
+			return nil, b.refuse(text)
+		}
+		return n, nil
+	case row.Float, row.Double:
+		bits := 64
+		if b.Type.Kind == row.Float {
+			bits = 32
+		}
+		f, err := strconv.ParseFloat(text, bits)
+		if err != nil || math.IsNaN(f) || math.IsInf(f, 0) {
+			return nil, b.refuse(text)
+		}
+		return f, nil
+	}
+	switch b.family {
+	case "char": // it never gives trailing spaces back, so a key must be looked up without them
+		return strings.TrimRight(text, " "), nil
+	case "varchar": // spaces would be cut off
+		if len(text) > b.length && utf8.RuneCountInString(text) > b.length {
+			return nil, b.refuse("text of " + strconv.Itoa(utf8.RuneCountInString(text)) + " characters")
+		}
+	case "json": // only MySQL has this type, since MariaDB's is text
+		if number := dest.RoundedNumber(cell); number != "" {
+			return nil, b.refuse("every digit of " + number)
+		}
+	case "binary": // zeros would be added
+		if len(text) != b.length {
+			return nil, b.refuse(strconv.Itoa(len(text)) + " bytes")
+		}
+	case "enum", "set": // a number would pick a member by its position
+		if _, err := strconv.Atoi(strings.TrimSpace(text)); err == nil && !strings.Contains(b.SQLType, "'"+text+"'") {
+			return nil, b.refuse(text)
+		}
+	}
+	return text, nil
+}
+
+func (b binder) refuse(what string) error {
+	return health.Parkf("column %s, of type %.60s, cannot hold %.40s", b.Name, b.SQLType, what)
 }

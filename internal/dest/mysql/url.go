@@ -33,16 +33,18 @@ func parseURL(address string) (*mysql.Config, error) {
 	}
 	params, err := url.ParseQuery(u.RawQuery)
 	known := []string{"ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "socket"}
-	strange := err != nil
+	invalid := err != nil
 	for name, values := range params {
-		strange = strange || !slices.Contains(known, name) || len(values) > 1
+		invalid = invalid || !slices.Contains(known, name) || len(values) > 1
 	}
-	if strange {
-		return nil, health.Usagef("the sink's url has a parameter that is unknown or repeated").WithFix("use only %s", strings.Join(known, ", "))
+	if invalid {
+		return nil, health.Usagef("the sink's url has a parameter that is unknown or repeated").
+			WithFix("use only %s", strings.Join(known, ", "))
 	}
 
 	cfg := mysql.NewConfig()
-	cfg.User, cfg.DBName = u.User.Username(), u.Path[1:]
+	cfg.DBName = u.Path[1:]
+	cfg.User = u.User.Username()
 	cfg.Passwd, _ = u.User.Password()
 	cfg.Net, cfg.Addr = "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "3306"))
 	if socket := params.Get("socket"); socket != "" {
@@ -54,10 +56,10 @@ func parseURL(address string) (*mysql.Config, error) {
 	cfg.MaxAllowedPacket = 0   // ask the server
 	cfg.ParseTime = true
 	cfg.Logger = &mysql.NopLogger{}
-	return cfg, secure(cfg, u.Hostname(), params)
+	return cfg, configureTLS(cfg, u.Hostname(), params)
 }
 
-func secure(cfg *mysql.Config, host string, params url.Values) error {
+func configureTLS(cfg *mysql.Config, host string, params url.Values) error {
 	mode, ca := strings.ToUpper(params.Get("ssl-mode")), params.Get("ssl-ca")
 	// A server on another machine is verified, unless the URL names a weaker mode.
 	if mode == "" && (ca != "" || cfg.Net != "unix" && !auth.IsLocal(host)) {
@@ -67,7 +69,8 @@ func secure(cfg *mysql.Config, host string, params url.Values) error {
 	switch mode {
 	case "", "PREFERRED", "REQUIRED", "DISABLED":
 		if ca != "" {
-			return health.Usagef("the sink's url has ssl-ca, but its ssl-mode checks no certificate").WithFix("use ssl-mode=VERIFY_IDENTITY or VERIFY_CA")
+			return health.Usagef("the sink's url has ssl-ca, but its ssl-mode checks no certificate").
+				WithFix("use ssl-mode=VERIFY_IDENTITY or VERIFY_CA")
 		}
 		if mode == "DISABLED" {
 			return nil
@@ -75,12 +78,14 @@ func secure(cfg *mysql.Config, host string, params url.Values) error {
 		cfg.AllowFallbackToPlaintext = mode != "REQUIRED"
 	case "VERIFY_CA":
 		if ca == "" {
-			return health.Usagef("ssl-mode=VERIFY_CA would trust any certificate from a public authority").WithFix("add ssl-ca=PATH, or use VERIFY_IDENTITY")
+			return health.Usagef("ssl-mode=VERIFY_CA would trust any certificate from a public authority").
+				WithFix("add ssl-ca=PATH, or use VERIFY_IDENTITY")
 		}
 		settings.VerifyConnection = func(state tls.ConnectionState) error { return verifyChain(state.PeerCertificates, settings.RootCAs) }
 	case "VERIFY_IDENTITY":
 	default:
-		return health.Usagef("the sink's url has an unknown ssl-mode").WithFix("use DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY")
+		return health.Usagef("the sink's url has an unknown ssl-mode").
+			WithFix("use DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY")
 	}
 	if ca != "" {
 		settings.RootCAs = x509.NewCertPool()
@@ -91,7 +96,8 @@ func secure(cfg *mysql.Config, host string, params url.Values) error {
 	if params.Has("ssl-cert") || params.Has("ssl-key") {
 		pair, err := tls.LoadX509KeyPair(params.Get("ssl-cert"), params.Get("ssl-key"))
 		if err != nil {
-			return health.Usagef("cannot use the ssl-cert and ssl-key in the sink's url: %w", err).WithFix("give the paths of both, as PEM files")
+			return health.Usagef("cannot use the ssl-cert and ssl-key in the sink's url: %w", err).
+				WithFix("give the paths of both, as PEM files")
 		}
 		settings.Certificates = []tls.Certificate{pair}
 	}

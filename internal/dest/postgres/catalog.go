@@ -1,15 +1,15 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -96,31 +96,44 @@ func (t typed) column(moneyScale int) dest.Column {
 	return t.Column
 }
 
-// Describe implements dest.Database.
+// Describe implements dest.Database. It leaves out the partitioning, because an upsert needs a table's keys as they are.
 func (d *Database) Describe(ctx context.Context, name dest.Name) (*dest.Table, error) {
-	found, err := query(ctx, d, pgx.RowTo[described], describe+" WHERE c.oid = ("+findTable+")", name.Schema, name.Table)
-	if len(found) == 0 {
+	table, err := d.describe(ctx, name)
+	if table != nil {
+		table.Partition = nil
+	}
+	return table, err
+}
+
+// Describe implements dest.Store.
+func (w *Warehouse) Describe(ctx context.Context, name dest.Name) (*dest.Table, error) {
+	return w.describe(ctx, name)
+}
+
+func (d *Database) describe(ctx context.Context, name dest.Name) (*dest.Table, error) {
+	found, err := sqldest.Value[*described](ctx, d, describe+" WHERE c.oid = ("+findTable+")", name.Schema, name.Table)
+	if found == nil {
 		return nil, err
 	}
-	return d.tableOf(found[0]), nil
+	return found.table(), nil
 }
 
 // DescribeAll implements dest.Catalog. Planning describe takes four times as long as running it.
-func (d *Database) DescribeAll(ctx context.Context, names []dest.Name) (map[dest.Name]*dest.Table, error) {
-	schemas, tables := make([]string, len(names)), make([]string, len(names))
-	for i, name := range names {
-		schemas[i], tables[i] = name.Schema, name.Table
-	}
+func (w *Warehouse) DescribeAll(ctx context.Context, names []dest.Name) (map[dest.Name]*dest.Table, error) {
+	schemas := sqldest.Map(names, func(n dest.Name) string { return n.Schema })
+	tables := sqldest.Map(names, func(n dest.Name) string { return n.Table })
 	all := map[dest.Name]*dest.Table{}
-	err := d.transaction(ctx, func(conn *pgx.Conn) error { // in which the planner compiles nothing
-		rows, _ := conn.Query(ctx, `SELECT wanted.at - 1, found.* FROM unnest($1::text[], $2::text[]) WITH ORDINALITY wanted(schema, name, at),
+	err := w.transaction(ctx, func(conn *pgx.Conn) error { // A transaction of ours turns JIT compilation off.
+		rows, _ := conn.Query(ctx,
+			`SELECT wanted.at - 1, found.* FROM unnest($1::text[], $2::text[]) WITH ORDINALITY wanted(schema, name, at),
 			LATERAL (`+describe+` WHERE c.relkind IN ('r', 'p') AND c.relname = wanted.name::name
 				AND CASE wanted.schema WHEN '' THEN pg_table_is_visible(c.oid) ELSE n.nspname = wanted.schema::name END OFFSET 0) found`,
 			schemas, tables) // ForEachRow reports its error
 		var at int
 		var found described
 		_, err := pgx.ForEachRow(rows, []any{&at, &found}, func() error {
-			all[names[at]], found = d.tableOf(found), described{}
+			all[names[at]] = found.table()
+			found = described{}
 			return nil
 		})
 		return err
@@ -128,20 +141,21 @@ func (d *Database) DescribeAll(ctx context.Context, names []dest.Name) (map[dest
 	return all, err
 }
 
-func (d *Database) tableOf(found described) *dest.Table {
+func (found *described) table() *dest.Table {
 	table := &dest.Table{Name: found.Name, Keys: found.Keys}
 	for _, c := range found.Columns {
 		column := c.column(c.MoneyScale)
 		if c.Item != nil {
 			column.Item = new(c.Item.column(c.MoneyScale))
-			column.Type.Elem, column.Compound = &column.Item.Type, column.Item.Compound
+			column.Type.Elem = &column.Item.Type
+			column.Compound = column.Item.Compound
 		}
 		table.Columns = append(table.Columns, column)
 	}
-	if by := found.DividedBy; by != nil && d.partitioning {
+	if by := found.DividedBy; by != nil {
 		table.Partition = &dest.Partitioning{Column: by.Column}
 		for _, period := range []dest.Period{dest.Day, dest.Month} {
-			if by.Default == undated(table.Name, period).Table {
+			if by.Default == defaultPartition(table.Name, period).Table {
 				table.Partition.Period = period
 			}
 		}
@@ -154,65 +168,43 @@ func typeOf(oid uint32, modifier int) row.Type {
 		precision, scale := (modifier-modifierBase)>>16, scaleOf(modifier)
 		return row.Type{Kind: row.Decimal, Precision: max(precision, scale, precision-scale), Scale: max(scale, 0)}
 	}
-	kind, ok := map[uint32]row.Kind{
+	kind := map[uint32]row.Kind{
 		pgtype.BoolOID: row.Bool, pgtype.Int2OID: row.Long, pgtype.Int4OID: row.Long, pgtype.Int8OID: row.Long,
 		pgtype.Float4OID: row.Float, pgtype.Float8OID: row.Double, pgtype.NumericOID: row.Decimal,
 		pgtype.ByteaOID: row.Bytes, pgtype.UUIDOID: row.UUID, pgtype.JSONOID: row.Record, pgtype.JSONBOID: row.Record,
 		pgtype.DateOID: row.Date, pgtype.TimeOID: row.Time,
 		pgtype.TimestamptzOID: row.Timestamp, pgtype.TimestampOID: row.LocalTimestamp,
 	}[oid]
-	if !ok {
-		kind = row.String
-	}
-	return row.Type{Kind: kind}
+	return row.Type{Kind: cmp.Or(kind, row.String)}
 }
 
-const inspect = `SELECT need.at - 1, c.relpersistence = 'u', row_security_active(c.oid), quote_ident(current_user),
-	array_to_string(ARRAY(SELECT p FROM unnest(string_to_array(need.privileges, ',')) p WHERE NOT CASE p
-		WHEN 'DELETE' THEN has_table_privilege(c.oid, p) ELSE has_any_column_privilege(c.oid, p) END), ', ')
-FROM unnest($1::text[], $2::text[]) WITH ORDINALITY need(name, privileges, at),
-	LATERAL (SELECT oid, relpersistence FROM pg_class WHERE oid = to_regclass(need.name) OFFSET 0) c`
+// declaredForm is a column's Declared: the OID of its base type, and its modifier.
+const declaredForm = "%d/%d"
 
-// Check implements dest.Database.
-func (d *Database) Check(ctx context.Context, table *dest.Table, mirror bool) (health.Findings, error) {
-	all := privileges()
-	onTable := all
-	if !mirror {
-		onTable = []string{"INSERT"}
+// CheckTypes only parses a query. That locks the table against an ALTER, gives the
+// base types of domains, and takes no right to read.
+func (t tx) CheckTypes(ctx context.Context, table *dest.Table) error {
+	found, err := t.conn.PgConn().Prepare(ctx, "", "SELECT "+columnList(table.Columns)+" FROM "+qualified(table.Name), nil)
+	if err != nil {
+		return err
 	}
-	return d.check(ctx, need{table.Name, onTable}, need{d.offsets, all[:3]}, need{d.letters, all})
+	for i, field := range found.Fields {
+		if c := table.Columns[i]; c.Declared != fmt.Sprintf(declaredForm, field.DataTypeOID, field.TypeModifier) {
+			return fmt.Errorf("%w: column %s of %s has another type", dest.ErrChanged, c.Name, table.Name)
+		}
+	}
+	return nil
 }
 
-func privileges() []string { return []string{"SELECT", "INSERT", "UPDATE", "DELETE"} }
-
-type need struct {
-	name       dest.Name
-	privileges []string
-}
-
-func (d *Database) check(ctx context.Context, needs ...need) (health.Findings, error) {
-	type facts struct {
-		Need                  int
-		Unlogged, RowSecurity bool
-		Role, Lacks           string
-	}
-	var names, privileges []string
-	for _, n := range needs {
-		names, privileges = append(names, qualified(n.name)), append(privileges, strings.Join(n.privileges, ","))
-	}
-	rows, err := query(ctx, d, pgx.RowToStructByPos[facts], inspect, names, privileges)
-	var found health.Findings
-	for _, f := range rows {
-		table, name := needs[f.Need].name, names[f.Need]
-		if f.Lacks != "" {
-			found.Fail("grants", "GRANT "+f.Lacks+" ON "+name+" TO "+f.Role, "role %s lacks %s on %s", f.Role, f.Lacks, table)
+// checkTables is CheckTypes for those of some tables that are not nil.
+func (t tx) checkTables(ctx context.Context, tables ...*dest.Table) error {
+	for _, table := range tables {
+		if table == nil {
+			continue
 		}
-		if f.Unlogged {
-			found.Fail("table", "ALTER TABLE "+name+" SET LOGGED", "table %s is unlogged, so a crash would part the rows from their offsets", table)
-		}
-		if f.RowSecurity {
-			found.Fail("grants", "ALTER ROLE "+f.Role+" BYPASSRLS", "row-level security applies to role %s on %s, which forbids COPY and can hide rows from a delete", f.Role, table)
+		if err := t.CheckTypes(ctx, table); err != nil {
+			return err
 		}
 	}
-	return found, err
+	return nil
 }

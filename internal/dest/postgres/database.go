@@ -5,7 +5,6 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net"
 	"strconv"
 	"time"
@@ -14,12 +13,12 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/pgurl"
 )
 
 const (
-	// After these, a silent server counts as gone.
+	// A server that has been silent for this long counts as gone.
 	readTimeout  = 30 * time.Second
 	writeTimeout = 2 * time.Minute
 )
@@ -27,11 +26,9 @@ const (
 // Database implements dest.Database.
 type Database struct {
 	dialect
-	sink    string
+	sqldest.Ledger
 	pool    *pgxpool.Pool
 	address string
-	// partitioning is described only to a Warehouse. An upsert needs a table's keys as they are.
-	partitioning bool
 }
 
 // New returns a database that connects when it is first used.
@@ -48,34 +45,31 @@ func New(opts dest.Options) (*Database, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Database{
-		dialect: dialect{offsets: opts.Offsets, letters: opts.Letters},
-		sink:    opts.Sink,
-		pool:    pool,
-		address: net.JoinHostPort(cc.Host, strconv.Itoa(int(cc.Port))),
-	}, nil
+	d := &Database{dialect: dialect{opts.Offsets, opts.Letters}, pool: pool, address: net.JoinHostPort(cc.Host, strconv.Itoa(int(cc.Port)))}
+	d.Ledger = d.newLedger(opts.Sink)
+	return d, nil
 }
 
 // Close implements dest.Database.
 func (d *Database) Close() { d.pool.Close() }
 
-// guard opens every transaction that writes. The name is how evict knows ours,
-// and cells hold times in UTC.
-const guard = `SELECT
+// transactionSettings opens every transaction that writes. It names the session, so that evict can
+// tell which are ours, and sets the time zone in which cells hold their times.
+const transactionSettings = `SELECT
 	set_config('application_name', $1, true),
 	set_config('lock_timeout', '3s', true),
 	set_config('idle_in_transaction_session_timeout', '10s', true),
 	set_config('jit', 'off', true),
 	set_config('TimeZone', 'UTC', true)`
 
-// evict ends the transactions of this sink's frozen copies. No timeout of the
+// evict ends the transactions of this sink's frozen instances. No timeout of the
 // server's covers a client that stops in the middle of a COPY or of a message.
 const evict = `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 	WHERE application_name = $1 AND usename = session_user AND datname = current_database()
 	AND wait_event = 'ClientRead' AND xact_start < now() - interval '10s'
 	AND pid IN (SELECT pid FROM pg_locks WHERE relation = to_regclass($2))`
 
-func (d *Database) label() string { return "auditrelay sink:" + d.sink }
+func (d *Database) applicationName() string { return "auditrelay sink:" + d.Sink }
 
 // Write implements dest.Database.
 func (d *Database) Write(ctx context.Context, do func(dest.Tx) error) error {
@@ -84,16 +78,18 @@ func (d *Database) Write(ctx context.Context, do func(dest.Tx) error) error {
 
 func (d *Database) write(ctx context.Context, do func(tx) error) error {
 	err := d.transaction(ctx, func(conn *pgx.Conn) error { return do(tx{d, conn}) })
-	if sqlState(err) == codeLockTimeout {
-		d.evict(ctx, d.offsets)
-	}
+	d.evictOnTimeout(ctx, err, d.offsets)
 	return err
 }
 
-// evict ends the frozen transactions that have used a table. If it fails, the next try will.
-func (d *Database) evict(ctx context.Context, table dest.Name) {
+// evictOnTimeout ends the frozen transactions that have used a table, if err is a lock timeout.
+// It ignores a failure, because the next timeout brings another try.
+func (d *Database) evictOnTimeout(ctx context.Context, err error, table dest.Name) {
+	if sqlState(err) != codeLockTimeout {
+		return
+	}
 	_ = d.with(ctx, readTimeout, func(conn *pgx.Conn) error {
-		_, err := conn.Exec(ctx, evict, d.label(), qualified(table))
+		_, err := conn.Exec(ctx, evict, d.applicationName(), qualified(table))
 		return err
 	})
 }
@@ -101,7 +97,7 @@ func (d *Database) evict(ctx context.Context, table dest.Name) {
 // Apply implements dest.Database.
 func (d *Database) Apply(ctx context.Context, statement string) error {
 	err := d.transaction(ctx, func(conn *pgx.Conn) error {
-		// Even with IF NOT EXISTS, two copies that make one table collide in the catalog.
+		// Even with IF NOT EXISTS, two instances that make one table collide in the catalog.
 		// And while an ALTER waits, the table's readers wait behind it.
 		const prepare = "SELECT pg_advisory_xact_lock(hashtext('auditrelay sinks')), set_config('lock_timeout', '1s', true)"
 		if _, err := conn.Exec(ctx, prepare); err != nil {
@@ -109,13 +105,10 @@ func (d *Database) Apply(ctx context.Context, statement string) error {
 		}
 		return conn.PgConn().Exec(ctx, statement).Close()
 	})
-	if sqlState(err) == codeDuplicate { // IF NOT EXISTS trusted a cache that had not heard of the other copy yet
+	if sqlState(err) == codeDuplicate { // IF NOT EXISTS trusted a cache that had not heard of the other instance yet
 		return dest.ErrChanged
 	}
-	if err != nil && health.KindOf(err) == health.Park { // no row is to blame
-		return health.Stopf("%w", err).WithFix("make the table yourself, starting from `auditrelay sinks print`")
-	}
-	return err
+	return sqldest.DDLError(err)
 }
 
 // transaction is READ COMMITTED whatever the role's default, so that a statement
@@ -124,7 +117,7 @@ func (d *Database) transaction(ctx context.Context, do func(*pgx.Conn) error) er
 	return d.with(ctx, writeTimeout, func(conn *pgx.Conn) error {
 		var opening pgx.Batch
 		opening.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
-		opening.Queue(guard, d.label())
+		opening.Queue(transactionSettings, d.applicationName())
 		err := conn.SendBatch(ctx, &opening).Close()
 		if err == nil {
 			err = do(conn)
@@ -141,7 +134,7 @@ func (d *Database) transaction(ctx context.Context, do func(*pgx.Conn) error) er
 	})
 }
 
-// with lends out a connection for a limited time, and sorts the error that comes back.
+// with lends out a connection for a limited time, and classifies the error that comes back.
 func (d *Database) with(ctx context.Context, limit time.Duration, use func(*pgx.Conn) error) error {
 	waiting, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
@@ -150,30 +143,22 @@ func (d *Database) with(ctx context.Context, limit time.Duration, use func(*pgx.
 		defer pooled.Release()
 		socket := pooled.Conn().PgConn().Conn()
 		defer time.AfterFunc(limit, func() { _ = socket.Close() }).Stop()
-		if err = use(pooled.Conn()); pooled.Conn().IsClosed() && ctx.Err() == nil {
+		err = use(pooled.Conn())
+		if pooled.Conn().IsClosed() && ctx.Err() == nil {
 			d.pool.Reset() // its idle siblings are probably dead too
 		}
 	}
-	if err != nil && ctx.Err() != nil {
-		return ctx.Err()
-	}
-	if _, sorted := errors.AsType[*health.Error](err); sorted || err == nil || errors.Is(err, dest.ErrMoved) || errors.Is(err, dest.ErrChanged) {
-		return err
-	}
-	if explained := pgurl.ExplainTLS(err, d.address, "the url"); explained != nil {
-		return explained
-	}
-	return d.classify(err)
+	return sqldest.Classify(ctx, err, d.classify)
 }
 
-// query collects the rows of a statement that changes nothing.
-func query[T any](ctx context.Context, d *Database, scan pgx.RowToFunc[T], sql string, args ...any) (found []T, err error) {
-	err = d.with(ctx, readTimeout, func(conn *pgx.Conn) error {
-		rows, _ := conn.Query(ctx, sql, args...) // CollectRows reports its error
-		found, err = pgx.CollectRows(rows, scan)
-		return err
+// Read implements sqldest.Reader.
+func (d *Database) Read(ctx context.Context, read func(sqldest.Rows) error, sql string, args ...any) error {
+	return d.with(ctx, readTimeout, func(conn *pgx.Conn) error {
+		rows, _ := conn.Query(ctx, sql, args...) // rows.Err reports its error
+		err := read(rows)
+		rows.Close()
+		return cmp.Or(err, rows.Err())
 	})
-	return found, err
 }
 
 // Driver is this package's entry in the table of back ends.
@@ -185,13 +170,16 @@ func Driver() dest.Driver {
 	}
 }
 
-func checkURL(found *health.Findings, url string) {
-	config, err := pgurl.Parse("", url)
-	if err != nil {
-		return // Opening the destination reports that.
-	}
-	if host := pgurl.UnverifiedHost(&config.ConnConfig.Config); host != "" {
-		found.Warn("encryption", "write sslmode=verify-full in the url, and sslrootcert=FILE for a private authority",
-			"nothing verifies that %s is your PostgreSQL server", host)
-	}
+// tx implements dest.Tx. Write classifies its errors.
+type tx struct {
+	*Database
+	conn *pgx.Conn
 }
+
+func (t tx) exec(ctx context.Context, sql string, args ...any) error {
+	_, err := t.conn.Exec(ctx, sql, args...)
+	return err
+}
+
+// Conn implements dest.SQL.
+func (t tx) Conn() *pgx.Conn { return t.conn }

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -23,7 +24,8 @@ type dialect struct {
 }
 
 func (dialect) Identifier(name string) (string, error) {
-	if name = strings.ToLower(name); name == "" || len(name) > maxNameLength || strings.ContainsRune(name, 0) {
+	name = strings.ToLower(name)
+	if name == "" || len(name) > maxNameLength || strings.ContainsRune(name, 0) {
 		return "", health.Parkf("%.80q cannot be a name in PostgreSQL, which allows 1 to %d bytes", name, maxNameLength)
 	}
 	switch name {
@@ -63,28 +65,18 @@ func (d dialect) Setup() []string {
 }
 
 func (dialect) Create(table *dest.Table) string {
-	if len(table.Keys) == 0 {
-		return createTable(table)
-	}
-	return createTable(table, "PRIMARY KEY ("+list(table.Keys[0], quote)+")")
+	return createTable(table, "PRIMARY KEY (%s)", sqldest.PrimaryKey(table))
 }
 
-func createTable(table *dest.Table, constraints ...string) string {
-	var lines []string
-	for _, c := range table.Columns {
-		line := quote(c.Name) + " " + cmp.Or(c.SQLType, sqlType(c.Type))
-		if c.NotNull {
-			line += " NOT NULL"
-		}
-		lines = append(lines, line)
-	}
-	lines = append(lines, constraints...)
-	return fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (\n  %s\n)", qualified(table.Name), strings.Join(lines, ",\n  "))
+func createTable(table *dest.Table, constraint string, key []string) string {
+	return sqldest.CreateTable(qualified(table.Name), table.Columns, define, sqldest.Constraint(constraint, key, quote))
 }
 
 func (dialect) AddColumn(table dest.Name, c dest.Column) string {
-	return fmt.Sprintf("ALTER TABLE %s ADD COLUMN IF NOT EXISTS %s %s", qualified(table), quote(c.Name), cmp.Or(c.SQLType, sqlType(c.Type)))
+	return fmt.Sprintf("ALTER TABLE %s ADD COLUMN IF NOT EXISTS %s", qualified(table), define(c))
 }
+
+func define(c dest.Column) string { return quote(c.Name) + " " + cmp.Or(c.SQLType, sqlType(c.Type)) }
 
 func sqlType(t row.Type) string {
 	if t.Kind == row.Decimal && t.Precision > 0 && t.Precision <= maxPrecision {
@@ -99,19 +91,13 @@ func sqlType(t row.Type) string {
 
 func quote(name string) string { return pgx.Identifier{name}.Sanitize() }
 
-func quoteColumn(c dest.Column) string { return quote(c.Name) }
+func qualified(name dest.Name) string { return sqldest.Qualified(name, quote) }
 
-func qualified(name dest.Name) string {
-	if name.Schema == "" {
-		return quote(name.Table)
-	}
-	return quote(name.Schema) + "." + quote(name.Table)
+func columnList(columns []dest.Column) string {
+	return sqldest.List(columns, func(c dest.Column) string { return quote(c.Name) })
 }
 
-func list[T any](items []T, write func(T) string) string {
-	parts := make([]string, len(items))
-	for i, item := range items {
-		parts[i] = write(item)
-	}
-	return strings.Join(parts, ", ")
+// literal quotes text so that it means the same whatever standard_conforming_strings is.
+func literal(text string) string {
+	return "E'" + strings.NewReplacer(`\`, `\\`, "'", "''").Replace(text) + "'"
 }

@@ -8,10 +8,12 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/pgurl"
 )
 
-// SQLSTATE codes that decide our next move.
+// These SQLSTATE codes decide our next move.
 const (
 	codeDuplicate    = "23505"
 	codeNoPrivilege  = "42501"
@@ -35,6 +37,9 @@ func sqlState(err error) string {
 }
 
 func (d *Database) classify(err error) error {
+	if explained := pgurl.ExplainTLS(err, d.address, "the url"); explained != nil {
+		return explained
+	}
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok {
 		// A connection error repeats itself for every address and TLS mode.
@@ -46,8 +51,7 @@ func (d *Database) classify(err error) error {
 	case codeNoTable, codeNoColumn, codeNoUniqueKey, codeWrongType, codeTableExists, codeColumnExists:
 		return fmt.Errorf("%w: %w", dest.ErrChanged, pgErr)
 	case codeNoPrivilege:
-		return health.Stopf("PostgreSQL: %w", pgErr).
-			WithFix("grant what `auditrelay doctor` asks for, or have a DBA run `auditrelay sinks print` and set create: false")
+		return health.Stopf("PostgreSQL: %w", pgErr).WithFix(sqldest.FixGrants)
 	case codeSequenceFull:
 		return health.Stopf("PostgreSQL: %w", pgErr).WithFix("widen the sequence and its column")
 	case codeLockTimeout:
@@ -60,7 +64,7 @@ func (d *Database) classify(err error) error {
 	case class == "28" || pgErr.Code == codeNoDatabase:
 		return health.Stopf("PostgreSQL at %s refused the connection: %w", d.address, pgErr).
 			WithFix("check the user, password and database in the url, and pg_hba.conf")
-	// Two rows with one key, bad data, a constraint, a view's check, too large, a trigger's RAISE.
+	// These classes are for two rows with one key, bad data, a constraint, a view's check, a size limit and a trigger's RAISE.
 	case class == "21" || class == "22" || class == "23" || class == "44" || class == "54" || class == "P0":
 		return health.Parkf("PostgreSQL: %w%s", pgErr, columnOf(pgErr))
 	case class == "42" || class == "0A" || class == "3F":

@@ -4,9 +4,10 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
@@ -119,7 +120,7 @@ func (t tx) refuseAltered(ctx context.Context, rows dest.Rows) error {
 		tests[c] = alters(column)
 		some = some || tests[c] != nil
 		if needsServer(column) {
-			if err := t.askAltered(ctx, column, textsOf(rows, c)); err != nil {
+			if err := t.refuseAlteredTexts(ctx, column, textsOf(rows, c)); err != nil {
 				return err
 			}
 		}
@@ -146,7 +147,7 @@ func needsServer(c dest.Column) bool {
 	return c.Type.Kind == row.String && alters(c) == nil && mayAlter(c)
 }
 
-// mayAlter reports whether askAltered has anything to test in a column, or in a part of one.
+// mayAlter reports whether refuseAlteredTexts has anything to test in a column, or in a part of one.
 func mayAlter(c dest.Column) bool { return c.Compound || alteredSQL(c, "cell") != "" }
 
 // textsOf returns the cells of one column that are not NULL.
@@ -159,13 +160,13 @@ func textsOf(rows dest.Rows, c int) (texts []string) {
 	return texts
 }
 
-// askAltered has the server test some texts for a column of which mayAlter is true.
-func (t tx) askAltered(ctx context.Context, c dest.Column, texts []string) error {
+// refuseAlteredTexts has the server test some texts for a column of which mayAlter is true.
+func (t tx) refuseAlteredTexts(ctx context.Context, c dest.Column, texts []string) error {
 	if len(texts) == 0 {
 		return nil
 	}
 	if c.Compound {
-		return t.askParts(ctx, c, texts)
+		return t.refuseAlteredParts(ctx, c, texts)
 	}
 	var altered []byte
 	err := t.conn.QueryRow(ctx, "SELECT min(cell) FROM unnest($1::text[]) cell WHERE "+alteredSQL(c, "cell"), texts).Scan(&altered)
@@ -175,43 +176,107 @@ func (t tx) askAltered(ctx context.Context, c dest.Column, texts []string) error
 	return err
 }
 
-// alteredColumn returns SQL that names a column whose value in the staged row s the target
-// would cut or round, or else is NULL. Staging has the target's types without their
-// lengths and scales, and the target may have been narrowed since the row was staged.
-func alteredColumn(m dest.Merge) string {
-	var cases strings.Builder
-	for _, c := range columnsNamed(m.Target, slices.Concat(m.Key, m.Values)) {
-		if test := cutSQL(c, "s."+quote(c.Name)); test != "" {
-			fmt.Fprintf(&cases, " WHEN %s THEN %s", test, literal(c.Name))
+// These are the forms of a compound type, as pg_type.typtype has them. An array counts as a base type there.
+const (
+	formArray     = "b"
+	formComposite = "c"
+	formDomain    = "d"
+)
+
+// selectParts lists what the type $1 with the modifier $2 is made of: the attributes of a composite type, or else the one
+// type of its items, its bounds or its base. JSON reads the column for multiranges, which PostgreSQL 13 does not have.
+const selectParts = `SELECT json_build_object('form', whole.typtype, 'sqlType', format_type(t.oid, -1), 'oid', t.oid::bigint,
+	'modifier', part.modifier, 'compound', t.typtype IN ('c', 'd', 'r', 'm') OR t.typcategory = 'A', 'moneyScale', ` + moneyScale + `)
+FROM pg_type whole, LATERAL (
+		SELECT attnum, atttypid, atttypmod FROM pg_attribute WHERE attrelid = whole.typrelid AND attnum > 0 AND NOT attisdropped
+		UNION ALL SELECT 0, whole.typbasetype, whole.typtypmod WHERE whole.typtype = 'd'
+		UNION ALL SELECT 0, whole.typelem, $2::int WHERE whole.typtype = 'b'
+		UNION ALL SELECT 0, rngsubtype, -1 FROM pg_range r WHERE whole.oid IN (rngtypid, (to_json(r)->>'rngmultitypid')::oid)
+	) part(at, oid, modifier) JOIN pg_type t ON t.oid = part.oid
+WHERE whole.oid = $1 ORDER BY part.at`
+
+// part is a row of selectParts.
+type part struct {
+	typed
+	Form       string // of the whole
+	MoneyScale int
+}
+
+// refuseAlteredParts takes the texts of a compound type apart, and tests each part as if it were a column. No cast could
+// do that, since the server applies a part's length and scale while it parses the whole. The type is looked
+// up each time, because a composite type can gain and lose attributes while its table stays as it is.
+func (t tx) refuseAlteredParts(ctx context.Context, c dest.Column, texts []string) error {
+	oid, modifier := declared(c)
+	rows, _ := t.conn.Query(ctx, selectParts, oid, modifier) // CollectRows reports its error
+	parts, err := pgx.CollectRows(rows, pgx.RowTo[part])
+	if err != nil {
+		return err
+	}
+	var split [][]string
+	for i, p := range parts {
+		column := p.column(p.MoneyScale)
+		column.Name = c.Name
+		if !mayAlter(column) {
+			continue
+		}
+		if split == nil {
+			if split, err = t.split(ctx, p.Form, len(parts), texts); err != nil {
+				return err
+			}
+		}
+		if err := t.refuseAlteredTexts(ctx, column, split[i]); err != nil {
+			return err
 		}
 	}
-	return "CASE WHEN s._operation = '" + dest.Delete + "' THEN NULL::text" + cases.String() + " END"
+	return nil
 }
 
-// compared returns what must be equal for two values of a key's column to be the same
-// key. An inexact column is compared by its bytes too, and as it is for the sake of its index.
-func compared(c dest.Column, value string) string {
-	if c.Inexact {
-		return value + ", " + value + `::text COLLATE "C"`
+// split returns, for each part of a type, the values that some texts have for it. It leaves out NULLs.
+func (t tx) split(ctx context.Context, form string, parts int, texts []string) (_ [][]string, err error) {
+	split := make([][]string, parts)
+	opening, closing := "([", ")]"
+	switch form {
+	case formDomain:
+		return [][]string{texts}, nil
+	case formArray:
+		const items = "SELECT item FROM unnest($1::text[]) cell, unnest(cell::text[]) item WHERE item IS NOT NULL"
+		rows, _ := t.conn.Query(ctx, items, texts) // CollectRows reports its error
+		split[0], err = pgx.CollectRows(rows, pgx.RowTo[string])
+		return split, err
+	case formComposite:
+		opening, closing = "(", ")"
 	}
-	return value
-}
-
-// keyOf lists the columns of a key, for a comparison, in the table that has an alias.
-func keyOf(alias string, key []dest.Column) string {
-	return list(key, func(c dest.Column) string { return compared(c, alias+"."+quote(c.Name)) })
-}
-
-func isInexact(c dest.Column) bool { return c.Inexact }
-
-// columnsNamed returns a table's columns in the order of some names.
-func columnsNamed(table *dest.Table, names []string) (columns []dest.Column) {
-	for _, name := range names {
-		for _, c := range table.Columns {
-			if c.Name == name {
-				columns = append(columns, c)
+	for _, text := range texts {
+		for i, field := range fieldsOf(text, opening, closing) {
+			if field != "" { // An empty field is NULL, or else text that nothing can cut.
+				split[i%parts] = append(split[i%parts], field)
 			}
 		}
 	}
-	return columns
+	return split, nil
+}
+
+// fieldsOf returns, without their quotes, the fields of a composite value or the bounds of some ranges.
+// It need not notice malformed text, which the server goes on to refuse.
+func fieldsOf(text, opening, closing string) (fields []string) {
+	var field []byte
+	var inside, quoted bool
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case !inside:
+			inside = strings.IndexByte(opening, c) >= 0
+		case c == '\\' && i+1 < len(text), quoted && strings.HasPrefix(text[i:], `""`):
+			i++
+			field = append(field, text[i])
+		case c == '"':
+			quoted = !quoted
+		case !quoted && (c == ',' || strings.IndexByte(closing, c) >= 0):
+			fields = append(fields, string(field))
+			field = field[:0]
+			inside = c == ','
+		default:
+			field = append(field, c)
+		}
+	}
+	return fields
 }

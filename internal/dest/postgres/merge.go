@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 )
 
@@ -20,26 +20,24 @@ const mergeRows = 50_000
 // tableLock is the key of the advisory lock on the staging table $1.
 const tableLock = "hashtext('auditrelay merges'), $1::regclass::oid::int"
 
-// beginAlone leaves the planner only index lookups. A staging table's statistics
+// lockStaging takes the lock, and leaves the planner only index lookups. A staging table's statistics
 // are always out of date, and one wrong guess would scan a whole target for ten rows.
 // A merge that a crash loses is simply made again, so it need not wait for the disk.
-const beginAlone = `SELECT pg_advisory_xact_lock(` + tableLock + `),
+const lockStaging = `SELECT pg_advisory_xact_lock(` + tableLock + `),
 	set_config('enable_seqscan', 'off', true), set_config('enable_hashjoin', 'off', true),
 	set_config('enable_mergejoin', 'off', true), set_config('enable_material', 'off', true),
 	set_config('work_mem', '32MB', true), set_config('synchronous_commit', 'off', true)`
 
-// alone runs a transaction that no other of its kind overlaps, for one table. It
-// queues for the lock, or a copy with a backlog would never let another have it.
-func (w *Warehouse) alone(ctx context.Context, staging dest.Name, do func(tx) error) error {
+// writeLocked runs a transaction that holds a staging table's lock. It queues for the
+// lock, or else an instance with a backlog would never let another have it.
+func (w *Warehouse) writeLocked(ctx context.Context, staging dest.Name, do func(tx) error) error {
 	err := w.write(ctx, func(t tx) error {
-		if _, err := t.conn.Exec(ctx, beginAlone, qualified(staging)); err != nil {
+		if err := t.exec(ctx, lockStaging, qualified(staging)); err != nil {
 			return err
 		}
 		return do(t)
 	})
-	if sqlState(err) == codeLockTimeout {
-		w.evict(ctx, staging)
-	}
+	w.evictOnTimeout(ctx, err, staging)
 	return err
 }
 
@@ -58,10 +56,12 @@ type span struct {
 
 func (w *Warehouse) spans(ctx context.Context, t tx, m dest.Merge) ([]span, error) {
 	const unmerged = "s._topic = m.topic AND s._partition = m.kafka_partition AND s._staged_at > m.merged_at"
-	rows, _ := t.conn.Query(ctx, fmt.Sprintf(`SELECT m.topic, m.kafka_partition, to_json(m.merged_at), to_json(through), through < m.staged_at, taken.*,
+	rows, _ := t.conn.Query(ctx, fmt.Sprintf(
+		`SELECT m.topic, m.kafka_partition, to_json(m.merged_at), to_json(through), through < m.staged_at, taken.*,
 			(SELECT count(*) FROM pg_attribute WHERE attrelid = $5::regclass AND attnum > 0 AND NOT attisdropped)
 		FROM %[1]s m,
-		LATERAL (SELECT coalesce((SELECT _staged_at FROM %[2]s s WHERE %[3]s ORDER BY _staged_at OFFSET $4 LIMIT 1), m.staged_at) OFFSET 0) bound(through),
+		LATERAL (SELECT coalesce((SELECT _staged_at FROM %[2]s s WHERE %[3]s ORDER BY _staged_at OFFSET $4 LIMIT 1), m.staged_at) `+
+			`OFFSET 0) bound(through),
 		LATERAL (SELECT count(*), max(_offset) + 1, to_json(array_agg(DISTINCT _unchanged) FILTER (WHERE _unchanged IS NOT NULL)),
 				min(%[5]s)
 			FROM %[2]s s WHERE %[3]s AND s._staged_at <= through) taken
@@ -74,8 +74,8 @@ func (w *Warehouse) spans(ctx context.Context, t tx, m dest.Merge) ([]span, erro
 // Merge implements dest.Warehouse.
 func (w *Warehouse) Merge(ctx context.Context, m dest.Merge) (dest.Merged, error) {
 	var done dest.Merged
-	var lacking []string // DDL that must come first, in transactions of its own
-	err := w.alone(ctx, m.Staging.Name, func(t tx) error {
+	var missing []string // DDL that must come first, in transactions of its own
+	err := w.writeLocked(ctx, m.Staging.Name, func(t tx) error {
 		if err := t.checkTables(ctx, m.Target, m.Staging); err != nil {
 			return err
 		}
@@ -96,17 +96,18 @@ func (w *Warehouse) Merge(ctx context.Context, m dest.Merge) (dest.Merged, error
 			return err
 		}
 		var batch pgx.Batch
-		if s.divided() {
-			if lacking, err = s.queueDivided(ctx, t, &batch); err != nil || lacking != nil {
+		if s.partitioned() {
+			if missing, err = s.queuePartitioned(ctx, t, &batch); err != nil || missing != nil {
 				return err
 			}
 		} else {
 			batch.Queue(s.merge(s.newest(), ""), s.args...)
 		}
 		for _, taken := range spans {
-			done.Rows, done.More = done.Rows+taken.Rows, done.More || taken.More
+			done.Rows += taken.Rows
+			done.More = done.More || taken.More
 			batch.Queue("UPDATE "+qualified(w.merges)+" m SET merged_at = $4, next_offset = coalesce($5, next_offset) WHERE "+ofPartition,
-				w.sink, taken.Topic, taken.Partition, taken.Through, taken.Next).Exec(wantOneRow)
+				w.Sink, taken.Topic, taken.Partition, taken.Through, taken.Next).Exec(wantOneRow)
 		}
 		return t.conn.SendBatch(ctx, &batch).Close()
 	})
@@ -116,13 +117,13 @@ func (w *Warehouse) Merge(ctx context.Context, m dest.Merge) (dest.Merged, error
 			WithFix("change the table so that it takes the row, or mend or delete the row in %s", m.Staging.Name)
 	case err != nil:
 		return dest.Merged{}, err
-	case lacking == nil:
+	case missing == nil:
 		return done, nil
 	case !m.Create:
 		return done, health.Stopf("table %s needs more DDL, and create is false", m.Target.Name).
-			WithFix("have a DBA run: %s", strings.ReplaceAll(lacking[0], "\n", " ")) // a fix is one line
+			WithFix("have a DBA run: %s", strings.ReplaceAll(missing[0], "\n", " ")) // a fix is one line
 	}
-	for _, statement := range lacking {
+	for _, statement := range missing {
 		if err := w.Apply(ctx, statement); err != nil {
 			return done, err
 		}
@@ -130,17 +131,101 @@ func (w *Warehouse) Merge(ctx context.Context, m dest.Merge) (dest.Merged, error
 	return dest.Merged{More: true}, nil
 }
 
-// unchangedColumns returns the values that some row of the spans has left out.
-func unchangedColumns(m dest.Merge, spans []span) ([]string, error) {
-	var all []string
-	for _, s := range spans {
-		for _, text := range s.Unchanged {
-			var names []string
-			if err := json.Unmarshal([]byte(text), &names); err != nil {
-				return nil, health.Parkf("its %s is not a JSON array of names", dest.StagedUnchanged)
+// mergeSQL writes the statements of one merge, which all take args. Within them the
+// target is t and the newest staged rows are s, whose columns are numbered so that
+// no name of the user's can collide with one of ours.
+type mergeSQL struct {
+	dest.Merge
+	columns   []string // the key's and then the values'
+	unchanged []string // the values that some row has left out
+	args      []any
+}
+
+func newMergeSQL(m dest.Merge, spans []span) (*mergeSQL, error) {
+	leftOut, err := sqldest.LeftOut(slices.Concat(sqldest.Map(spans, func(s span) []string { return s.Unchanged })...))
+	if err != nil {
+		return nil, health.Parkf("its %s is not a JSON array of names", dest.StagedUnchanged)
+	}
+	unchanged := slices.DeleteFunc(slices.Clone(m.Values), func(name string) bool { return leftOut[name] == nil })
+	return &mergeSQL{m, slices.Concat(m.Key, m.Values), unchanged, []any{
+		sqldest.Map(spans, func(s span) string { return s.Topic }),
+		sqldest.Map(spans, func(s span) int32 { return s.Partition }),
+		sqldest.Map(spans, func(s span) time.Time { return s.After }),
+		sqldest.Map(spans, func(s span) time.Time { return s.Through }),
+	}}, nil
+}
+
+func (s *mergeSQL) number(column string) int { return slices.Index(s.columns, column) + 1 }
+
+func (s *mergeSQL) staged(column string) string { return fmt.Sprintf("s.c%d", s.number(column)) }
+
+// newest selects the newest row of each key. A value that it left out comes from
+// the newest row that has one; if none has, keep says so.
+func (s *mergeSQL) newest() string {
+	const newestFirst = "r._staged_at DESC, r._offset DESC"
+	ofRow := func(column string) string { return "r." + quote(column) }
+	key := keyOf("r", s.keyColumns())
+	values := sqldest.List(s.columns, func(column string) string {
+		n := s.number(column)
+		if !slices.Contains(s.unchanged, column) {
+			return fmt.Sprintf("%s AS c%d", ofRow(column), n)
+		}
+		leftOut := fmt.Sprintf("coalesce(r._unchanged::jsonb ? %s, false)", literal(column))
+		return fmt.Sprintf("first_value(%[1]s) OVER (PARTITION BY %[2]s ORDER BY %[3]s, %[4]s) AS c%[5]d, "+
+			"bool_and(%[3]s) OVER (PARTITION BY %[2]s) AS keep%[5]d", ofRow(column), key, leftOut, newestFirst, n)
+	})
+	return fmt.Sprintf(`SELECT DISTINCT ON (%[1]s) r._operation = '%[2]s' AS deleted, r._staged_at, r._offset, %[3]s
+  FROM unnest($1::text[], $2::bigint[], $3::timestamptz[], $4::timestamptz[]) span(topic, number, after, through)
+  JOIN %[4]s r ON r._topic = span.topic AND r._partition = span.number AND r._staged_at > span.after AND r._staged_at <= span.through
+  ORDER BY %[1]s, %[5]s`, key, dest.Delete, values, qualified(s.Staging.Name), newestFirst)
+}
+
+// sameKey matches the rows of s with those of a table that has the key's own names.
+func (s *mergeSQL) sameKey(alias string) string {
+	key := s.keyColumns()
+	staged := sqldest.List(key, func(c dest.Column) string { return compared(c, s.staged(c.Name)) })
+	return fmt.Sprintf("(%s) = (%s)", keyOf(alias, key), staged)
+}
+
+func (s *mergeSQL) keyColumns() []dest.Column { return columnsNamed(s.Target, s.Key) }
+
+// inOrder sorts a source where it matters: a row can take a unique value only after
+// the row that had it has given it up.
+func (s *mergeSQL) inOrder(source string) string {
+	if len(s.Target.Keys) > 1 || slices.ContainsFunc(s.keyColumns(), isInexact) {
+		return "SELECT * FROM (" + source + ") s ORDER BY deleted DESC, _staged_at, _offset"
+	}
+	return source
+}
+
+// merge applies a source to the target. The condition in narrow is added to the match.
+func (s *mergeSQL) merge(source, narrow string) string {
+	update := "DO NOTHING"
+	if len(s.Values) > 0 {
+		update = "UPDATE SET " + sqldest.List(s.Values, func(column string) string {
+			if slices.Contains(s.unchanged, column) {
+				return fmt.Sprintf("%[1]s = CASE WHEN s.keep%[2]d THEN t.%[1]s ELSE s.c%[2]d END", quote(column), s.number(column))
 			}
-			all = append(all, names...)
+			return quote(column) + " = " + s.staged(column)
+		})
+	}
+	return fmt.Sprintf(`MERGE INTO %s t USING (%s) s ON %s%s
+WHEN MATCHED AND s.deleted THEN DELETE
+WHEN MATCHED THEN %s
+WHEN NOT MATCHED AND NOT s.deleted THEN INSERT (%s) VALUES (%s)`,
+		qualified(s.Target.Name), s.inOrder(source), s.sameKey("t"), narrow, update,
+		sqldest.List(s.columns, quote), sqldest.List(s.columns, s.staged))
+}
+
+// alteredColumn returns SQL that names a column whose value in the staged row s the target
+// would cut or round, or else is NULL. Staging has the target's types without their
+// lengths and scales, and the target may have been narrowed since the row was staged.
+func alteredColumn(m dest.Merge) string {
+	var cases strings.Builder
+	for _, c := range columnsNamed(m.Target, slices.Concat(m.Key, m.Values)) {
+		if test := cutSQL(c, "s."+quote(c.Name)); test != "" {
+			fmt.Fprintf(&cases, " WHEN %s THEN %s", test, literal(c.Name))
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(m.Values), func(name string) bool { return !slices.Contains(all, name) }), nil
+	return "CASE WHEN s._operation = '" + dest.Delete + "' THEN NULL::text" + cases.String() + " END"
 }

@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 )
 
 const (
@@ -21,20 +20,16 @@ const (
 	expireRows = 50_000
 )
 
+// partitionArgs returns the parameters of ofPartitions, followed by some more.
 func (w *Warehouse) partitionArgs(partitions []dest.Partition, more ...any) []any {
-	topics, numbers := make([]string, len(partitions)), make([]int32, len(partitions))
-	for i, p := range partitions {
-		topics[i], numbers[i] = p.Topic, p.Number
-	}
-	return append([]any{w.sink, topics, numbers}, more...)
+	topics := sqldest.Map(partitions, func(p dest.Partition) string { return p.Topic })
+	numbers := sqldest.Map(partitions, func(p dest.Partition) int32 { return p.Number })
+	return append([]any{w.Sink, topics, numbers}, more...)
 }
 
 // Stage implements dest.Warehouse.
 func (w *Warehouse) Stage(ctx context.Context, load dest.Load) error {
-	partitions := make([]dest.Partition, len(load.Moves))
-	for i, m := range load.Moves {
-		partitions[i] = dest.Partition{Topic: m.Topic, Number: m.Partition}
-	}
+	partitions := sqldest.Map(load.Moves, func(m dest.Move) dest.Partition { return sqldest.PartitionOf(m.Offset) })
 	return w.write(ctx, func(t tx) error {
 		if err := t.Advance(ctx, load.Moves); err != nil {
 			return err
@@ -60,12 +55,12 @@ func (w *Warehouse) Stage(ctx context.Context, load dest.Load) error {
 		if err := t.Append(ctx, load.Staging, stamped(load.Rows, stamp)); err != nil {
 			return err
 		}
-		// Last, because a merge wants the same rows.
+		// This comes last, because it locks rows that a merge also updates.
 		var batch pgx.Batch
 		for _, m := range load.Moves {
 			batch.Queue("UPDATE "+qualified(w.merges)+` m SET staged_at = $4,
 				next_offset = CASE WHEN staged_at > merged_at THEN next_offset ELSE $5 END WHERE `+ofPartition,
-				w.sink, m.Topic, m.Partition, stamp, m.From).Exec(wantOneRow)
+				w.Sink, m.Topic, m.Partition, stamp, m.From).Exec(wantOneRow)
 		}
 		return t.conn.SendBatch(ctx, &batch).Close()
 	})
@@ -73,22 +68,13 @@ func (w *Warehouse) Stage(ctx context.Context, load dest.Load) error {
 
 // stamped adds the column that the sink leaves to us.
 func stamped(rows dest.Rows, stamp time.Time) dest.Rows {
-	cell := stamp.UTC().AppendFormat(nil, "2006-01-02 15:04:05.999999")
-	var cells [][]byte
-	return dest.Rows{
-		Columns: append(slices.Clone(rows.Columns), dest.Column{Name: dest.StagedAt, SQLType: "timestamp with time zone"}),
-		Len:     rows.Len,
-		Row: func(i int) [][]byte {
-			cells = append(append(cells[:0], rows.Row(i)...), cell)
-			return cells
-		},
-	}
+	return sqldest.Stamped(rows, dest.Column{Name: dest.StagedAt, SQLType: "timestamp with time zone"}, stamp)
 }
 
 // Restage implements dest.Warehouse.
 func (w *Warehouse) Restage(ctx context.Context, letter dest.Letter, staging *dest.Table, rows dest.Rows, _ time.Duration) error {
 	return w.write(ctx, func(t tx) error {
-		if _, err := t.conn.Exec(ctx, "SELECT pg_advisory_xact_lock("+tableLock+")", qualified(staging.Name)); err != nil {
+		if err := t.exec(ctx, "SELECT pg_advisory_xact_lock("+tableLock+")", qualified(staging.Name)); err != nil {
 			return err
 		}
 		if err := t.Unpark(ctx, letter); err != nil {
@@ -102,9 +88,9 @@ func (w *Warehouse) Restage(ctx context.Context, letter dest.Letter, staging *de
 		}
 		tag, err := t.conn.Exec(ctx, "UPDATE "+qualified(w.merges)+` m SET staged_at = greatest(staged_at, $4),
 			merged_at = least(merged_at, $4 - interval '1 microsecond'), next_offset = least(next_offset, $5)
-			WHERE expired_at < $4 AND `+ofPartition, w.sink, letter.Topic, letter.Partition, letter.At, letter.Offset)
+			WHERE expired_at < $4 AND `+ofPartition, w.Sink, letter.Topic, letter.Partition, letter.At, letter.Offset)
 		if err == nil && tag.RowsAffected() == 0 {
-			return health.Parkf("records that were staged after it have expired, so one may have replaced it; produce it again, or rewind with `cursor set`")
+			return sqldest.ExpiredError()
 		}
 		return err
 	})
@@ -121,9 +107,9 @@ func (w *Warehouse) Expire(ctx context.Context, staging dest.Name, partitions []
 		UPDATE %[2]s m SET expired_at = greatest(expired_at, (SELECT max(_staged_at) FROM gone))
 		WHERE %[3]s AND EXISTS (SELECT FROM gone) RETURNING (SELECT count(*) FROM gone) = %[4]d`,
 		qualified(staging), qualified(w.merges), ofPartition, expireRows)
-	err = w.alone(ctx, staging, func(t tx) error {
+	err = w.writeLocked(ctx, staging, func(t tx) error {
 		for _, p := range partitions {
-			err := t.conn.QueryRow(ctx, remove, w.sink, p.Topic, p.Number, keep.Microseconds()).Scan(&more)
+			err := t.conn.QueryRow(ctx, remove, w.Sink, p.Topic, p.Number, keep.Microseconds()).Scan(&more)
 			// The lock on that partition's row must not be held through another delete.
 			if !errors.Is(err, pgx.ErrNoRows) {
 				more = more || p != partitions[len(partitions)-1]

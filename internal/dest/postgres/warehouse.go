@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 )
 
@@ -29,7 +30,6 @@ func NewWarehouse(opts dest.Options) (*Warehouse, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.partitioning = true
 	w := &Warehouse{Database: d, merges: opts.Merges}
 	if w.staging, err = d.Identifier(cmp.Or(opts.Staging, strings.ReplaceAll(opts.Sink, "-", "_")+"_staging")); err != nil {
 		d.Close()
@@ -66,7 +66,8 @@ func (w *Warehouse) Create(table *dest.Table) string {
 	case table.Staged:
 		statements := []string{
 			w.Database.Create(&dest.Table{Name: table.Name, Columns: table.Columns}),
-			fmt.Sprintf("CREATE INDEX IF NOT EXISTS %s ON %s (_partition, _topic, _staged_at)", quote(beside(table.Name, "loads").Table), qualified(table.Name)),
+			fmt.Sprintf("CREATE INDEX IF NOT EXISTS %s ON %s (_partition, _topic, _staged_at)",
+				quote(companion(table.Name, "loads").Table), qualified(table.Name)),
 		}
 		if l := locatorOf(table, table.Partition); l != nil {
 			statements = append(statements, l.create())
@@ -83,49 +84,12 @@ func (w *Warehouse) Create(table *dest.Table) string {
 // right on the whole database, which a DBA who has made it need not grant.
 func (w *Warehouse) Apply(ctx context.Context, statement string) error {
 	if statement == w.createSchema() {
-		exists, err := query(ctx, w.Database, pgx.RowTo[bool], "SELECT to_regnamespace($1) IS NOT NULL", quote(w.staging))
-		if err != nil || exists[0] {
+		exists, err := sqldest.Value[bool](ctx, w, "SELECT to_regnamespace($1) IS NOT NULL", quote(w.staging))
+		if err != nil || exists {
 			return err
 		}
 	}
 	return w.Database.Apply(ctx, statement)
-}
-
-// Check implements dest.Store.
-func (w *Warehouse) Check(ctx context.Context, table *dest.Table, _ bool) (health.Findings, error) {
-	type facts struct {
-		Old, ShutOut bool
-		Role         string
-	}
-	server := []facts{{}}
-	if !w.serverFits.Load() { // it is the same for every table
-		var err error
-		server, err = query(ctx, w.Database, pgx.RowToStructByPos[facts], `SELECT current_setting('server_version_num')::int < 150000,
-			coalesce(NOT has_schema_privilege(to_regnamespace($1)::oid, 'USAGE'), false), quote_ident(current_user)`, quote(w.staging))
-		if err != nil {
-			return nil, err
-		}
-		w.serverFits.Store(!server[0].Old && !server[0].ShutOut)
-	}
-	all, staging := privileges(), w.Staging(table.Name)
-	needs := []need{{table.Name, all}, {w.offsets, all[:3]}, {w.merges, all[:3]}, {w.letters, all}}
-	if !server[0].ShutOut { // or else even to look there is an error
-		needs = append(needs, need{staging, []string{"SELECT", "INSERT", "DELETE"}}, need{locatorName(staging), all})
-	}
-	found, err := w.check(ctx, needs...)
-	if err != nil {
-		return nil, err
-	}
-	if role := server[0].Role; server[0].ShutOut {
-		found.Fail("grants", "GRANT USAGE ON SCHEMA "+quote(w.staging)+" TO "+role, "role %s lacks USAGE on schema %s", role, w.staging)
-	}
-	if table.Name.Schema == w.staging {
-		found.Fail("table", "give the sink another staging.schema", "table %s is in the schema of the staging tables", table.Name)
-	}
-	if server[0].Old {
-		found.Fail("destination", "upgrade to PostgreSQL 15, or use mode: mirror", "this PostgreSQL has no MERGE")
-	}
-	return found, nil
 }
 
 func (w *Warehouse) selectProgress() string {
@@ -133,23 +97,24 @@ func (w *Warehouse) selectProgress() string {
 		FROM ` + qualified(w.offsets) + ` o LEFT JOIN ` + qualified(w.merges) + ` m USING (sink, topic, kafka_partition) WHERE sink = $1`
 }
 
-// Progress implements dest.Warehouse.
-func (w *Warehouse) Progress(ctx context.Context) ([]dest.Progress, error) {
-	return query(ctx, w.Database, pgx.RowToStructByPos[dest.Progress], w.selectProgress(), w.sink)
+func progressFields(p *dest.Progress) []any {
+	return []any{&p.Topic, &p.Partition, &p.Next, &p.State, &p.Waiting, &p.Merged}
 }
 
-// Claim implements dest.Warehouse. It need fence nobody, since a load is
-// conditional on the offsets.
+// Progress implements dest.Warehouse.
+func (w *Warehouse) Progress(ctx context.Context) ([]dest.Progress, error) {
+	return sqldest.Query(ctx, w, progressFields, w.selectProgress(), w.Sink)
+}
+
+// Claim implements dest.Warehouse. It does not have to fence other instances, since
+// a load is conditional on the offsets.
 func (w *Warehouse) Claim(ctx context.Context, _ dest.Name, fresh []dest.Offset) ([]dest.Progress, error) {
 	// At a restart everything is stored, and a thousand tables are waiting for their turn.
-	partitions := make([]dest.Partition, len(fresh))
-	for i, o := range fresh {
-		partitions[i] = dest.Partition{Topic: o.Topic, Number: o.Partition}
-	}
-	stored, err := query(ctx, w.Database, pgx.RowToStructByPos[dest.Progress], `SELECT o.topic, o.kafka_partition, o.next_offset, o.state, staged_at > merged_at, m.next_offset
+	stored, err := sqldest.Query(ctx, w, progressFields,
+		`SELECT o.topic, o.kafka_partition, o.next_offset, o.state, staged_at > merged_at, m.next_offset
 		FROM unnest($2::text[], $3::int[]) WITH ORDINALITY wanted(topic, kafka_partition, at)
 		JOIN `+qualified(w.offsets)+` o USING (topic, kafka_partition) JOIN `+qualified(w.merges)+` m USING (sink, topic, kafka_partition)
-		WHERE sink = $1 ORDER BY at`, w.partitionArgs(partitions)...)
+		WHERE sink = $1 ORDER BY at`, w.partitionArgs(sqldest.Map(fresh, sqldest.PartitionOf))...)
 	if err != nil || len(stored) == len(fresh) {
 		return stored, err
 	}
@@ -157,13 +122,12 @@ func (w *Warehouse) Claim(ctx context.Context, _ dest.Name, fresh []dest.Offset)
 	return progress, w.write(ctx, func(t tx) error {
 		var batch pgx.Batch
 		for i, o := range fresh {
-			batch.Queue(w.insertOffset()+" ON CONFLICT DO NOTHING", w.sink, o.Topic, o.Partition, o.Next, o.State)
-			batch.Queue("INSERT INTO "+qualified(w.merges)+" (sink, topic, kafka_partition, next_offset) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
-				w.sink, o.Topic, o.Partition, o.Next)
-			batch.Queue(w.selectProgress()+" AND topic = $2 AND kafka_partition = $3", w.sink, o.Topic, o.Partition).Query(func(rows pgx.Rows) (err error) {
-				progress[i], err = pgx.CollectOneRow(rows, pgx.RowToStructByPos[dest.Progress])
-				return err
-			})
+			batch.Queue(w.insertOffset()+" ON CONFLICT DO NOTHING", w.Sink, o.Topic, o.Partition, o.Next, o.State)
+			batch.Queue("INSERT INTO "+qualified(w.merges)+
+				" (sink, topic, kafka_partition, next_offset) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+				w.Sink, o.Topic, o.Partition, o.Next)
+			batch.Queue(w.selectProgress()+" AND topic = $2 AND kafka_partition = $3", w.Sink, o.Topic, o.Partition).
+				QueryRow(func(row pgx.Row) error { return row.Scan(progressFields(&progress[i])...) })
 		}
 		return t.conn.SendBatch(ctx, &batch).Close()
 	})
@@ -175,7 +139,7 @@ func (w *Warehouse) Seek(ctx context.Context, offsets []dest.Offset) error {
 		var batch pgx.Batch
 		for _, o := range offsets {
 			batch.Queue(w.insertOffset()+" ON CONFLICT (sink, topic, kafka_partition) DO UPDATE SET next_offset = $4, state = $5",
-				w.sink, o.Topic, o.Partition, o.Next, o.State)
+				w.Sink, o.Topic, o.Partition, o.Next, o.State)
 		}
 		return t.conn.SendBatch(ctx, &batch).Close()
 	})
@@ -184,7 +148,6 @@ func (w *Warehouse) Seek(ctx context.Context, offsets []dest.Offset) error {
 // Discard implements dest.Warehouse.
 func (w *Warehouse) Discard(ctx context.Context, ids []int64) error {
 	return w.write(ctx, func(t tx) error {
-		_, err := t.conn.Exec(ctx, "DELETE FROM "+qualified(w.letters)+" WHERE sink = $1 AND id = ANY ($2::bigint[])", w.sink, ids)
-		return err
+		return t.exec(ctx, "DELETE FROM "+qualified(w.letters)+" WHERE sink = $1 AND id = ANY ($2::bigint[])", w.Sink, ids)
 	})
 }

@@ -2,9 +2,10 @@ package sqlserver
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/internal/sqlpool"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 )
 
 // findTable looks where the server would for a name with no schema: in the user's, then in dbo.
@@ -16,7 +17,8 @@ ORDER BY CASE WHEN s.name = @p1 THEN 0 WHEN s.name = SCHEMA_NAME() THEN 1 ELSE 2
 
 // describeColumns sees through alias types. The system type 240 stands for all of geography, geometry and hierarchyid.
 const describeColumns = `SELECT c.name, TYPE_NAME(CASE c.system_type_id WHEN 240 THEN c.user_type_id ELSE c.system_type_id END),
-  COALESCE(c.collation_name, N''), c.max_length, c.[precision], c.scale, c.is_nullable, c.default_object_id, c.is_identity, c.is_computed, c.generated_always_type,
+  COALESCE(c.collation_name, N''), c.max_length, c.[precision], c.scale, c.is_nullable, c.default_object_id, ` +
+	`c.is_identity, c.is_computed, c.generated_always_type,
   ` + declaredType + `
 FROM sys.columns AS c WHERE c.object_id = @p1 ORDER BY c.column_id;`
 
@@ -34,7 +36,8 @@ type object struct {
 }
 
 func (d *Database) find(ctx context.Context, name dest.Name) (*object, error) {
-	found, err := sqlpool.Query(ctx, d.pool, func(o *object) []any { return []any{&o.id, &o.name.Schema, &o.name.Table} }, findTable, name.Schema, name.Table)
+	found, err := sqldest.Query(ctx, d.pool, func(o *object) []any { return []any{&o.id, &o.name.Schema, &o.name.Table} },
+		findTable, name.Schema, name.Table)
 	if len(found) == 0 {
 		return nil, err
 	}
@@ -53,7 +56,7 @@ func (d *Database) Describe(ctx context.Context, name dest.Name) (*dest.Table, e
 		nullable, identity, computed bool
 		defaultID, alwaysGenerated   int64
 	}
-	columns, err := sqlpool.Query(ctx, d.pool, func(c *column) []any {
+	columns, err := sqldest.Query(ctx, d.pool, func(c *column) []any {
 		return []any{&c.name, &c.family, &c.collation, &c.bytes, &c.precision, &c.scale,
 			&c.nullable, &c.defaultID, &c.identity, &c.computed, &c.alwaysGenerated, &c.declared}
 	}, describeColumns, found.id)
@@ -77,7 +80,7 @@ func (d *Database) keys(ctx context.Context, table int64) (keys [][]string, err 
 		index  int64
 		column string
 	}
-	parts, err := sqlpool.Query(ctx, d.pool, func(p *part) []any { return []any{&p.index, &p.column} }, describeKeys, table)
+	parts, err := sqldest.Query(ctx, d.pool, func(p *part) []any { return []any{&p.index, &p.column} }, describeKeys, table)
 	for i, p := range parts {
 		if i == 0 || p.index != parts[i-1].index {
 			keys = append(keys, nil)
@@ -85,4 +88,20 @@ func (d *Database) keys(ctx context.Context, table int64) (keys [][]string, err 
 		keys[len(keys)-1] = append(keys[len(keys)-1], p.column)
 	}
 	return keys, err
+}
+
+// declaredType is the dest.Column.Declared of a row c of sys.columns.
+const declaredType = "CONCAT(c.user_type_id, '/', c.max_length, '/', c.[precision], '/', c.scale, '/', c.collation_name)"
+
+// CheckTypes implements dest.Tx. It checks twice: here, so that a conversion error does
+// not come first, and before the commit, when the writes hold a lock that bars any ALTER.
+func (b *batch) CheckTypes(_ context.Context, table *dest.Table) error {
+	columns := sqldest.List(table.Columns, func(c dest.Column) string { return literal(c.Declared + " " + c.Name) })
+	check := fmt.Sprintf(`IF %d <> (SELECT COUNT(*) FROM sys.columns AS c WHERE c.object_id = OBJECT_ID(%s)
+  AND CONCAT(%s, ' ', c.name COLLATE %s) IN (%s))
+  THROW %d, N'a column is gone or has another type', 1;`,
+		len(table.Columns), literal(qualified(table.Name)), declaredType, exact, columns, retyped)
+	b.add("%s", check)
+	b.closing = append(b.closing, check)
+	return nil
 }

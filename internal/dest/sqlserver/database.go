@@ -4,19 +4,21 @@ package sqlserver
 import (
 	"context"
 	"database/sql"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/mssqlconn"
-	"github.com/auditrelay/auditrelay/internal/sqlpool"
 )
 
 const writeTimeout = 2 * time.Minute // after this, a silent server counts as gone
 
-// guard runs whenever a connection leaves the pool. We lose any deadlock, and bad
+// sessionSettings runs whenever a connection leaves the pool. We lose any deadlock, and bad
 // data is an error rather than a NULL or a shorter value, whatever the server's defaults.
-const guard = `SET DEADLOCK_PRIORITY LOW;
+const sessionSettings = `SET DEADLOCK_PRIORITY LOW;
 SET LOCK_TIMEOUT 3000;
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 SET XACT_ABORT ON;
@@ -31,9 +33,10 @@ SET QUOTED_IDENTIFIER ON;`
 // Database implements dest.Database.
 type Database struct {
 	dialect
-	sink, address string
-	exposed       bool // see mssqlconn.Connector.IsExposed
-	pool          *sqlpool.Pool
+	sqldest.Ledger
+	address string
+	exposed bool // see mssqlconn.Connector.IsExposed
+	pool    *sqldest.Pool
 }
 
 // New returns a database that connects when it is first used.
@@ -43,10 +46,10 @@ func New(opts dest.Options) (*Database, error) {
 		return nil, err
 	}
 	connector.NameApplication("auditrelay sink:" + opts.Sink)
-	connector.SessionSQL = guard
-	d := &Database{dialect: dialect{opts.Offsets, opts.Letters}, sink: opts.Sink, address: connector.Address()}
-	d.exposed = connector.IsExposed()
-	d.pool = sqlpool.New(connector, d.classify)
+	connector.SessionSQL = sessionSettings
+	d := &Database{dialect: dialect{opts.Offsets, opts.Letters}, address: connector.Address(), exposed: connector.IsExposed()}
+	d.pool = sqldest.New(connector, d.classify)
+	d.Ledger = d.newLedger(opts.Sink)
 	return d, nil
 }
 
@@ -55,11 +58,7 @@ func (d *Database) Close() { d.pool.Close() }
 
 // Apply implements dest.Database.
 func (d *Database) Apply(ctx context.Context, statement string) error {
-	err := d.exec(ctx, statement)
-	if err != nil && health.KindOf(err) == health.Park { // no row is to blame
-		return health.Stopf("%w", err).WithFix("make the table yourself, starting from `auditrelay sinks print`")
-	}
-	return err
+	return sqldest.DDLError(d.exec(ctx, statement))
 }
 
 // Write implements dest.Database.
@@ -88,4 +87,36 @@ func (d *Database) exec(ctx context.Context, batch string, args ...any) error {
 // Driver is this package's entry in the table of back ends.
 func Driver() dest.Driver {
 	return dest.Driver{Database: func(opts dest.Options) (dest.Database, error) { return New(opts) }}
+}
+
+// batch implements dest.Tx, by gathering statements and their parameters.
+type batch struct {
+	*Database
+	statements []string
+	closing    []string // statements that come last
+	args       []any    // the first is the sink's name
+	parksRows  bool     // it adds a letter that Supersede could mark
+}
+
+func (d *Database) newBatch() *batch { return &batch{Database: d, args: []any{d.Sink}} }
+
+func (b *batch) add(format string, args ...any) {
+	b.statements = append(b.statements, fmt.Sprintf(format, args...))
+}
+
+// param adds a parameter, and returns its name.
+func (b *batch) param(value any) string {
+	b.args = append(b.args, value)
+	return fmt.Sprintf("@p%d", len(b.args))
+}
+
+// text returns the whole batch. It needs its CATCH, since XACT_ABORT lets a batch carry on after a trigger's RAISERROR.
+func (b *batch) text() string {
+	return "BEGIN TRY\nBEGIN TRANSACTION;\n" + strings.Join(slices.Concat(b.statements, b.closing), "\n") + `
+COMMIT TRANSACTION;
+END TRY
+BEGIN CATCH
+IF @@TRANCOUNT > 0 ROLLBACK TRANSACTION;
+THROW;
+END CATCH;`
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -23,7 +24,8 @@ type dialect struct {
 
 func (dialect) Identifier(name string) (string, error) {
 	if name == "" || utf16Length(name) > maxNameLength || strings.ContainsAny(name, "\x00\uffff") || strings.HasSuffix(name, " ") {
-		return "", health.Parkf("%.80q cannot be a name in SQL Server, which allows 1 to %d characters, with no space at the end", name, maxNameLength)
+		return "", health.Parkf("%.80q cannot be a name in SQL Server, which allows 1 to %d characters, with no space at the end",
+			name, maxNameLength)
 	}
 	return name, nil
 }
@@ -55,29 +57,19 @@ func (d dialect) Setup() []string {
 }
 
 func create(name dest.Name, lines ...string) string {
-	return fmt.Sprintf("IF OBJECT_ID(%s) IS NULL CREATE TABLE %s (\n  %s\n)", literal(qualified(name)), qualified(name), strings.Join(lines, ",\n  "))
+	return fmt.Sprintf("IF OBJECT_ID(%s) IS NULL CREATE TABLE %s (\n  %s\n)",
+		literal(qualified(name)), qualified(name), strings.Join(lines, ",\n  "))
 }
 
 func (dialect) Create(table *dest.Table) string {
-	var key, lines []string
-	if len(table.Keys) > 0 {
-		key = table.Keys[0]
-	}
-	for _, c := range table.Columns {
-		definition, inKey := sqlType(c.Type), slices.Contains(key, c.Name)
-		if inKey {
-			definition = keyType(c.Type, len(key))
+	key := sqldest.PrimaryKey(table)
+	columns := sqldest.Map(table.Columns, func(c dest.Column) string {
+		if slices.Contains(key, c.Name) {
+			return quote(c.Name) + " " + keyType(c.Type, len(key)) + " NOT NULL"
 		}
-		lines = append(lines, quote(c.Name)+" "+definition+either(c.NotNull || inKey, " NOT NULL", " NULL"))
-	}
-	if key != nil {
-		names := make([]string, len(key))
-		for i, name := range key {
-			names[i] = quote(name)
-		}
-		lines = append(lines, "PRIMARY KEY ("+strings.Join(names, ", ")+")")
-	}
-	return create(table.Name, lines...)
+		return quote(c.Name) + " " + sqlType(c.Type) + either(c.NotNull, " NOT NULL", " NULL")
+	})
+	return create(table.Name, append(columns, sqldest.Constraint("PRIMARY KEY (%s)", key, quote)...)...)
 }
 
 func (dialect) AddColumn(table dest.Name, c dest.Column) string {
@@ -112,9 +104,4 @@ func quote(name string) string { return "[" + strings.ReplaceAll(name, "]", "]]"
 
 func literal(text string) string { return "N'" + strings.ReplaceAll(text, "'", "''") + "'" }
 
-func qualified(name dest.Name) string {
-	if name.Schema == "" {
-		return quote(name.Table)
-	}
-	return quote(name.Schema) + "." + quote(name.Table)
-}
+func qualified(name dest.Name) string { return sqldest.Qualified(name, quote) }

@@ -23,9 +23,11 @@ var update = flag.Bool("update", false, "rewrite the golden file")
 
 // unconnected is for the statements that can be made without a server.
 func unconnected() *Database {
-	return &Database{sink: "orders", dialect: dialect{
+	d := &Database{dialect: dialect{
 		offsets: dest.Name{Schema: "shop", Table: "auditrelay_offsets"}, letters: dest.Name{Schema: "shop", Table: "auditrelay_dead_letters"},
 	}}
+	d.Ledger = d.newLedger("orders")
+	return d
 }
 
 func described(name string, t catalogType) dest.Column {
@@ -43,12 +45,14 @@ func batches(t *testing.T) map[string]string {
 			fresh.Columns = append(fresh.Columns, dest.Column{Name: kind.String(), Type: row.Type{Kind: kind, Precision: 12, Scale: 2}})
 		}
 	}
+	letters, _ := d.selectLetters(nil, 0, 1)
+	rowLetters, _ := d.selectLetters([][]byte{{1}, {2}}, 0, 1)
 	all := map[string]string{
-		"guard": guard, "offsets table": d.Setup()[0], "letters table": d.Setup()[1], "create": d.Create(fresh), "add column": d.AddColumn(fresh.Name, fresh.Columns[0]),
+		"guard": sessionSettings, "offsets table": d.Setup()[0], "letters table": d.Setup()[1], "create": d.Create(fresh), "add column": d.AddColumn(fresh.Name, fresh.Columns[0]),
 		"find": findTable, "columns": describeColumns, "keys": describeKeys, "openjson": tryOpenJSON, "inspect": inspect,
 		"row security": inspectRowSecurity(),
-		"row letters":  d.selectRowLetters(2),
-		"offsets":      d.selectOffsets(), "letters": d.selectLetters(""), "parked": d.countLetters(), "live letters": d.selectLive(),
+		"row letters":  rowLetters,
+		"offsets":      d.OffsetsSQL, "letters": letters, "parked": d.ParkedSQL, "live letters": d.LiveSQL,
 	}
 	c := []dest.Column{
 		described("sku", catalogType{family: "varchar", bytes: 8, collation: "Polish_CI_AS"}),

@@ -4,70 +4,34 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqlpool"
 )
 
-// Offsets implements dest.Database.
-func (d *Database) Offsets(ctx context.Context) ([]dest.Offset, error) {
-	return sqlpool.Query(ctx, d.pool, func(o *dest.Offset) []any { return []any{&o.Topic, &o.Partition, &o.Next, &o.State} }, d.selectOffsets(), d.sink)
-}
-
-func (d dialect) selectOffsets() string {
-	return "SELECT topic, kafka_partition, next_offset, state FROM " + qualified(d.offsets) + " WHERE sink = @p1;"
-}
-
-// Letters implements dest.Database.
-func (d *Database) Letters(ctx context.Context, after int64, limit int) ([]dest.Letter, error) {
-	return d.queryLetters(ctx, d.selectLetters(""), d.sink, after, limit)
-}
-
-// RowLetters implements dest.Database.
-func (d *Database) RowLetters(ctx context.Context, rowKeys [][]byte, after int64, limit int) ([]dest.Letter, error) {
-	args := []any{d.sink, after, limit}
-	for _, key := range rowKeys {
-		args = append(args, key)
+func (d *Database) newLedger(sink string) sqldest.Ledger {
+	return sqldest.Ledger{
+		DB: d.pool, Sink: sink, LettersSQL: d.selectLetters,
+		OffsetsSQL: "SELECT topic, kafka_partition, next_offset, state FROM " + qualified(d.offsets) + " WHERE sink = @p1;",
+		ParkedSQL:  "SELECT COUNT_BIG(*) FROM " + qualified(d.letters) + " WHERE sink = @p1;",
+		LiveSQL:    "SELECT TOP (1) 1 FROM " + qualified(d.letters) + " WHERE sink = @p1 AND superseded = 0 AND row_key IS NOT NULL",
 	}
-	return d.queryLetters(ctx, d.selectRowLetters(len(rowKeys)), args...)
 }
 
-func (d *Database) queryLetters(ctx context.Context, query string, args ...any) ([]dest.Letter, error) {
-	return sqlpool.Query(ctx, d.pool, func(l *dest.Letter) []any {
-		return []any{&l.ID, &l.At, &l.Topic, &l.Partition, &l.Offset, &l.Key, &l.Value, &l.Reason, &l.RowKey, &l.Superseded}
-	}, query, args...)
-}
-
-func (d dialect) selectRowLetters(keys int) string {
-	params := make([]string, keys)
-	for i := range params {
-		params[i] = fmt.Sprintf("@p%d", 4+i)
+func (d *Database) selectLetters(rowKeys [][]byte, after int64, limit int) (string, []any) {
+	where := " WHERE sink = @p1 AND id > @p2"
+	b := &batch{args: []any{d.Sink, after, limit}}
+	if len(rowKeys) > 0 {
+		where += " AND superseded = 0 AND row_key IN (" + sqldest.List(rowKeys, func(key []byte) string { return b.param(key) }) + ")"
 	}
-	return d.selectLetters(" AND superseded = 0 AND row_key IN (" + strings.Join(params, ", ") + ")")
-}
-
-func (d dialect) selectLetters(condition string) string {
 	return `SELECT TOP (@p3) id, parked_at, topic, kafka_partition, kafka_offset, record_key, record_value, reason, row_key, superseded
-FROM ` + qualified(d.letters) + " WHERE sink = @p1 AND id > @p2" + condition + " ORDER BY id;"
-}
-
-// Parked implements dest.Database.
-func (d *Database) Parked(ctx context.Context) (int64, error) {
-	return sqlpool.Value[int64](ctx, d.pool, d.countLetters(), d.sink)
-}
-
-func (d dialect) countLetters() string {
-	return "SELECT COUNT_BIG(*) FROM " + qualified(d.letters) + " WHERE sink = @p1;"
+FROM ` + qualified(d.letters) + where + " ORDER BY id;", b.args
 }
 
 // ownRows makes a source for a statement on the sink's own tables.
 func ownRows[T any](b *batch, items []T, kinds []row.Kind, cells func(i int, item T) [][]byte) (string, error) {
-	columns := make([]dest.Column, len(kinds))
-	for i, kind := range kinds {
-		columns[i].Type.Kind = kind
-	}
+	columns := sqldest.Map(kinds, func(kind row.Kind) dest.Column { return dest.Column{Type: row.Type{Kind: kind}} })
 	return b.source(dest.Rows{Columns: columns, Len: len(items), Row: func(i int) [][]byte { return cells(i, items[i]) }})
 }
 
@@ -117,7 +81,8 @@ func (b *batch) Park(_ context.Context, letters []dest.Letter) error {
 	kinds := []row.Kind{row.String, row.Long, row.Long, row.Bytes, row.Bytes, row.String, row.Bytes, row.Bool, row.Long}
 	source, err := ownRows(b, letters, kinds, func(i int, l dest.Letter) [][]byte {
 		b.parksRows = b.parksRows || l.RowKey != nil
-		return [][]byte{text(l.Topic), text(l.Partition), text(l.Offset), l.Key, l.Value, text(l.Reason), l.RowKey, text(bit(l.Superseded)), text(i)}
+		return [][]byte{text(l.Topic), text(l.Partition), text(l.Offset), l.Key, l.Value,
+			text(l.Reason), l.RowKey, text(bit(l.Superseded)), text(i)}
 	})
 	if err != nil {
 		return err
@@ -131,15 +96,6 @@ func (b *batch) Park(_ context.Context, letters []dest.Letter) error {
 }
 
 func bit(set bool) string { return either(set, "1", "0") }
-
-func (d dialect) selectLive() string {
-	return "SELECT TOP (1) 1 FROM " + qualified(d.letters) + " WHERE sink = @p1 AND superseded = 0 AND row_key IS NOT NULL"
-}
-
-// HasRowLetters implements dest.Database.
-func (d *Database) HasRowLetters(ctx context.Context) (bool, error) {
-	return sqlpool.Value[bool](ctx, d.pool, d.selectLive(), d.sink)
-}
 
 // Supersede looks for letters ahead of the transaction, and has it make sure that there are still none.
 func (b *batch) Supersede(ctx context.Context, rowKeys func() [][]byte) error {
@@ -168,7 +124,7 @@ func (b *batch) Supersede(ctx context.Context, rowKeys func() [][]byte) error {
 	return nil
 }
 
-func (b *batch) expectNoLive() { b.add("IF EXISTS (%s) %s", b.selectLive(), throwMoved()) }
+func (b *batch) expectNoLive() { b.add("IF EXISTS (%s) %s", b.LiveSQL, throwMoved()) }
 
 func (b *batch) Unpark(_ context.Context, letter dest.Letter) error {
 	b.add("DELETE FROM %s WHERE sink = @p1 AND id = %s AND superseded = %s;\nIF @@ROWCOUNT <> 1 %s",

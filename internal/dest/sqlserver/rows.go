@@ -3,14 +3,22 @@ package sqlserver
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode/utf8"
+
+	mssql "github.com/microsoft/go-mssqldb"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
+	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/row"
 )
 
 // bySeeking makes a join look up each of our rows. A scan of the table would lock
-// the rows of other copies too.
+// the rows of other instances too.
 const bySeeking = "OPTION (LOOP JOIN, FORCE ORDER)"
 
 // Append is not a bulk copy, which by default skips constraints and triggers, and
@@ -27,12 +35,14 @@ func (b *batch) Append(_ context.Context, table *dest.Table, rows dest.Rows) err
 func insert(table *dest.Table, columns []dest.Column, source string) string {
 	var names, values []string
 	for i, c := range columns {
-		names, values = append(names, quote(c.Name)), append(values, value(i, c))
+		names = append(names, quote(c.Name))
+		values = append(values, value(i, c))
 	}
-	return fmt.Sprintf("INSERT INTO %s (%s)\n  SELECT %s\n  FROM %s", qualified(table.Name), strings.Join(names, ", "), strings.Join(values, ", "), source)
+	return fmt.Sprintf("INSERT INTO %s (%s)\n  SELECT %s\n  FROM %s",
+		qualified(table.Name), strings.Join(names, ", "), strings.Join(values, ", "), source)
 }
 
-// Upsert holds the places of the missing keys, so that no one fills one before we do.
+// Upsert locks the ranges of the missing keys, so that no one inserts one of them before we do.
 func (b *batch) Upsert(_ context.Context, table *dest.Table, key []string, rows dest.Rows, reset []dest.Column) error {
 	source, err := b.source(rows)
 	if err != nil {
@@ -69,4 +79,122 @@ func (b *batch) Delete(_ context.Context, table *dest.Table, keys dest.Rows) err
 	b.add("DELETE t\n  FROM %s\n  JOIN %s AS t ON %s\n  %s;", source, qualified(table.Name), strings.Join(same, " AND "), bySeeking)
 	b.expectNoFilter(table.Name)
 	return nil
+}
+
+const (
+	maxParams = 2000 // of the 2,100 allowed
+	// maxScalarLength is more than any number or time needs that a column can hold.
+	maxScalarLength = 100
+)
+
+// source adds rows as one parameter of JSON, and another for their bytes, so that a
+// statement and its plan are the same for any number of them. It returns a table b
+// with the columns c0, c1… of text or bytes.
+func (b *batch) source(rows dest.Rows) (string, error) {
+	if len(b.args) >= maxParams { // A Park error makes the sink try fewer rows at once.
+		return "", health.Parkf("a transaction has over %d parameters", maxParams)
+	}
+	e, err := encode(rows)
+	if err != nil {
+		return "", err
+	}
+	document := b.param(mssql.NVarCharMax(e.document.String()))
+	var blob string
+	var fields, values []string
+	for i, c := range rows.Columns {
+		field, value := fmt.Sprintf("c%d nvarchar(%d) '$[%[1]d]'", i, maxScalarLength), fmt.Sprintf("j.c%d", i)
+		switch c.Type.Kind {
+		case row.Bytes:
+			if blob == "" {
+				blob = b.param(e.blob)
+			}
+			field = fmt.Sprintf("c%d int '$[%[1]d][0]', n%[1]d int '$[%[1]d][1]'", i)
+			value = fmt.Sprintf("SUBSTRING(%s, j.c%d, j.n%[2]d) AS c%[2]d", blob, i)
+		case row.String, row.Record:
+			field = fmt.Sprintf("c%d nvarchar(max) '$[%[1]d]'", i)
+		}
+		fields = append(fields, field)
+		values = append(values, value)
+	}
+	source := fmt.Sprintf("(SELECT %s\n    FROM OPENJSON(%s) WITH (%s) AS j) AS b",
+		strings.Join(values, ", "), document, strings.Join(fields, ", "))
+	for i, c := range rows.Columns {
+		if e.beyondASCII[i] && parseType(c.SQLType).hasCodePage() { // the server would write ? or a look-alike, with no error
+			b.add("IF EXISTS (SELECT 1 FROM %s\n  WHERE %s <> %s)\n  THROW %d, %s, 1;", source, bytesOf(value(i, c)), bytesOf(cell(i)),
+				lostCharacters, literal(strings.ReplaceAll("the code page of column "+c.Name+" lacks a character of the value", "%", "%%")))
+		}
+	}
+	return source, nil
+}
+
+// encoded has an array for each row. A cell is a string, or the start and length of its bytes in the blob.
+type encoded struct {
+	document    strings.Builder
+	blob        []byte
+	beyondASCII []bool // by column
+}
+
+func encode(rows dest.Rows) (*encoded, error) {
+	e := &encoded{blob: []byte{}, beyondASCII: make([]bool, len(rows.Columns))} // a nil blob would be NULL
+	types := sqldest.Map(rows.Columns, func(c dest.Column) declared { return parseType(c.SQLType) })
+	for n := range rows.Len {
+		e.document.WriteString(either(n == 0, "[[", ",["))
+		for i, cell := range rows.Row(n) {
+			e.document.WriteString(either(i == 0, "", ","))
+			switch c := &rows.Columns[i]; {
+			case cell == nil:
+				e.document.WriteString(either(c.Type.Kind == row.Bytes, "[null,null]", "null"))
+			case !fits(c.Type.Kind, types[i], cell):
+				return nil, health.Parkf("column %s, of type %s, cannot hold %.40q", c.Name, types[i].text, cell)
+			case c.Type.Kind == row.Bytes:
+				fmt.Fprintf(&e.document, "[%d,%d]", len(e.blob)+1, len(cell))
+				e.blob = append(e.blob, cell...)
+			default:
+				e.addText(i, cell)
+			}
+		}
+		e.document.WriteByte(']')
+	}
+	e.document.WriteByte(']')
+	return e, nil
+}
+
+func (e *encoded) addText(column int, text []byte) {
+	e.document.WriteByte('"')
+	for _, char := range text {
+		switch {
+		case char < ' ':
+			fmt.Fprintf(&e.document, `\u%04x`, char)
+			continue
+		case char == '"' || char == '\\':
+			e.document.WriteByte('\\')
+		case char >= utf8.RuneSelf:
+			e.beyondASCII[column] = true
+		}
+		e.document.WriteByte(char)
+	}
+	e.document.WriteByte('"')
+}
+
+// fits returns false for a cell that the server has no value for, or would change with no error.
+func fits(kind row.Kind, t declared, cell []byte) bool {
+	switch kind {
+	case row.Bytes: // zeros would be added
+		return t.family != "binary" || len(cell) == t.length
+	case row.String, row.Record: // spaces would be cut off
+		limited := (t.family == "varchar" || t.family == "nvarchar") && t.length != 0
+		return !limited || len(cell) <= t.length || utf16Length(string(cell)) <= t.length
+	case row.Float, row.Double:
+		if f, err := strconv.ParseFloat(string(cell), 64); err != nil || math.IsNaN(f) || math.IsInf(f, 0) {
+			return false
+		}
+	}
+	return len(cell) <= maxScalarLength
+}
+
+func either(first bool, a, b string) string {
+	if first {
+		return a
+	}
+	return b
 }

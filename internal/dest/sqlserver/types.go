@@ -41,8 +41,10 @@ type catalogType struct {
 }
 
 func (t catalogType) describe() (string, row.Type) {
-	text, typ := t.family, row.Type{Kind: cmp.Or(map[string]row.Kind{
-		"bit": row.Bool, "tinyint": row.Long, "smallint": row.Long, "int": row.Long, "bigint": row.Long, "real": row.Float, "float": row.Double,
+	text := t.family
+	typ := row.Type{Kind: cmp.Or(map[string]row.Kind{
+		"bit": row.Bool, "tinyint": row.Long, "smallint": row.Long, "int": row.Long, "bigint": row.Long,
+		"real": row.Float, "float": row.Double,
 		"decimal": row.Decimal, "numeric": row.Decimal, "money": row.Decimal, "smallmoney": row.Decimal,
 		"binary": row.Bytes, "varbinary": row.Bytes, "image": row.Bytes, "uniqueidentifier": row.UUID, "json": row.Record,
 		"date": row.Date, "time": row.Time, "datetimeoffset": row.Timestamp,

@@ -1,12 +1,10 @@
-// Package sqlpool lends out the connections of a database/sql driver, and sorts
-// the errors that come back.
-package sqlpool
+package sqldest
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
-	"errors"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/health"
@@ -18,7 +16,7 @@ const (
 	readTimeout = 30 * time.Second
 )
 
-// Pool is a few connections to one database.
+// Pool lends out a few connections of a database/sql driver, and classifies the errors that come back.
 type Pool struct {
 	db       *sql.DB
 	classify func(error) error
@@ -59,23 +57,14 @@ func (p *Pool) With(ctx context.Context, use func(*sql.Conn) error) error {
 	defer cancel()
 	conn, err := p.db.Conn(waiting)
 	if err != nil {
-		return p.sort(ctx, err)
+		return Classify(ctx, err, p.classify)
 	}
 	defer conn.Close()
-	if err = p.sort(ctx, use(conn)); err != nil && health.KindOf(err) != health.Park {
+	err = Classify(ctx, use(conn), p.classify)
+	if err != nil && health.KindOf(err) != health.Park {
 		Drop(conn)
 	}
 	return err
-}
-
-func (p *Pool) sort(ctx context.Context, err error) error {
-	if err != nil && ctx.Err() != nil {
-		return ctx.Err()
-	}
-	if _, sorted := errors.AsType[*health.Error](err); sorted || err == nil {
-		return err
-	}
-	return p.classify(err)
 }
 
 // Drop closes a connection, so that it does not go back to the pool.
@@ -83,17 +72,42 @@ func Drop(conn *sql.Conn) {
 	_ = conn.Raw(func(any) error { return driver.ErrBadConn })
 }
 
-// Query collects the rows of a statement that changes nothing. Fields says where
-// each column of a row goes.
-func Query[T any](ctx context.Context, p *Pool, fields func(*T) []any, query string, args ...any) (found []T, err error) {
-	err = p.With(ctx, func(conn *sql.Conn) error {
+// Read implements Reader.
+func (p *Pool) Read(ctx context.Context, read func(Rows) error, query string, args ...any) error {
+	return p.With(ctx, func(conn *sql.Conn) error {
 		ctx, cancel := context.WithTimeout(ctx, readTimeout)
 		defer cancel()
-		rows, err := conn.QueryContext(ctx, query, args...)
-		if err != nil {
-			return err
-		}
-		defer rows.Close()
+		return Conn{conn}.Read(ctx, read, query, args...)
+	})
+}
+
+// Conn is a connection as a Reader, for queries within a transaction.
+type Conn struct{ *sql.Conn }
+
+// Read implements Reader.
+func (c Conn) Read(ctx context.Context, read func(Rows) error, query string, args ...any) error {
+	rows, err := c.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	return cmp.Or(read(rows), rows.Err())
+}
+
+// Reader runs a query that changes nothing. It hands the rows to read, and then closes them and reports their error.
+type Reader interface {
+	Read(ctx context.Context, read func(Rows) error, query string, args ...any) error
+}
+
+// Rows is the result of a query, from database/sql or from pgx.
+type Rows interface {
+	Next() bool
+	Scan(fields ...any) error
+}
+
+// Query collects the rows of a query. Fields says where each column of a row goes.
+func Query[T any](ctx context.Context, db Reader, fields func(*T) []any, query string, args ...any) (found []T, err error) {
+	err = db.Read(ctx, func(rows Rows) error {
 		for rows.Next() {
 			var item T
 			if err := rows.Scan(fields(&item)...); err != nil {
@@ -101,8 +115,8 @@ func Query[T any](ctx context.Context, p *Pool, fields func(*T) []any, query str
 			}
 			found = append(found, item)
 		}
-		return rows.Err()
-	})
+		return nil
+	}, query, args...)
 	if err != nil {
 		return nil, err
 	}
@@ -110,8 +124,8 @@ func Query[T any](ctx context.Context, p *Pool, fields func(*T) []any, query str
 }
 
 // Value returns the one value that a statement selects, or the zero value if it has no rows.
-func Value[T any](ctx context.Context, p *Pool, query string, args ...any) (value T, err error) {
-	found, err := Query(ctx, p, func(v *T) []any { return []any{v} }, query, args...)
+func Value[T any](ctx context.Context, db Reader, query string, args ...any) (value T, err error) {
+	found, err := Query(ctx, db, func(v *T) []any { return []any{v} }, query, args...)
 	if len(found) > 0 {
 		value = found[0]
 	}

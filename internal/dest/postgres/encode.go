@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"math"
+	"slices"
 	"strconv"
 	"time"
 
@@ -14,60 +15,53 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 )
 
-// wire writes cells in the binary form of one type. The server reads that in two
+// encoder writes cells in the binary form of one type. The server reads that in two
 // thirds of the time that text takes, and it is the server that limits a load.
-type wire struct {
+type encoder struct {
 	element, array uint32
 	// encode returns nil if the value is out of the type's range.
 	encode func(b, cell []byte) []byte
 }
 
-// wireOf returns text, and false, for a type that only the server can parse.
-func wireOf(c dest.Column) (w wire, exact bool) {
-	switch c.SQLType {
-	case "boolean":
-		return wire{pgtype.BoolOID, pgtype.BoolArrayOID, func(b, cell []byte) []byte { return append(b, cell[0]-'0') }}, true
-	case "smallint":
-		return wire{pgtype.Int2OID, pgtype.Int2ArrayOID, encodeInt2}, true
-	case "integer":
-		return wire{pgtype.Int4OID, pgtype.Int4ArrayOID, encodeInt4}, true
-	case "bigint":
-		return wire{pgtype.Int8OID, pgtype.Int8ArrayOID, func(b, cell []byte) []byte { return appendInt8(b, integer(cell)) }}, true
-	case "real":
-		return wire{pgtype.Float4OID, pgtype.Float4ArrayOID, encodeFloat4}, true
-	case "double precision":
-		return wire{pgtype.Float8OID, pgtype.Float8ArrayOID, encodeFloat8}, true
-	case "numeric":
-		return wire{pgtype.NumericOID, pgtype.NumericArrayOID, encodeNumeric}, true
-	case "uuid":
-		return wire{pgtype.UUIDOID, pgtype.UUIDArrayOID, encodeUUID}, true
-	case "date":
-		return wire{pgtype.DateOID, pgtype.DateArrayOID, func(b, cell []byte) []byte { return binary.BigEndian.AppendUint32(b, uint32(days(cell))) }}, true
-	case "time without time zone":
-		return wire{pgtype.TimeOID, pgtype.TimeArrayOID, func(b, cell []byte) []byte { return appendInt8(b, micros(cell)) }}, true
-	case "timestamp without time zone":
-		return wire{pgtype.TimestampOID, pgtype.TimestampArrayOID, encodeTimestamp}, true
-	case "timestamp with time zone":
-		return wire{pgtype.TimestamptzOID, pgtype.TimestamptzArrayOID, encodeTimestamp}, true
-	case "jsonb":
-		const version = 1
-		return wire{pgtype.JSONBOID, pgtype.JSONBArrayOID, func(b, cell []byte) []byte { return append(append(b, version), cell...) }}, true
-	case "bytea":
-		return wire{pgtype.ByteaOID, pgtype.ByteaArrayOID, asIs}, true
-	case "text", "character varying", "bpchar", "json":
-		exact = true
+// encoderByType has the types whose binary form we write, by their SQLType.
+var encoderByType = map[string]encoder{
+	"boolean":  {pgtype.BoolOID, pgtype.BoolArrayOID, func(b, cell []byte) []byte { return append(b, cell[0]-'0') }},
+	"smallint": {pgtype.Int2OID, pgtype.Int2ArrayOID, encodeInt2},
+	"integer":  {pgtype.Int4OID, pgtype.Int4ArrayOID, encodeInt4},
+	"bigint":   {pgtype.Int8OID, pgtype.Int8ArrayOID, func(b, cell []byte) []byte { return appendInt8(b, integer(cell)) }},
+	"real":     {pgtype.Float4OID, pgtype.Float4ArrayOID, encodeFloat4},
+	"numeric":  {pgtype.NumericOID, pgtype.NumericArrayOID, encodeNumeric},
+	"uuid":     {pgtype.UUIDOID, pgtype.UUIDArrayOID, encodeUUID},
+	"date":     {pgtype.DateOID, pgtype.DateArrayOID, encodeDate},
+	"jsonb":    {pgtype.JSONBOID, pgtype.JSONBArrayOID, func(b, cell []byte) []byte { return append(append(b, jsonbVersion), cell...) }},
+	"bytea":    {pgtype.ByteaOID, pgtype.ByteaArrayOID, asIs},
+
+	"double precision":            {pgtype.Float8OID, pgtype.Float8ArrayOID, encodeFloat8},
+	"time without time zone":      {pgtype.TimeOID, pgtype.TimeArrayOID, encodeTime},
+	"timestamp without time zone": {pgtype.TimestampOID, pgtype.TimestampArrayOID, encodeTimestamp},
+	"timestamp with time zone":    {pgtype.TimestamptzOID, pgtype.TimestamptzArrayOID, encodeTimestamp},
+}
+
+const jsonbVersion = 1
+
+// encoderOf returns text, and false, for a type that only the server can parse.
+func encoderOf(c dest.Column) (_ encoder, isBinary bool) {
+	if w, ok := encoderByType[c.SQLType]; ok {
+		return w, true
 	}
-	return wire{pgtype.TextOID, pgtype.TextArrayOID, asIs}, exact
+	isText := slices.Contains([]string{"text", "character varying", "bpchar", "json"}, c.SQLType)
+	return encoder{pgtype.TextOID, pgtype.TextArrayOID, asIs}, isText
 }
 
 // appendField writes a cell after its length, as COPY and arrays both want it.
-func (w *wire) appendField(b []byte, c *dest.Column, cell []byte) ([]byte, error) {
+func (w *encoder) appendField(b []byte, c *dest.Column, cell []byte) ([]byte, error) {
 	b = binary.BigEndian.AppendUint32(b, math.MaxUint32) // NULL
 	if cell == nil {
 		return b, nil
 	}
 	start := len(b)
-	if b = w.encode(b, cell); b == nil {
+	b = w.encode(b, cell)
+	if b == nil {
 		return nil, health.Parkf("column %s: %s is out of range for type %s", c.Name, cell, c.SQLType)
 	}
 	binary.BigEndian.PutUint32(b[start-4:], uint32(len(b)-start))
@@ -123,7 +117,8 @@ func encodeFloat8(b, cell []byte) []byte {
 func encodeNumeric(b, cell []byte) []byte {
 	var sign int
 	if cell[0] == '-' {
-		sign, cell = 0x4000, cell[1:]
+		sign = 0x4000
+		cell = cell[1:]
 	}
 	whole, fraction, _ := bytes.Cut(cell, []byte("."))
 	before, after := (len(whole)+3)/4, (len(fraction)+3)/4
@@ -161,13 +156,18 @@ func encodeUUID(b, cell []byte) []byte {
 // days counts from 2000-01-01, as PostgreSQL does.
 func days(cell []byte) int64 {
 	const epoch = 10_957
-	return time.Date(int(integer(cell[:4])), time.Month(integer(cell[5:7])), int(integer(cell[8:10])), 0, 0, 0, 0, time.UTC).Unix()/86_400 - epoch
+	year, month, day := integer(cell[:4]), integer(cell[5:7]), integer(cell[8:10])
+	return time.Date(int(year), time.Month(month), int(day), 0, 0, 0, 0, time.UTC).Unix()/86_400 - epoch
 }
 
 func micros(clock []byte) int64 {
 	seconds := 3600*integer(clock[:2]) + 60*integer(clock[3:5]) + integer(clock[6:8])
 	return 1e6*seconds + padded(clock[min(len("15:04:05."), len(clock)):], 6)
 }
+
+func encodeDate(b, cell []byte) []byte { return binary.BigEndian.AppendUint32(b, uint32(days(cell))) }
+
+func encodeTime(b, cell []byte) []byte { return appendInt8(b, micros(cell)) }
 
 func encodeTimestamp(b, cell []byte) []byte {
 	return appendInt8(b, days(cell)*86_400e6+micros(cell[len("2006-01-02 "):]))

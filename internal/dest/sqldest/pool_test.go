@@ -1,4 +1,4 @@
-package sqlpool
+package sqldest
 
 import (
 	"context"
