@@ -19,17 +19,17 @@ type collapser struct {
 
 	bursts  map[burstID]*burst
 	byAge   map[int32]*list.List // each partition's bursts, oldest offset first
-	waiting [lanes]queue
+	waiting [priorities]queue
 }
 
-// lane says how urgent a burst is.
-type lane int
+// priority says how urgent a burst is.
+type priority int
 
 const (
-	live     lane = iota // a change in the database
-	byHand               // a replay or the like, which has no burst to wait out
-	retrying             // its last fetch failed
-	lanes
+	live     priority = iota // a change in the database
+	manual                   // a replay or the like, which has no burst to wait out
+	retrying                 // its last fetch failed
+	priorities
 )
 
 type burstID struct {
@@ -43,13 +43,13 @@ type burst struct {
 	auditID int64 // the highest folded in
 	repair  bool  // a comparison found the key wrong
 
-	lane    lane
-	first   time.Time // its first live record, or its first failure
-	due     time.Time
-	backoff retry.Backoff
+	priority priority
+	first    time.Time // its first live record, or its first failure
+	due      time.Time
+	backoff  retry.Backoff
 
 	age   *list.Element
-	index int // in its lane, or -1 while it is taken
+	index int // in the queue of its priority, or -1 while it is taken
 }
 
 func newCollapser(quiet, maxWait time.Duration) *collapser {
@@ -58,24 +58,25 @@ func newCollapser(quiet, maxWait time.Duration) *collapser {
 
 func (c *collapser) len() int { return len(c.bursts) }
 
-// add folds in a record of the live or byHand lane. No burst may be taken.
-func (c *collapser) add(id burstID, offset, auditID int64, in lane, now time.Time) *burst {
+// add folds in a record whose priority is live or manual. No burst may be taken.
+func (c *collapser) add(id burstID, offset, auditID int64, in priority, now time.Time) *burst {
 	b := c.bursts[id]
 	if b == nil {
-		b = &burst{burstID: id, offset: offset, lane: byHand, due: now}
+		b = &burst{burstID: id, offset: offset, priority: manual, due: now}
 		if c.byAge[id.partition] == nil {
 			c.byAge[id.partition] = list.New()
 		}
-		c.bursts[id], b.age = b, c.byAge[id.partition].PushBack(b)
-		heap.Push(&c.waiting[byHand], b)
+		c.bursts[id] = b
+		b.age = c.byAge[id.partition].PushBack(b)
+		heap.Push(&c.waiting[manual], b)
 	}
 	b.auditID = max(b.auditID, auditID)
-	if in != live || b.lane == retrying {
+	if in != live || b.priority == retrying {
 		return b
 	}
-	heap.Remove(&c.waiting[b.lane], b.index)
-	if b.lane != live {
-		b.lane, b.first = live, now
+	heap.Remove(&c.waiting[b.priority], b.index)
+	if b.priority != live {
+		b.priority, b.first = live, now
 	}
 	b.due = now.Add(c.quiet)
 	if deadline := b.first.Add(c.maxWait); deadline.Before(b.due) {
@@ -85,17 +86,17 @@ func (c *collapser) add(id burstID, offset, auditID int64, in lane, now time.Tim
 	return b
 }
 
-// next returns when a lane's first burst is due.
-func (c *collapser) next(in lane) (time.Time, bool) {
+// next returns when the first burst of a priority is due.
+func (c *collapser) next(in priority) (time.Time, bool) {
 	if len(c.waiting[in]) == 0 {
 		return time.Time{}, false
 	}
 	return c.waiting[in][0].due, true
 }
 
-// take appends to batch, up to limit, the bursts of a lane that are due by a
+// take appends to batch, up to limit, the bursts of a priority that are due by a
 // time. Each must then go to done, putBack or retry.
-func (c *collapser) take(batch []*burst, in lane, by time.Time, limit int) []*burst {
+func (c *collapser) take(batch []*burst, in priority, by time.Time, limit int) []*burst {
 	for q := &c.waiting[in]; len(batch) < limit && len(*q) > 0 && !(*q)[0].due.After(by); {
 		batch = append(batch, (*q)[0])
 		heap.Pop(q)
@@ -110,12 +111,12 @@ func (c *collapser) done(b *burst) {
 }
 
 // putBack returns a taken burst to where it was.
-func (c *collapser) putBack(b *burst) { heap.Push(&c.waiting[b.lane], b) }
+func (c *collapser) putBack(b *burst) { heap.Push(&c.waiting[b.priority], b) }
 
 // retry makes a taken burst wait, longer each time.
 func (c *collapser) retry(b *burst, now time.Time) {
-	if b.lane != retrying {
-		b.lane, b.first = retrying, now
+	if b.priority != retrying {
+		b.priority, b.first = retrying, now
 	}
 	b.due = now.Add(b.backoff.Next())
 	c.putBack(b)
@@ -134,7 +135,7 @@ func (c *collapser) oldest(partition int32) (int64, bool) {
 func (c *collapser) drop(partition int32) {
 	for bursts := c.byAge[partition]; bursts != nil && bursts.Len() > 0; {
 		b := bursts.Front().Value.(*burst)
-		heap.Remove(&c.waiting[b.lane], b.index)
+		heap.Remove(&c.waiting[b.priority], b.index)
 		c.done(b)
 	}
 }
@@ -165,6 +166,8 @@ func (q *queue) Push(x any) {
 func (q *queue) Pop() any {
 	last := len(*q) - 1
 	b := (*q)[last]
-	(*q)[last], *q, b.index = nil, (*q)[:last], -1
+	(*q)[last] = nil
+	*q = (*q)[:last]
+	b.index = -1
 	return b
 }

@@ -16,7 +16,7 @@ const (
 
 func at(ms int) time.Time { return time.UnixMilli(int64(ms)) }
 
-func wantDue(t *testing.T, c *collapser, in lane, now time.Time, want ...string) {
+func wantDue(t *testing.T, c *collapser, in priority, now time.Time, want ...string) {
 	t.Helper()
 	var got []string
 	for _, b := range c.take(nil, in, now, 100) {
@@ -47,10 +47,10 @@ func TestRestlessKeyIsDueAfterMaxWait(t *testing.T) {
 
 func TestLiveChangeMakesAReplayedKeyWaitForItsBurst(t *testing.T) {
 	c := newCollapser(quiet, maxWait)
-	c.add(burstID{0, "ad-7"}, 0, 0, byHand, at(0))
-	c.add(burstID{0, "ad-8"}, 1, 0, byHand, at(0))
+	c.add(burstID{0, "ad-7"}, 0, 0, manual, at(0))
+	c.add(burstID{0, "ad-8"}, 1, 0, manual, at(0))
 	c.add(burstID{0, "ad-7"}, 2, 9, live, at(0))
-	wantDue(t, c, byHand, at(0), "ad-8")
+	wantDue(t, c, manual, at(0), "ad-8")
 	wantDue(t, c, live, at(500), "ad-7")
 }
 
@@ -72,24 +72,24 @@ func TestFailingKeyWaitsAloneAndHoldsTheOffset(t *testing.T) {
 func TestCollapserMatchesModel(t *testing.T) {
 	type record struct {
 		offset, auditID int64
-		in              lane
+		in              priority
 		at              time.Time
 	}
-	dueIn := func(records []record, now time.Time) (lane, bool) {
+	dueIn := func(records []record, now time.Time) (priority, bool) {
 		lives := slices.DeleteFunc(slices.Clone(records), func(r record) bool { return r.in != live })
 		if len(lives) == 0 {
-			return byHand, true
+			return manual, true
 		}
 		return live, now.Sub(lives[len(lives)-1].at) >= quiet || now.Sub(lives[0].at) >= maxWait
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		c, model := newCollapser(quiet, maxWait), map[burstID][]record{}
 		now, offset := at(0), int64(0)
-		partition, anyLane := rapid.Int32Range(0, 1), rapid.SampledFrom([]lane{live, live, byHand})
+		partition, anyPriority := rapid.Int32Range(0, 1), rapid.SampledFrom([]priority{live, live, manual})
 		t.Repeat(map[string]func(*rapid.T){
 			"add": func(t *rapid.T) {
 				id := burstID{partition.Draw(t, "partition"), rapid.StringMatching("[a-c]").Draw(t, "key")}
-				in := anyLane.Draw(t, "lane")
+				in := anyPriority.Draw(t, "priority")
 				for range rapid.IntRange(1, 20).Draw(t, "records") {
 					offset++
 					now = now.Add(time.Duration(rapid.IntRange(0, 499).Draw(t, "gap")) * time.Millisecond)
@@ -107,7 +107,7 @@ func TestCollapserMatchesModel(t *testing.T) {
 				maps.DeleteFunc(model, func(id burstID, _ []record) bool { return id.partition == lost })
 			},
 			"flush": func(t *rapid.T) {
-				in, limit := anyLane.Draw(t, "lane"), rapid.IntRange(1, 6).Draw(t, "limit")
+				in, limit := anyPriority.Draw(t, "priority"), rapid.IntRange(1, 6).Draw(t, "limit")
 				want := map[burstID]bool{}
 				for id, records := range model {
 					if l, due := dueIn(records, now); l == in && due {

@@ -51,7 +51,10 @@ func (c *committer) run(ctx context.Context) error {
 		if time.Since(checked) > recheckInterval {
 			// A former owner's late commit may have moved them back.
 			actual, _ := c.pipeline.Kafka.Committed(ctx, c.pipeline.EnricherGroup(), c.pipeline.Topics.Audit.Name) // on failure we commit
-			maps.DeleteFunc(stored, func(partition int32, offset int64) bool { at, ok := actual[partition]; return !ok || at != offset })
+			maps.DeleteFunc(stored, func(partition int32, offset int64) bool {
+				at, ok := actual[partition]
+				return !ok || at != offset
+			})
 			checked = time.Now()
 		}
 		if maps.Equal(offsets, stored) {
@@ -61,7 +64,8 @@ func (c *committer) run(ctx context.Context) error {
 		if health.Halts(err) {
 			return err
 		}
-		if stored = offsets; err != nil {
+		stored = offsets
+		if err != nil {
 			stored = nil // as during a rebalance; the next offer tries again
 		}
 		if err := retry.Sleep(ctx, commitPause); err != nil {

@@ -77,8 +77,8 @@ type enricher struct {
 
 	batchSize int
 	liveAt    time.Time // no live keys are fetched before it
-	trickleAt time.Time // no others are, beyond the budget
-	resumeAt  time.Time // nothing is, after a failure
+	trickleAt time.Time // before it, no other keys are fetched beyond the budget
+	resumeAt  time.Time // after a failure, nothing is fetched before it
 	backoff   retry.Backoff
 }
 
@@ -169,7 +169,7 @@ func (e *enricher) absorb(changes []kafka.Change, records []*kgo.Record) error {
 		}
 		in, reason := live, pipeline.Reason(kafka.Header(r, pipeline.ReasonHeader))
 		if reason != "" {
-			in = byHand
+			in = manual
 		}
 		b := e.pending.add(burstID{r.Partition, string(r.Key)}, r.Offset, auditID, in, now)
 		b.repair = b.repair || reason == pipeline.Repaired
@@ -178,8 +178,10 @@ func (e *enricher) absorb(changes []kafka.Change, records []*kgo.Record) error {
 }
 
 func (e *enricher) errForeign(partition int32, offset int64, err error) error {
-	return health.Stopf("topic %s holds a record that is not an audit record (partition %d, offset %d): %w", e.Topics.Audit.Name, partition, offset, err).
-		WithFix("stop whatever wrote it, and delete the partition's records up to it with kafka-delete-records.sh; auditrelay then repairs the public topic by itself")
+	return health.Stopf("topic %s holds a record that is not an audit record (partition %d, offset %d): %w",
+		e.Topics.Audit.Name, partition, offset, err).
+		WithFix("stop whatever wrote it, and delete the partition's records up to it with kafka-delete-records.sh; " +
+			"auditrelay then repairs the public topic by itself")
 }
 
 // takeDue puts live keys first, and fills up with the others if the budget allows.
@@ -205,13 +207,13 @@ func (e *enricher) takeDue(now time.Time) []*burst {
 	}
 	e.trickleAt = now.Add(trickleInterval)
 	limit := len(batch) + room
-	return e.pending.take(e.pending.take(batch, retrying, now, limit), byHand, now, limit)
+	return e.pending.take(e.pending.take(batch, retrying, now, limit), manual, now, limit)
 }
 
 // untilDue returns how long it is until takeDue would return something.
 func (e *enricher) untilDue(now time.Time) time.Duration {
 	wait := idleWait
-	for in := range lanes {
+	for in := range priorities {
 		due, ok := e.pending.next(in)
 		switch {
 		case !ok:

@@ -19,7 +19,7 @@ func TestABackfillTakesSmallTurnsWhileLiveKeysWait(t *testing.T) {
 		batchSize: maxBatch,
 	}
 	for i := range 3 * maxBatch {
-		e.pending.add(burstID{key: strconv.Itoa(i)}, int64(i), 0, byHand, now)
+		e.pending.add(burstID{key: strconv.Itoa(i)}, int64(i), 0, manual, now)
 	}
 	if got := len(e.takeDue(now)); got != maxBatch {
 		t.Errorf("alone, it took %d keys, want %d", got, maxBatch)

@@ -19,9 +19,9 @@ import (
 	"github.com/auditrelay/auditrelay/internal/source"
 )
 
-// patience is how long one key's failures may hold back its partition's offset.
+// retryLimit is how long one key's failures may hold back its partition's offset.
 // After that it is parked, and the relay retries it from the dead letters.
-const patience = 30 * time.Second
+const retryLimit = 30 * time.Second
 
 // outgoing is one partition's transaction.
 type outgoing struct {
@@ -59,7 +59,7 @@ func (e *enricher) flush(ctx context.Context, batch []*burst) error {
 			continue
 		}
 		tried++
-		if failure != nil && health.KindOf(failure) == health.Wait && (b.lane != retrying || now.Sub(b.first) < patience) {
+		if failure != nil && health.KindOf(failure) == health.Wait && (b.priority != retrying || now.Sub(b.first) < retryLimit) {
 			e.pending.retry(b, now)
 			continue
 		}
@@ -178,25 +178,26 @@ func (e *enricher) records(b *burst, key row.Key, result source.Result) ([]*kgo.
 		return nil, err
 	}
 	if string(spelling) != b.key {
-		return e.respelt(b, result.Key, record)
+		return e.forwardOtherSpelling(b, result.Key, record)
 	}
 
 	if record.Value, err = e.Codec.Value(result.Value); err != nil {
 		return nil, err
 	}
 	if t := e.Topics.Public; !t.Fits(record.Key, record.Value) {
-		return nil, health.Parkf("its record of %d bytes is too large for topic %s, whose max.message.bytes is %d", len(record.Value), t.Name, t.MaxBytes)
+		return nil, health.Parkf("its record of %d bytes is too large for topic %s, whose max.message.bytes is %d",
+			len(record.Value), t.Name, t.MaxBytes)
 	}
 	return []*kgo.Record{record}, nil
 }
 
-// respelt handles a row that is abc when we asked for ABC. That key may belong to
+// forwardOtherSpelling handles a row that is abc when we asked for ABC. That key may belong to
 // another partition, whose owner alone may publish it, so it is passed on.
 //
 // ABC gets its tombstone only if it has been on the topic: if our triggers logged
 // it, since they log only the row's own spelling, or if a comparison found it.
 // Otherwise a subscriber that ignores case would take it for a delete.
-func (e *enricher) respelt(b *burst, key row.Key, tombstone *kgo.Record) ([]*kgo.Record, error) {
+func (e *enricher) forwardOtherSpelling(b *burst, key row.Key, tombstone *kgo.Record) ([]*kgo.Record, error) {
 	records := e.AuditRecords([]source.AuditRow{{Key: key, Date: time.Now()}}, pipeline.Repaired)
 	publicKey, err := e.Codec.Key(key)
 	if was := b.repair || b.auditID != 0 && !e.Config.ExternalTriggers; was && !bytes.Equal(publicKey, tombstone.Key) {
@@ -217,15 +218,16 @@ func (e *enricher) publish(ctx context.Context, out map[int32]*outgoing) (failed
 
 	var parked []pipeline.DeadLetter
 	for _, o := range out {
-		settle := e.pending.done
+		finish := e.pending.done
 		if o.err != nil {
-			failed, settle = o.err, e.pending.putBack // to be fetched anew
+			failed = o.err
+			finish = e.pending.putBack // to be fetched anew
 		} else {
 			e.Counts.Published.Add(int64(o.published))
 			parked = append(parked, o.parked...)
 		}
 		for _, b := range o.bursts {
-			settle(b)
+			finish(b)
 		}
 	}
 	if len(parked) > 0 {

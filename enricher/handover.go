@@ -12,7 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/pipeline"
 )
 
-// handover asks for a repair when a partition comes with a past that we cannot build on.
+// handover asks for a repair when a partition comes from an owner whose work we cannot simply continue.
 func handover(p *pipeline.Pipeline, log *slog.Logger) kafka.Handover {
 	return kafka.Handover{
 		Skipped: func(ctx context.Context, partition int32) error {
@@ -21,7 +21,7 @@ func handover(p *pipeline.Pipeline, log *slog.Logger) kafka.Handover {
 			return p.State.RequestRepair(ctx, pipeline.Repair{Reason: reason})
 		},
 		// The relay repairs after a change to the config too, but in a rolling restart
-		// an old copy may publish part of that repair in the old shape.
+		// an old instance may publish part of that repair in the old shape.
 		Mark: configMark(p.Config),
 		Unlike: func(ctx context.Context) error {
 			return p.State.RequestRepair(ctx, pipeline.Repair{Reason: "a copy with another config has published"})

@@ -13,8 +13,8 @@ import (
 // its keys.
 //
 // A key's states can only move forward because every fetch comes after its
-// producer was fenced in, and a producer is never used again after an error. A
-// copy that froze with an old state in hand is refused by the broker when it
+// producer was fenced in, and a producer is never used again after an error. An
+// instance that froze with an old state in hand is refused by the broker when it
 // wakes, whatever its consumer group has told it since.
 type partition struct {
 	id       int32

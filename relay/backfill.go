@@ -22,7 +22,9 @@ func Backfill(ctx context.Context, p *pipeline.Pipeline, restart bool, progress 
 	return state.Sent, err
 }
 
-func backfill(ctx context.Context, p *pipeline.Pipeline, name pipeline.BackfillName, state pipeline.Backfill, progress func(int64)) (pipeline.Backfill, error) {
+func backfill(
+	ctx context.Context, p *pipeline.Pipeline, name pipeline.BackfillName, state pipeline.Backfill, progress func(int64),
+) (pipeline.Backfill, error) {
 	sender := p.NewSender(pipeline.Backfilled)
 	for resumed := state.After != nil; !state.Done; resumed = false {
 		keys, next, err := p.Keys(ctx, state.After)

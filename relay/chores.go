@@ -46,7 +46,7 @@ func (c *chores) all() []func(context.Context) error {
 		c.repeat("answering other instances", c.AnswerQuestions, every(stateInterval)),
 		c.repeat("looking for unlogged writes", c.TakeTally, every(tallyInterval)),
 		c.repeat("comparing as a precaution", c.compare, every(tallyInterval)),
-		c.repeat("repairing", c.mend, every(stateInterval)),
+		c.repeat("repairing", c.repair, every(stateInterval)),
 		c.repeat("retrying dead letters", c.retryTransient, every(retryInterval)),
 	}
 	if !c.Config.ExternalTriggers {
@@ -103,8 +103,9 @@ func (c *chores) resolve(ctx context.Context) error {
 		}
 		c.wide.raise()
 		if len(backlog.Blind) > 0 {
-			// Asked for first, so that a crash in between repairs twice rather than never.
-			if err := c.State.RequestRepair(ctx, pipeline.Repair{Reason: "a table was truncated, or changed in a way that names no rows"}); err != nil {
+			// The request comes first, so that a crash in between repairs twice rather than never.
+			repair := pipeline.Repair{Reason: "a table was truncated, or changed in a way that names no rows"}
+			if err := c.State.RequestRepair(ctx, repair); err != nil {
 				return err
 			}
 			if err := c.Queue.Forget(ctx, backlog.Blind); err != nil {
@@ -132,7 +133,8 @@ func (c *chores) fanOut(ctx context.Context) error {
 			return err
 		}
 		c.Budget.Spend(1 + written/source.RowsPerUnit)
-		if unpaced += written; unpaced < batch {
+		unpaced += written
+		if unpaced < batch {
 			continue
 		}
 		unpaced = 0

@@ -147,13 +147,15 @@ func (c *cursor) fill(asked []source.Range, found []source.AuditRow, complete bo
 			r := found[0]
 			splits := !proven && r.ID > h.First
 			// At the bound the rest of the hole waits until another holder ends.
-			if blocked = blocked || splits && len(c.holes)+len(old)-i >= c.maxHoles; blocked {
+			blocked = blocked || splits && len(c.holes)+len(old)-i >= c.maxHoles
+			if blocked {
 				continue
 			}
 			if splits {
 				c.holes = append(c.holes, hole{Range: source.Range{First: h.First, Last: r.ID - 1}, holders: h.holders})
 			}
-			rows, h.First = append(rows, r), r.ID+1
+			rows = append(rows, r)
+			h.First = r.ID + 1
 		}
 		readToEnd := complete || len(found) > 0
 		if h.First <= h.Last && (!proven || !readToEnd) {

@@ -39,7 +39,7 @@ type poller struct {
 	stored        pipeline.Cursor
 	unsaved       bool // stored is not on the topic yet
 	sequenceCheck time.Time
-	queueEmpty    time.Time // when a poll last found it so
+	queueEmpty    time.Time // when a poll last found the queue empty
 }
 
 // load reads the cursor. The producer must have been fenced first, or an old
@@ -132,7 +132,8 @@ func (p *poller) round(ctx context.Context, ready chan<- batch) error {
 		}
 	}
 	b.blocked = cmp.Or(p.blocked(), p.chores.trouble())
-	b.poll = &pipeline.Poll{At: start, Queued: page.Queued, Blockers: p.cursor.blockers(), CaughtUp: max(len(page.Rows), len(page.Filled)) < pageSize && !p.cursor.full()}
+	caughtUp := max(len(page.Rows), len(page.Filled)) < pageSize && !p.cursor.full()
+	b.poll = &pipeline.Poll{At: start, Queued: page.Queued, Blockers: p.cursor.blockers(), CaughtUp: caughtUp}
 	// Catching up goes on at once, for as long as it gets somewhere.
 	b.more = changed && len(page.Rows) == pageSize || len(page.Filled) == pageSize || len(asked) == holesPerPoll
 	select {
@@ -199,7 +200,8 @@ func (p *poller) prepare(rows []source.AuditRow, server string) (batch, error) {
 	if last := len(rows) - 1; last >= 0 && rows[last].ID == p.cursor.mark {
 		p.stored.SetMark(p.Key, rows[last])
 	}
-	p.stored.Holes, p.stored.Server, p.unsaved = p.cursor.ranges(), server, false
+	p.stored.Holes, p.stored.Server = p.cursor.ranges(), server
+	p.unsaved = false
 	record, err := p.State.CursorRecord(p.stored)
 	b.records = append(b.records, record)
 	return b, err
@@ -211,6 +213,7 @@ func (p *poller) blocked() error {
 	if !p.cursor.full() || len(blockers) == 0 {
 		return nil
 	}
-	return health.Waitf("%d ranges of audit ids are unaccounted for, the most that the cursor holds, because of %s", maxHoles, strings.Join(blockers, ", ")).
+	return health.Waitf("%d ranges of audit ids are unaccounted for, the most that the cursor holds, because of %s",
+		maxHoles, strings.Join(blockers, ", ")).
 		WithFix("commit or end that transaction")
 }

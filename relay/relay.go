@@ -1,5 +1,5 @@
 // Package relay moves an entity's audit rows to its audit topic, each exactly
-// once. The copy that leads also does the entity's chores: following queued
+// once. The instance that leads also does the entity's chores: following queued
 // changes, the first backfill, repairs and pruning.
 package relay
 

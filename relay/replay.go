@@ -59,7 +59,8 @@ func PlanReplay(ctx context.Context, e *source.Entity, s Selection) (Plan, error
 		return nothing, health.Stopf("%s is empty: its rows up to id %d have been pruned", e.Audit.Table, last).
 			WithFix("use `auditrelay backfill %s` to republish every entity", e.Name)
 	case pruned:
-		return nothing, health.Stopf("that reaches back before audit id %d, the oldest left in %s; earlier rows have been pruned", have.First, e.Audit.Table).
+		return nothing, health.Stopf("that reaches back before audit id %d, the oldest left in %s; earlier rows have been pruned",
+			have.First, e.Audit.Table).
 			WithFix("replay --from-audit-id %d, or use `auditrelay backfill %s` to republish every entity", have.First, e.Name)
 	}
 	return plan, nil

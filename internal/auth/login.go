@@ -88,8 +88,11 @@ func (l *Login) Bearer(ctx context.Context) (string, error) {
 		if l.expires.IsZero() {
 			l.expires = now.Add(assumedLifetime)
 		}
-	} else if now = time.Now(); !now.Before(l.expires) {
-		return "", err
+	} else {
+		now = time.Now() // the provider may have taken long to fail
+		if !now.Before(l.expires) {
+			return "", err
+		}
 	}
 	l.renew = now.Add(l.expires.Sub(now) / 2)
 	return l.token, nil

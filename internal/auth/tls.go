@@ -18,11 +18,11 @@ import (
 // Read returns what a secret holds now.
 func Read(s config.Secret) (string, error) {
 	text, err := s.Read()
-	return text, sorted(err)
+	return text, classify(err)
 }
 
-// sorted lets a running service show the fix of a mistake in the config.
-func sorted(err error) error {
+// classify lets a running service show the fix of a mistake in the config.
+func classify(err error) error {
 	if mistake, ok := errors.AsType[*config.Error](err); ok {
 		return health.Usagef("%w", mistake).WithFix("%s", mistake.Fix)
 	}
@@ -35,12 +35,14 @@ func TLS(t config.TLS) (*tls.Config, error) {
 	cert, certErr := t.Cert.ReadPEM()
 	key, keyErr := t.Key.ReadPEM()
 	if err := errors.Join(caErr, certErr, keyErr); err != nil {
-		return nil, sorted(err)
+		return nil, classify(err)
 	}
 	c := &tls.Config{ServerName: t.ServerName, InsecureSkipVerify: t.InsecureSkipVerify}
 	if t.CA.IsSet() {
-		if c.RootCAs = x509.NewCertPool(); !c.RootCAs.AppendCertsFromPEM(ca) {
-			return nil, health.Usagef("%s holds no certificate", t.CA.Key()).WithFix("give it the certificate of the authority that signed the server's")
+		c.RootCAs = x509.NewCertPool()
+		if !c.RootCAs.AppendCertsFromPEM(ca) {
+			return nil, health.Usagef("%s holds no certificate", t.CA.Key()).
+				WithFix("give it the certificate of the authority that signed the server's")
 		}
 	}
 	if !t.Cert.IsSet() {
@@ -97,7 +99,8 @@ func untrusted(err error, server, key string) error {
 			WithFix("renew the server's certificate, and check this machine's clock")
 	}
 	failed, _ := errors.AsType[*tls.CertificateVerificationError](err)
-	return health.Stopf("the certificate of %s, issued by %q, is not trusted: %w", server, failed.UnverifiedCertificates[0].Issuer, failed.Err).
+	return health.Stopf("the certificate of %s, issued by %q, is not trusted: %w",
+		server, failed.UnverifiedCertificates[0].Issuer, failed.Err).
 		WithFix("set %s.ca_file to that authority's certificate", key)
 }
 

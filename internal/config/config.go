@@ -3,7 +3,12 @@
 // package entity.
 package config
 
-import "time"
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
 
 // Config is a loaded file. Sections that were not asked for are zero.
 type Config struct {
@@ -171,3 +176,47 @@ type FetchHTTP struct {
 	Rate        int // requests a second; 0 for no limit
 	Timeout     time.Duration
 }
+
+// Entity finds an entity by name, ignoring case.
+func (c *Config) Entity(name string) (Entity, error) {
+	return find(c, "entity", "entities", c.Entities, name)
+}
+
+// Sink finds a sink by name, ignoring case.
+func (c *Config) Sink(name string) (Sink, error) { return find(c, "sink", "sinks", c.Sinks, name) }
+
+// Processor finds a processor by name, ignoring case.
+func (c *Config) Processor(name string) (Processor, error) {
+	return find(c, "processor", "processors", c.Processors, name)
+}
+
+// EntityNames returns the entities' names, in the file's order.
+func (c *Config) EntityNames() []string { return namesOf(c.Entities) }
+
+// named is an entity, a sink or a processor. No two of a kind have names that differ only in case.
+type named interface{ name() string }
+
+func (e Entity) name() string    { return e.Name }
+func (s Sink) name() string      { return s.Name }
+func (p Processor) name() string { return p.Name }
+
+func namesOf[T named](all []T) (names []string) {
+	for _, one := range all {
+		names = append(names, one.name())
+	}
+	return names
+}
+
+func find[T named](c *Config, kind, section string, all []T, name string) (none T, _ error) {
+	if i := slices.IndexFunc(all, func(one T) bool { return strings.EqualFold(one.name(), name) }); i >= 0 {
+		return all[i], nil
+	}
+	return none, &Error{
+		File:    c.File,
+		Message: fmt.Sprintf("no %s is named %q; the %s are: %s", kind, name, section, strings.Join(namesOf(all), ", ")),
+		Fix:     "use one of those names, or add it under " + section,
+	}
+}
+
+// UsesAvro reports whether the entity needs a schema registry.
+func (e Entity) UsesAvro() bool { return e.Format == FormatAvro || e.KeyFormat == FormatAvro }

@@ -41,32 +41,62 @@ func parseDuration(text string) (time.Duration, bool) {
 			return 0, false
 		}
 		n, err := strconv.ParseFloat(m[1], 64)
-		unit := durationUnit(m[2])
-		if total += n * float64(unit); err != nil || unit == 0 || total >= math.MaxInt64 {
+		unit := durationUnits[m[2]]
+		total += n * float64(unit)
+		if err != nil || unit == 0 || total >= math.MaxInt64 {
 			return 0, false
 		}
-		if text = text[len(m[0]):]; text == "" {
+		text = text[len(m[0]):]
+		if text == "" {
 			return time.Duration(math.Round(total)), true
 		}
 	}
 }
 
-func durationUnit(name string) time.Duration {
-	switch name {
-	case "us", "µs":
-		return time.Microsecond
-	case "ms", "millisecond", "milliseconds":
-		return time.Millisecond
-	case "s", "sec", "second", "seconds":
-		return time.Second
-	case "m", "min", "minute", "minutes":
-		return time.Minute
-	case "h", "hour", "hours":
-		return time.Hour
-	case "d", "day", "days":
+var durationUnits = map[string]time.Duration{
+	"us": time.Microsecond, "µs": time.Microsecond,
+	"ms": time.Millisecond, "millisecond": time.Millisecond, "milliseconds": time.Millisecond,
+	"s": time.Second, "sec": time.Second, "second": time.Second, "seconds": time.Second,
+	"m": time.Minute, "min": time.Minute, "minute": time.Minute, "minutes": time.Minute,
+	"h": time.Hour, "hour": time.Hour, "hours": time.Hour,
+	"d": day, "day": day, "days": day,
+	"w": 7 * day, "week": 7 * day, "weeks": 7 * day,
+}
+
+const day = 24 * time.Hour
+
+// TimeUnit is what a number counts since the start of 1970 in UTC, or since midnight
+// for a time of day. Nothing in a plain number tells it, so the config must.
+type TimeUnit string
+
+// The units.
+const (
+	Days         TimeUnit = "days"
+	Seconds      TimeUnit = "seconds"
+	Milliseconds TimeUnit = "milliseconds"
+	Microseconds TimeUnit = "microseconds"
+	Nanoseconds  TimeUnit = "nanoseconds"
+)
+
+// Length returns how long one unit is, or 0 if none was given.
+func (u TimeUnit) Length() time.Duration {
+	switch u {
+	case Days:
 		return 24 * time.Hour
-	case "w", "week", "weeks":
-		return 7 * 24 * time.Hour
+	case Seconds:
+		return time.Second
+	case Milliseconds:
+		return time.Millisecond
+	case Microseconds:
+		return time.Microsecond
+	case Nanoseconds:
+		return time.Nanosecond
+	default:
+		return 0
 	}
-	return 0
+}
+
+// timeUnit returns "" for a key that is absent.
+func (v value) timeUnit() TimeUnit {
+	return TimeUnit(v.optionalChoice("days", "seconds", "milliseconds", "microseconds", "nanoseconds"))
 }

@@ -1,11 +1,14 @@
 package config
 
 import (
+	"cmp"
 	"math"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	"go.yaml.in/yaml/v3"
 )
 
 var (
@@ -32,24 +35,14 @@ func (c claims) claimTopic(v value, name string) {
 func readEntities(v value, service string) []Entity {
 	taken := claims{}
 	taken.claimTopic(value{path: "the state topic"}, service+".state")
-	var entities []Entity
-	for _, e := range v.entries() {
-		if !entityName.MatchString(e.key) || len(e.key) > maxNameLength {
-			at := v
-			at.line = e.line
-			at.fail("start with a letter, and use at most 40 letters, digits and _; the table's name goes in table", "cannot have one named %s", e.shownKey())
-		}
+	return readNamed(v, entityName, "digits and _; the table's name goes in table", "entities: {ad: {table: ad}}", func(e entry) Entity {
 		taken.claim(e.value, "name", strings.ToLower(e.key), "make the names differ in more than case")
-		entities = append(entities, readEntity(e.key, e.value, taken))
-	}
-	if len(entities) == 0 {
-		v.fail("add one, as in entities: {ad: {table: ad}}", "is missing or empty")
-	}
-	return entities
+		return readEntity(e.key, e.value, taken)
+	})
 }
 
 func readEntity(name string, v value, taken claims) Entity {
-	m := v.fields(slices.Concat(nodeKeys(), []string{
+	m := v.fields(slices.Concat(nodeKeys, []string{
 		"key", "audit", "triggers", "row_triggers", "initial_backfill", "poll", "collapse", "topics",
 		"format", "key_format", "avro", "fetch", "max_child_rows", "compare_interval",
 	})...)
@@ -75,10 +68,7 @@ func readEntity(name string, v value, taken claims) Entity {
 	} else {
 		e.CompareInterval = interval.duration(e.CompareInterval)
 	}
-	e.KeyFormat = e.Format
-	if keyFormat := m.get("key_format"); keyFormat.node != nil {
-		e.KeyFormat = Format(keyFormat.choice("avro", "json", "string", "long"))
-	}
+	e.KeyFormat = cmp.Or(Format(m.get("key_format").optionalChoice("avro", "json", "string", "long")), e.Format)
 	e.readAvro(m.get("avro"))
 	e.readFetch(m)
 	return e
@@ -148,4 +138,99 @@ func (e *Entity) readAvro(v value) {
 	if !avroNamespace.MatchString(e.Avro.Namespace) {
 		m.get("namespace").reject("write it like com.example.ads: letters, digits and _ between dots", "an Avro namespace")
 	}
+}
+
+// maxNesting is how many levels of children and lookups an entity may have.
+const maxNesting = 8
+
+var nodeKeys = []string{"table", "columns", "rename", "where", "ignore", "children", "lookups"}
+
+// readNode reads what entities and relations have in common. When the entity
+// has its own fetch, relations only say what is watched.
+func readNode(m mapping, depth int, watchOnly bool) Node {
+	n := Node{
+		Table:   m.get("table").required("add table: NAME"),
+		Columns: m.get("columns").names(),
+		Rename:  m.get("rename").pairs(),
+		Where:   m.get("where").filled(""),
+		Ignore:  m.get("ignore").names(),
+	}
+	taken := claims{}
+	relations := func(key string, read func(entry, int, bool) Relation) (all []Relation) {
+		for _, e := range m.get(key).entries() {
+			switch {
+			case depth == maxNesting:
+				e.fail("publish the deeper tables as another entity, or use fetch.sql", "is nested more than %d deep", maxNesting)
+			case e.key == "":
+				e.fail("name it as its field should be named", "holds one without a name")
+			default:
+				taken.claim(e.value, "name", e.key, "each becomes a field, so rename one")
+				all = append(all, read(e, depth+1, watchOnly))
+			}
+		}
+		return all
+	}
+	n.Children = relations("children", readChild)
+	n.Lookups = relations("lookups", readLookup)
+	return n
+}
+
+func readRelation(e entry, depth int, watchOnly bool, more ...string) (Relation, mapping) {
+	if e.given() && e.node.Kind == yaml.ScalarNode {
+		e.fail("write {table: NAME}", "must be a mapping")
+	}
+	m := e.fields(slices.Concat(nodeKeys, []string{"join", "watch"}, more)...)
+	return Relation{
+		Name:  e.key,
+		Node:  readNode(m, depth, watchOnly),
+		Join:  m.get("join").pairs(),
+		Watch: m.get("watch").boolean(true),
+	}, m
+}
+
+func readChild(e entry, depth int, watchOnly bool) Relation {
+	r, m := readRelation(e, depth, watchOnly, "through", "order_by")
+	r.Through = readLink(m.get("through"))
+	r.OrderBy = readOrder(m.get("order_by"))
+	return r
+}
+
+func readLookup(e entry, depth int, watchOnly bool) Relation {
+	r, m := readRelation(e, depth, watchOnly)
+	if r.Columns == nil && !watchOnly {
+		m.get("columns").fail("list the columns to publish; a change to any of them republishes every entity that points to the row",
+			"is required for a lookup")
+	}
+	return r
+}
+
+func readLink(v value) *Link {
+	if v.node == nil {
+		return nil
+	}
+	if v.node.Kind != yaml.MappingNode {
+		return &Link{Table: v.filled("")}
+	}
+	m := v.fields("table", "join")
+	return &Link{Table: m.get("table").required("add table: NAME"), Join: m.get("join").pairs()}
+}
+
+var (
+	direction = regexp.MustCompile(`(?is)^(.*\S)\s+(asc|desc)\s*$`)
+	nullsTerm = regexp.MustCompile(`(?i)\snulls\s+(first|last)\s*$`)
+)
+
+func readOrder(v value) []Order {
+	var terms []Order
+	for _, term := range v.names() {
+		if nullsTerm.MatchString(term) {
+			v.fail("write COLUMN or COLUMN desc", "does not take NULLS FIRST or NULLS LAST")
+		}
+		o := Order{Column: term}
+		if m := direction.FindStringSubmatch(term); m != nil {
+			o = Order{Column: m[1], Descending: strings.EqualFold(m[2], "desc")}
+		}
+		terms = append(terms, o)
+	}
+	return terms
 }

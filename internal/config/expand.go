@@ -37,7 +37,7 @@ func (v value) pieces() []piece {
 			v.fail("write ${NAME}, with no default or spaces, or $${ for a literal ${", "holds a ${ that does not start a variable")
 		default:
 			name := text[at[2]:at[3]]
-			content, set := v.r.lookup(name)
+			content, set := v.r.lookupEnv(name)
 			if !set {
 				v.fail("export "+name+"=…", "needs the environment variable %s, which is not set", name)
 			}
@@ -45,13 +45,6 @@ func (v value) pieces() []piece {
 		}
 	}
 	return append(pieces, piece{text: text[end:]})
-}
-
-func (r *reader) lookup(name string) (string, bool) {
-	if r.lookupEnv == nil {
-		return "", false
-	}
-	return r.lookupEnv(name)
 }
 
 func joinPlain(pieces []piece) string {
@@ -120,7 +113,8 @@ func joinDSN(pieces []piece) string {
 	fill := func(text string, escape func(string) string) string {
 		parts := strings.Split(text, mark)
 		for i := 1; i < len(parts); i++ {
-			parts[i], contents = escape(contents[0])+parts[i], contents[1:]
+			parts[i] = escape(contents[0]) + parts[i]
+			contents = contents[1:]
 		}
 		return strings.Join(parts, "")
 	}

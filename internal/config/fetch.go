@@ -3,7 +3,6 @@ package config
 import (
 	"encoding/json"
 	"errors"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
@@ -68,9 +67,8 @@ func (e *Entity) readFetchHTTP(v value) {
 }
 
 func readHeaders(v value) map[string]string {
-	var headers map[string]string
 	taken := claims{}
-	for _, e := range v.entries() {
+	return v.texts(func(e entry) string {
 		// A token that was read from a file often ends in a newline.
 		text := strings.TrimSpace(e.text(""))
 		if !headerName.MatchString(e.key) {
@@ -81,12 +79,8 @@ func readHeaders(v value) map[string]string {
 			e.fail("put the value on one line", "holds a line break or another control character")
 		}
 		taken.claim(e.value, "name", strings.ToLower(e.key), "join the values with a comma")
-		if headers == nil {
-			headers = map[string]string{}
-		}
-		headers[e.key] = text
-	}
-	return headers
+		return text
+	})
 }
 
 // readSchema returns the text of the .avsc file that v names. The setting is the
@@ -98,12 +92,9 @@ func readSchema(v value, setting string, format Format) string {
 	if format != FormatAvro {
 		v.fail("remove it, or set "+setting+": avro", "has no effect with %s: %s", setting, format)
 	}
-	path := v.filled("")
+	path := v.filePath()
 	if v.r.err != nil {
 		return ""
-	}
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(filepath.Dir(v.r.file), path)
 	}
 	raw, err := readFile(path)
 	if err != nil {
@@ -117,7 +108,8 @@ func readSchema(v value, setting string, format Format) string {
 	}
 	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(json.RawMessage))); ok {
 		line := 1 + strings.Count(text[:syntax.Offset], "\n")
-		v.fail("an .avsc file is JSON, with no comments or trailing commas", "cannot be used: %v", &Error{File: path, Line: line, Message: "not valid JSON"})
+		v.fail("an .avsc file is JSON, with no comments or trailing commas",
+			"cannot be used: %v", &Error{File: path, Line: line, Message: "not valid JSON"})
 	}
 	return text
 }

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
 )
 
 // Section is a set of the file's top-level parts.
@@ -55,7 +54,8 @@ func (e *Error) Error() string {
 func Load(path string, need Section, lookupEnv func(string) (string, bool), backends []Backend) (*Config, error) {
 	text, err := readFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, &Error{File: path, Message: "no such file", Fix: "name the config with --config, or write one with: auditrelay init --url URL --table TABLE"}
+		return nil, &Error{File: path, Message: "no such file",
+			Fix: "name the config with --config, or write one with: auditrelay init --url URL --table TABLE"}
 	}
 	if err != nil {
 		return nil, &Error{File: path, Message: err.Error(), Fix: "give --config a readable YAML file"}
@@ -73,6 +73,9 @@ func Parse(name string, text []byte, need Section, lookupEnv func(string) (strin
 		err.File = name
 		return nil, err
 	}
+	if lookupEnv == nil {
+		lookupEnv = func(string) (string, bool) { return "", false }
+	}
 	r := &reader{file: name, lookupEnv: lookupEnv, backends: backends}
 	top := value{r: r, node: node, line: node.Line}.fields("name", "source", "kafka", "registry", "http", "entities", "sinks", "processors")
 	need = need.among(top)
@@ -84,20 +87,19 @@ func Parse(name string, text []byte, need Section, lookupEnv func(string) (strin
 	c.Source = section(top.get("source"), need&SourceSection != 0, readSource)
 	c.Kafka = section(top.get("kafka"), need&KafkaSection != 0, readKafka)
 	c.HTTP = section(top.get("http"), need&HTTPSection != 0, readHTTP)
-
-	var avro bool
-	c.Entities = section(top.get("entities"), need&EntitiesSection != 0, func(v value) []Entity {
-		entities := readEntities(v, c.Name)
-		avro = slices.ContainsFunc(entities, Entity.UsesAvro)
-		return entities
-	})
+	c.Entities = section(top.get("entities"), need&EntitiesSection != 0, func(v value) []Entity { return readEntities(v, c.Name) })
 	c.Sinks = section(top.get("sinks"), need&SinksSection != 0, func(v value) []Sink { return readSinks(v, need&SinkURLs != 0) })
+	c.Processors = section(top.get("processors"), need&ProcessorsSection != 0, func(v value) []Processor {
+		return readProcessors(v, need&ProcessorURLs != 0)
+	})
+
+	registry := top.get("registry")
+	avro := len(c.Processors) > 0 || slices.ContainsFunc(c.Entities, Entity.UsesAvro)
 	for _, s := range c.Sinks {
 		// A key whose format is to be detected may turn out to be Avro.
-		avro = avro || s.Format == FormatAvro || s.KeyFormat == FormatAvro || s.KeyFormat == "" && top.get("registry").given()
+		avro = avro || s.Format == FormatAvro || s.KeyFormat == FormatAvro || s.KeyFormat == "" && registry.given()
 	}
-	c.Processors = section(top.get("processors"), need&ProcessorsSection != 0, func(v value) []Processor { return readProcessors(v, need&ProcessorURLs != 0) })
-	c.Registry = section(top.get("registry"), need&QuerySections != 0 && top.get("registry").given() || need&RegistrySection != 0 && (avro || len(c.Processors) > 0), readRegistry)
+	c.Registry = section(registry, need&QuerySections != 0 && registry.given() || need&RegistrySection != 0 && avro, readRegistry)
 	if r.err != nil {
 		return nil, r.err
 	}
@@ -109,7 +111,8 @@ func Parse(name string, text []byte, need Section, lookupEnv func(string) (strin
 func (need Section) among(top mapping) Section {
 	var asked, given Section
 	for kind, key := range map[Section]string{EntitiesSection: "entities", SinksSection: "sinks", ProcessorsSection: "processors"} {
-		if asked |= need & kind; top.get(key).given() {
+		asked |= need & kind
+		if top.get(key).given() {
 			given |= need & kind
 		}
 	}
@@ -124,46 +127,13 @@ func (need Section) among(top mapping) Section {
 
 // section reads a section even if it is not needed, so that a misspelt key is
 // found by whichever command runs first.
-func section[T any](v value, needed bool, read func(value) T) T {
+func section[T any](v value, needed bool, read func(value) T) (zero T) {
 	v.unused = !needed
-	result := read(v)
-	if !needed {
-		var zero T
-		return zero
+	if result := read(v); needed {
+		return result
 	}
-	return result
+	return zero
 }
-
-// Entity finds an entity by name: exactly, or else ignoring case.
-func (c *Config) Entity(name string) (Entity, error) {
-	for _, e := range c.Entities {
-		if e.Name == name {
-			return e, nil
-		}
-	}
-	for _, e := range c.Entities {
-		if strings.EqualFold(e.Name, name) {
-			return e, nil
-		}
-	}
-	return Entity{}, &Error{
-		File:    c.File,
-		Message: fmt.Sprintf("no entity is named %q; the entities are: %s", name, strings.Join(c.EntityNames(), ", ")),
-		Fix:     "use one of those names, or add it under entities",
-	}
-}
-
-// EntityNames returns the entities' names, in the file's order.
-func (c *Config) EntityNames() []string {
-	var names []string
-	for _, e := range c.Entities {
-		names = append(names, e.Name)
-	}
-	return names
-}
-
-// UsesAvro reports whether the entity needs a schema registry.
-func (e Entity) UsesAvro() bool { return e.Format == FormatAvro || e.KeyFormat == FormatAvro }
 
 // readFile stops one byte past maxFileSize, which is enough to refuse the file.
 // Its errors do not repeat the path.

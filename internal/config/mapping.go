@@ -22,7 +22,8 @@ func (v value) entries() []entry {
 		return nil
 	}
 	if v.node.Kind != yaml.MappingNode {
-		v.fail("write key: value pairs, with a space after each colon, indented below it or inside { }", "must be a mapping of keys to values")
+		v.fail("write key: value pairs, with a space after each colon, indented below it or inside { }",
+			"must be a mapping of keys to values")
 		return nil
 	}
 	var entries, merged []entry
@@ -38,7 +39,8 @@ func (v value) entries() []entry {
 		case key.Kind != yaml.ScalarNode:
 			v.r.fail(e.line, "put quotes around a value that starts with { or [", "a key in "+v.name()+" is not a name")
 		case repeated:
-			v.r.fail(e.line, "remove one, or merge the two", fmt.Sprintf("key %s appears twice in %s, first on line %d", e.shownKey(), v.name(), first))
+			v.r.fail(e.line, "remove one, or merge the two",
+				fmt.Sprintf("key %s appears twice in %s, first on line %d", e.shownKey(), v.name(), first))
 		case key.Tag == "!!merge":
 			for _, from := range v.child("", node, e.line).items() {
 				merged = append(merged, from.entries()...)
@@ -50,7 +52,8 @@ func (v value) entries() []entry {
 	}
 	for _, e := range merged {
 		if _, overridden := lines[e.key]; !overridden {
-			entries, lines[e.key] = append(entries, e), e.line
+			entries = append(entries, e)
+			lines[e.key] = e.line
 		}
 	}
 	return entries
@@ -109,6 +112,18 @@ func (v value) pairs() []Pair {
 		pairs = append(pairs, Pair{From: e.key, To: e.identifier()})
 	}
 	return pairs
+}
+
+// texts reads a mapping from names to text, each value with read. It is nil if there are none.
+func (v value) texts(read func(entry) string) map[string]string {
+	texts := map[string]string{}
+	for _, e := range v.entries() {
+		texts[e.key] = read(e)
+	}
+	if len(texts) == 0 {
+		return nil
+	}
+	return texts
 }
 
 // Nearest returns the known key that was probably meant, or "".

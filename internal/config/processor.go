@@ -1,7 +1,6 @@
 package config
 
 import (
-	"fmt"
 	"strings"
 	"time"
 )
@@ -46,38 +45,16 @@ func (p Processor) Input(topic string) Input {
 	return Input{Topic: topic, Format: FormatAvro}
 }
 
-// Processor finds a processor by name, ignoring case.
-func (c *Config) Processor(name string) (Processor, error) {
-	var names []string
-	for _, p := range c.Processors {
-		if strings.EqualFold(p.Name, name) {
-			return p, nil
-		}
-		names = append(names, p.Name)
-	}
-	return Processor{}, &Error{
-		File:    c.File,
-		Message: fmt.Sprintf("no processor is named %q; the processors are: %s", name, strings.Join(names, ", ")),
-		Fix:     "use one of those names, or add it under processors",
-	}
-}
+const exampleSQL = "INSERT INTO large SELECT STREAM * FROM orders WHERE total > 100"
 
 func readProcessors(v value, withURLs bool) []Processor {
+	const example = `processors: {large: {url: "${STATE_URL}", sql: ` + exampleSQL + `}}`
 	taken := claims{}
-	var processors []Processor
-	for _, e := range v.entries() {
-		if !serviceName.MatchString(e.key) || len(e.key) > maxNameLength {
-			at := v
-			at.line = e.line
-			at.fail("start with a letter, and use at most 40 letters, digits, _ and -", "cannot have one named %s", e.shownKey())
-		}
-		taken.claim(e.value, "name", strings.ToLower(strings.ReplaceAll(e.key, "-", "_")), "make the names differ in more than case, - and _")
-		processors = append(processors, readProcessor(e.key, e.value, withURLs))
-	}
-	if len(processors) == 0 {
-		v.fail(`add one, as in processors: {large: {url: "${STATE_URL}", sql: INSERT INTO large SELECT STREAM * FROM orders WHERE total > 100}}`, "is missing or empty")
-	}
-	return processors
+	return readNamed(v, serviceName, "digits, _ and -", example, func(e entry) Processor {
+		taken.claim(e.value, "name", strings.ToLower(strings.ReplaceAll(e.key, "-", "_")),
+			"make the names differ in more than case, - and _")
+		return readProcessor(e.key, e.value, withURLs)
+	})
 }
 
 func readProcessor(name string, v value, withURL bool) Processor {
@@ -85,7 +62,7 @@ func readProcessor(name string, v value, withURL bool) Processor {
 	output := m.get("output").fields("partitions", "replication_factor", "retention")
 	p := Processor{
 		Name:   name,
-		SQL:    m.get("sql").required("add the statement, as in sql: INSERT INTO large SELECT STREAM * FROM orders WHERE total > 100"),
+		SQL:    m.get("sql").required("add the statement, as in sql: " + exampleSQL),
 		Latest: m.get("start").choice("earliest", "latest") == "latest",
 		Time:   m.get("time").filled(""),
 		Output: Output{
@@ -96,7 +73,8 @@ func readProcessor(name string, v value, withURL bool) Processor {
 		Park: m.get("on_error").choice("park", "stop") == "park",
 	}
 	unit := m.get("time_unit")
-	if p.TimeUnit = unit.timeUnit(); p.TimeUnit != "" && p.Time == "" {
+	p.TimeUnit = unit.timeUnit()
+	if p.TimeUnit != "" && p.Time == "" {
 		unit.fail("name the field with time, or remove the key", "is the unit of a field, and time names none")
 	}
 	if grace := m.get("grace"); strings.Trim(grace.word("some"), "mshd ") != "0" {
@@ -119,9 +97,7 @@ func readProcessor(name string, v value, withURL bool) Processor {
 func readInput(topic string, v value) Input {
 	m := v.fields("format", "key_format", "columns")
 	in := Input{Topic: topic, Format: Format(m.get("format").choice("avro", "json"))}
-	if keyFormat := m.get("key_format"); keyFormat.node != nil {
-		in.KeyFormat = Format(keyFormat.choice("avro", "json", "string", "long", "int"))
-	}
+	in.KeyFormat = Format(m.get("key_format").optionalChoice("avro", "json", "string", "long", "int"))
 	columns := m.get("columns")
 	for _, e := range columns.entries() {
 		kind := e.required("give its type, as in amount: bigint")
@@ -132,7 +108,8 @@ func readInput(topic string, v value) Input {
 	}
 	switch {
 	case in.Format == FormatJSON && in.Columns == nil:
-		columns.fail(`declare the fields and their types, as in columns: {id: bigint, amount: "numeric(12,2)"}`, "is missing, and JSON has no schema")
+		columns.fail(`declare the fields and their types, as in columns: {id: bigint, amount: "numeric(12,2)"}`,
+			"is missing, and JSON has no schema")
 	case in.Format != FormatJSON && in.Columns != nil:
 		columns.fail("add format: json, or remove the key", "is only for format: json, since Avro has a schema")
 	}

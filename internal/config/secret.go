@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"strings"
 )
 
@@ -29,7 +28,8 @@ func (Secret) Format(f fmt.State, _ rune) { fmt.Fprint(f, "(secret)") }
 // Every error is an *Error.
 func (s Secret) Read() (string, error) {
 	text, err := s.read("save the secret alone, as UTF-8 text")
-	if text = strings.TrimRight(text, "\r\n"); strings.ContainsAny(text, "\r\n") {
+	text = strings.TrimRight(text, "\r\n")
+	if strings.ContainsAny(text, "\r\n") {
 		return "", s.mistake("leave nothing in it but the secret", "has more than one line")
 	}
 	return text, err
@@ -52,7 +52,8 @@ func (s Secret) read(fixIfBinary string) (string, error) {
 	// No error shows the path: it may be the secret itself, under the wrong key.
 	raw, err := readFile(s.path)
 	if err != nil {
-		return "", s.mistake("name a file that auditrelay's user may read, by a path that is absolute or relative to the config's folder", "cannot be read: "+err.Error())
+		return "", s.mistake("name a file that auditrelay's user may read, by a path that is absolute or relative to the config's folder",
+			"cannot be read: "+err.Error())
 	}
 	text, problem := decodeText(raw)
 	switch {
@@ -88,11 +89,7 @@ func (m mapping) secretFile(key string) Secret {
 	if m.get(key).node != nil {
 		v.fail("remove one of them", "cannot be used with %s", key)
 	}
-	path := v.filled("")
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(filepath.Dir(v.r.file), path)
-	}
-	return Secret{origin: v.origin(), path: path}
+	return Secret{origin: v.origin(), path: v.filePath()}
 }
 
 // orFile is get for a value that is needed at once, such as a URL. If the key's

@@ -19,10 +19,27 @@ var (
 	hostName    = regexp.MustCompile(`^[\w.:%-]*$`)
 )
 
+// readNamed reads the entities, the sinks or the processors. Their names must match legal, and there must be one.
+func readNamed[T any](v value, legal *regexp.Regexp, nameFix, example string, read func(entry) T) (all []T) {
+	for _, e := range v.entries() {
+		if !legal.MatchString(e.key) || len(e.key) > maxNameLength {
+			at := v
+			at.line = e.line
+			at.fail("start with a letter, and use at most 40 letters, "+nameFix, "cannot have one named %s", e.shownKey())
+		}
+		all = append(all, read(e))
+	}
+	if len(all) == 0 {
+		v.fail("add one, as in "+example, "is missing or empty")
+	}
+	return all
+}
+
 func readName(v value) string {
 	name := v.text("auditrelay")
 	if !serviceName.MatchString(name) || len(name) > maxNameLength {
-		v.reject("it becomes part of topic, group and trigger names, so keep it plain", "a letter and then at most 39 letters, digits, _ or -")
+		v.reject("it becomes part of topic, group and trigger names, so keep it plain",
+			"a letter and then at most 39 letters, digits, _ or -")
 	}
 	return name
 }
@@ -53,12 +70,7 @@ func readKafka(v value) Kafka {
 		Compression: m.get("compression").choice("snappy", "none", "gzip", "lz4", "zstd"),
 	}
 	k.TLS = readKafkaTLS(m.get("tls"), k.SASL)
-	for _, e := range topics.get("config").entries() {
-		if k.Topics.Config == nil {
-			k.Topics.Config = map[string]string{}
-		}
-		k.Topics.Config[e.key] = e.text("")
-	}
+	k.Topics.Config = topics.get("config").texts(func(e entry) string { return e.text("") })
 	return k
 }
 
@@ -103,4 +115,44 @@ func readRegistry(v value) Registry {
 	}
 	r.TLS = readHTTPS(m.get("tls"), r.URL)
 	return r
+}
+
+// HTTP is where `run` answers probes and scrapes, and serves its console.
+type HTTP struct {
+	Listen string // "" for nowhere
+	Token  Secret // asked for before entity data is shown
+}
+
+// minToken puts guessing out of reach, since nothing else limits it.
+const minToken = 16
+
+// ReadToken returns the token as it is now, or "" if there is none. Every error
+// is an *Error.
+func (h HTTP) ReadToken() (string, error) {
+	const fix = "make one with: openssl rand -hex 16"
+	token, err := h.Token.Read()
+	token = strings.TrimSpace(token)
+	switch {
+	case err != nil || !h.Token.IsSet():
+		return "", err
+	case len(token) < minToken:
+		return "", h.Token.mistake(fix, "has fewer than 16 characters")
+	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
+		return "", h.Token.mistake(fix, "holds a space, or a character that is not ASCII")
+	}
+	return token, nil
+}
+
+func readHTTP(v value) HTTP {
+	m := v.fields("listen", "token", "token_file")
+	h := HTTP{Token: m.secret("token")}
+	listen := m.get("listen")
+	if listen.off() {
+		return h // --listen may yet switch it on
+	}
+	h.Listen = strings.TrimSpace(listen.text("127.0.0.1:9480"))
+	if _, _, ok := splitHostPort(h.Listen); !ok {
+		listen.reject(`write 127.0.0.1:9480, ":9480" for every interface, or off`, "host:port")
+	}
+	return h
 }

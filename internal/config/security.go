@@ -133,7 +133,8 @@ func readOAuth(v value) *OAuth {
 	}
 	// Errors show this URL, so it must hold no password.
 	if u, err := url.Parse(o.TokenURL); err != nil || !httpURL.MatchString(o.TokenURL) || u.User != nil {
-		m.get("token_url").fail("write it like https://login.example.com/oauth2/token", "must be an http:// or https:// URL with no user or password")
+		m.get("token_url").fail("write it like https://login.example.com/oauth2/token",
+			"must be an http:// or https:// URL with no user or password")
 	}
 	if !o.ClientSecret.IsSet() {
 		m.get("client_secret").fail(`add client_secret: "${CLIENT_SECRET}", or client_secret_file`, "is missing")
@@ -168,7 +169,8 @@ func readSASL(v value) SASL {
 			e.fail("remove it, or choose another mechanism", "has no effect with %s", s.Mechanism)
 		}
 	}
-	s.Login, s.Extensions = readLogin(m), readExtensions(m.get("extensions"))
+	s.Login = readLogin(m)
+	s.Extensions = m.get("extensions").texts(readExtension)
 	if s.Mechanism == OAuthBearer && !s.Token.IsSet() && s.OAuth == nil {
 		m.fail("add oauth: {token_url, client_id, client_secret}, token or token_file", "has no way to get a token")
 	}
@@ -178,17 +180,10 @@ func readSASL(v value) SASL {
 // extension is what RFC 7628 allows, as name=value.
 var extension = regexp.MustCompile(`^[A-Za-z]+=[ -~]+$`)
 
-func readExtensions(v value) map[string]string {
-	var extensions map[string]string
-	for _, e := range v.entries() {
-		text := strings.TrimSpace(e.text(""))
-		if !extension.MatchString(e.key+"="+text) || e.key == "auth" {
-			e.fail("use a name of letters alone, other than auth, and a value in printable ASCII", "is not a valid SASL extension")
-		}
-		if extensions == nil {
-			extensions = map[string]string{}
-		}
-		extensions[e.key] = text
+func readExtension(e entry) string {
+	text := strings.TrimSpace(e.text(""))
+	if !extension.MatchString(e.key+"="+text) || e.key == "auth" {
+		e.fail("use a name of letters alone, other than auth, and a value in printable ASCII", "is not a valid SASL extension")
 	}
-	return extensions
+	return text
 }

@@ -1,11 +1,14 @@
 package config
 
 import (
-	"fmt"
+	"cmp"
 	"math"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
 )
 
 // Sink copies topics into SQL tables.
@@ -46,38 +49,12 @@ const (
 // FormatNone is the KeyFormat of a sink that leaves keys unread.
 const FormatNone Format = "none"
 
-// Sink finds a sink by name, ignoring case.
-func (c *Config) Sink(name string) (Sink, error) {
-	var names []string
-	for _, s := range c.Sinks {
-		if strings.EqualFold(s.Name, name) {
-			return s, nil
-		}
-		names = append(names, s.Name)
-	}
-	return Sink{}, &Error{
-		File:    c.File,
-		Message: fmt.Sprintf("no sink is named %q; the sinks are: %s", name, strings.Join(names, ", ")),
-		Fix:     "use one of those names, or add it under sinks",
-	}
-}
-
 func readSinks(v value, withURLs bool) []Sink {
 	taken := claims{}
-	var sinks []Sink
-	for _, e := range v.entries() {
-		if !serviceName.MatchString(e.key) || len(e.key) > maxNameLength {
-			at := v
-			at.line = e.line
-			at.fail("start with a letter, and use at most 40 letters, digits, _ and -", "cannot have one named %s", e.shownKey())
-		}
+	return readNamed(v, serviceName, "digits, _ and -", `sinks: {orders: {topics: [orders], url: "${ORDERS_URL}"}}`, func(e entry) Sink {
 		taken.claim(e.value, "name", strings.ToLower(e.key), "make the names differ in more than case")
-		sinks = append(sinks, readSink(e.key, e.value, withURLs))
-	}
-	if len(sinks) == 0 {
-		v.fail(`add one, as in sinks: {orders: {topics: [orders], url: "${ORDERS_URL}"}}`, "is missing or empty")
-	}
-	return sinks
+		return readSink(e.key, e.value, withURLs)
+	})
 }
 
 func readSink(name string, v value, withURL bool) Sink {
@@ -99,9 +76,7 @@ func readSink(name string, v value, withURL bool) Sink {
 	}
 	s.Connector = readConnector(m.get("connector"), s.Debezium)
 	s.Topics, s.Pattern = readSubscription(m)
-	if keyFormat := m.get("key_format"); keyFormat.node != nil {
-		s.KeyFormat = Format(keyFormat.choice("avro", "json", "string", "long", "int", "none"))
-	}
+	s.KeyFormat = Format(m.get("key_format").optionalChoice("avro", "json", "string", "long", "int", "none"))
 	if s.Key != nil && s.Mode == ModeAppend {
 		m.get("key").fail("add mode: mirror, or remove the key", "is only for mode: mirror or merge")
 	}
@@ -161,4 +136,114 @@ func readFieldNames(v value) []string {
 		}
 	}
 	return names
+}
+
+// Merge paces a sink whose Mode is ModeMerge.
+type Merge struct {
+	Interval         time.Duration // the least time between two merges of a table that keeps up
+	Loaders, Mergers int
+}
+
+// Staging says where such a sink stages records, and for how long.
+type Staging struct {
+	Schema string // "" for the destination's default
+	Keep   time.Duration
+}
+
+// PartitionBy partitions the tables that have a field.
+type PartitionBy struct {
+	Field string // "" for none
+	Month bool   // or else by day
+}
+
+const maxWorkers = 500
+
+func readMerge(m mapping, s *Sink, destination Backend) {
+	for _, key := range []string{"merge", "staging", "partition_by"} {
+		if v := m.get(key); v.node != nil && s.Mode != ModeMerge {
+			v.fail("add mode: merge, or remove the key", "is only for mode: merge")
+		}
+	}
+	pace := cmp.Or(destination.Merge, Merge{Interval: 5 * time.Second, Loaders: 4, Mergers: 4})
+	merge := m.get("merge").fields("interval", "loaders", "mergers")
+	pace = Merge{
+		Interval: merge.get("interval").duration(pace.Interval),
+		Loaders:  merge.get("loaders").integer(pace.Loaders, 1, maxWorkers),
+		Mergers:  merge.get("mergers").integer(pace.Mergers, 1, maxWorkers),
+	}
+	fields := m.get("staging").fields("schema", "keep")
+	staging := Staging{Schema: fields.get("schema").filled(""), Keep: fields.get("keep").duration(24 * time.Hour)}
+	partitionBy := readPartitionBy(m.get("partition_by"))
+	if s.Mode == ModeMerge {
+		s.Merge, s.Staging, s.PartitionBy = pace, staging, partitionBy
+	}
+}
+
+func readPartitionBy(v value) PartitionBy {
+	if v.node == nil || v.node.Kind == yaml.ScalarNode {
+		return PartitionBy{Field: v.filled("")}
+	}
+	m := v.fields("column", "by")
+	return PartitionBy{
+		Field: m.get("column").required("name a date or timestamp field, as in {column: created_at, by: month}"),
+		Month: m.get("by").choice("day", "month") == "month",
+	}
+}
+
+// FieldSetting is what a sink's config says of one field.
+type FieldSetting[T any] struct {
+	Name  string // the field, or TABLE:field if it holds for one of the sink's tables
+	Value T
+}
+
+// OtherFields stands, in a Connector's Scales, for every field that is not named.
+const OtherFields = "*"
+
+// NoDecimal is the scale of a field whose strings are not decimals in base64.
+const NoDecimal = math.MinInt
+
+// Connector says what Debezium's records do not show.
+type Connector struct {
+	// These repeat the connector's settings. Each is "" unless it is given.
+	Decimals string // decimal.handling.mode
+	Times    string // time.precision.mode
+
+	Scales    []FieldSetting[int] // of the decimals in JSON without a schema
+	StringIDs []string            // the tables of collections in which every id is a string
+}
+
+func readConnector(v value, debezium bool) (c Connector) {
+	if v.node != nil && !debezium {
+		v.fail("add envelope: debezium, or remove the key", "is only for Debezium's records")
+	}
+	m := v.fields("decimal_handling_mode", "time_precision_mode", "decimal_scales", "string_ids")
+	c.Decimals = m.get("decimal_handling_mode").optionalChoice("precise", "string", "double")
+	c.Times = m.get("time_precision_mode").
+		optionalChoice("adaptive", "adaptive_time_microseconds", "connect", "isostring", "microseconds", "nanoseconds")
+	c.Scales = readScales(m.get("decimal_scales"))
+	c.StringIDs = m.get("string_ids").names()
+	return c
+}
+
+func readScales(v value) (scales []FieldSetting[int]) {
+	const most = 1000 // PostgreSQL's limit, which is the highest among the sources
+	for _, e := range v.entries() {
+		scale := NoDecimal
+		switch {
+		case e.word("") == "none":
+		case e.key == OtherFields || strings.HasSuffix(e.key, ":"+OtherFields):
+			v.fail(`name each decimal with its scale, and write "*": none`, "cannot give one scale to all fields")
+		default:
+			scale = e.integer(0, -most, most)
+		}
+		scales = append(scales, FieldSetting[int]{Name: e.key, Value: scale})
+	}
+	return scales
+}
+
+func readTimeUnits(v value) (units []FieldSetting[TimeUnit]) {
+	for _, e := range v.entries() {
+		units = append(units, FieldSetting[TimeUnit]{Name: e.key, Value: e.timeUnit()})
+	}
+	return units
 }

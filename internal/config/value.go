@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -111,6 +112,15 @@ func (v value) required(fix string) string {
 	return v.filled("")
 }
 
+// filePath reads the path of a file, which may be relative to the config's folder.
+func (v value) filePath() string {
+	path := v.filled("")
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(v.r.file), path)
+}
+
 // identifier is the name of a column or field, which may even be a space.
 func (v value) identifier() string {
 	name := v.text("")
@@ -131,6 +141,14 @@ func (v value) choice(words ...string) string {
 		return words[0]
 	}
 	return word
+}
+
+// optionalChoice is choice without a default. It returns "" for a key that is absent.
+func (v value) optionalChoice(words ...string) string {
+	if v.node == nil {
+		return ""
+	}
+	return v.choice(words...)
 }
 
 func (v value) boolean(def bool) bool {
@@ -200,7 +218,7 @@ func (v value) names() []string {
 			continue
 		}
 		for part := range strings.SplitSeq(name, ",") { // a list with its brackets left out
-			if part = strings.TrimSpace(part); part != "" {
+			if part := strings.TrimSpace(part); part != "" {
 				names = append(names, part)
 			}
 		}

@@ -2,7 +2,6 @@ package config
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -10,10 +9,11 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+	xunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // These limits hold with every alias written out, so that a small file cannot
@@ -30,22 +30,20 @@ func decodeText(raw []byte) (string, *Error) {
 		return "", &Error{Message: "the file is larger than 1 MiB", Fix: "check that it is the right file"}
 	}
 	const fix = "save the file as UTF-8 text"
-	var order binary.ByteOrder
+	// UTF-16 without a byte order mark is known by the zero byte in its first character.
+	var unmarked transform.Transformer = transform.Nop // not a UTF-8 decoder, which would hide invalid bytes
 	switch {
 	case len(raw) < 2:
-	case raw[0] == 0xFF && raw[1] == 0xFE, raw[0] != 0 && raw[1] == 0:
-		order = binary.LittleEndian
-	case raw[0] == 0xFE && raw[1] == 0xFF, raw[0] == 0 && raw[1] != 0:
-		order = binary.BigEndian
+	case raw[0] != 0 && raw[1] == 0:
+		unmarked = xunicode.UTF16(xunicode.LittleEndian, xunicode.IgnoreBOM).NewDecoder()
+	case raw[0] == 0 && raw[1] != 0:
+		unmarked = xunicode.UTF16(xunicode.BigEndian, xunicode.IgnoreBOM).NewDecoder()
 	}
-	if order != nil {
-		units := make([]uint16, len(raw)/2)
-		if _, err := binary.Decode(raw, order, units); err != nil || len(raw)%2 != 0 {
-			return "", &Error{Message: "the file is cut-off UTF-16, or not text", Fix: fix}
-		}
-		raw = []byte(string(utf16.Decode(units)))
+	isUTF16 := unmarked != transform.Nop || bytes.HasPrefix(raw, []byte("\xFF\xFE")) || bytes.HasPrefix(raw, []byte("\xFE\xFF"))
+	text, _, err := transform.String(xunicode.BOMOverride(unmarked), string(raw))
+	if err != nil || isUTF16 && len(raw)%2 != 0 { // the decoder would replace half a character without an error
+		return "", &Error{Message: "the file is cut-off UTF-16, or not text", Fix: fix}
 	}
-	text := string(bytes.TrimPrefix(raw, []byte("\uFEFF")))
 	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
 	for i, line := range strings.Split(text, "\n") {
 		if !utf8.ValidString(line) {
@@ -85,20 +83,21 @@ func parseYAML(raw []byte) (*yaml.Node, *Error) {
 	if root == nil {
 		return nil, &Error{Message: "the file is empty", Fix: "write a config with: auditrelay init --url URL --table TABLE"}
 	}
-	return root, new(extent).measure(root, 0)
+	return root, new(documentSize).measure(root, 0)
 }
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
 
-type extent struct{ nodes, bytes int }
+type documentSize struct{ nodes, bytes int }
 
-// measure also ends an alias that contains itself, by its depth.
-func (e *extent) measure(n *yaml.Node, depth int) *Error {
+// measure refuses a document that exceeds a limit. The limit on depth also catches an alias that contains itself.
+func (e *documentSize) measure(n *yaml.Node, depth int) *Error {
 	e.nodes++
 	e.bytes += len(n.Value)
 	switch {
 	case depth > maxYAMLDepth:
-		return &Error{Line: n.Line, Message: "the file is nested too deeply", Fix: fmt.Sprintf("nest children and lookups at most %d deep", maxNesting)}
+		return &Error{Line: n.Line, Message: "the file is nested too deeply",
+			Fix: fmt.Sprintf("nest children and lookups at most %d deep", maxNesting)}
 	case e.nodes > maxYAMLNodes || e.bytes > maxYAMLBytes:
 		return &Error{Line: n.Line, Message: "the file is too large once its aliases are written out", Fix: "use fewer aliases of aliases"}
 	case n.Kind == yaml.AliasNode:
@@ -129,7 +128,8 @@ func syntaxError(text string, err error) *Error {
 	lineAt := func(offset int) int { return 1 + strings.Count(text[:max(offset, 0)], "\n") }
 	if m := unknownAnchor.FindStringSubmatch(err.Error()); m != nil {
 		// The library's message holds the word, which may be a password.
-		return &Error{Line: lineAt(strings.Index(text, "*"+m[1])), Message: "a value starts with *, but no anchor has that name", Fix: "put quotes around the value"}
+		return &Error{Line: lineAt(strings.Index(text, "*"+m[1])), Message: "a value starts with *, but no anchor has that name",
+			Fix: "put quotes around the value"}
 	}
 	m := libraryMessage.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(m[1]) // absent for the first line
@@ -142,7 +142,8 @@ func syntaxError(text string, err error) *Error {
 		{tabIndent, "tab", "this line is indented with a tab, which YAML forbids", "indent with spaces"},
 		{bareVariable, "expected ','", "a ${VARIABLE} inside { } or [ ] needs quotes", `write it as "${VARIABLE}"`},
 		{codeFence, "cannot start any token", "this line is a Markdown code fence", "remove it"},
-		{oddSpace, "", "this line holds a non-breaking or other unusual space, as text copied from a web page does", "type its spaces again"},
+		{oddSpace, "", "this line holds a non-breaking or other unusual space, as text copied from a web page does",
+			"type its spaces again"},
 	} {
 		for _, at := range cause.pattern.FindAllStringIndex(text, maxCauses) {
 			if n := lineAt(at[0]); n == line || n >= line-1 && strings.Contains(m[2], cause.symptom) {

@@ -9,11 +9,14 @@ import (
 // Level is how much a finding matters.
 type Level string
 
-// The levels, from harmless to fatal.
+// The levels.
 const (
 	OK      Level = "ok"
 	Warning Level = "warning" // costs time or space, or could become a problem
 	Problem Level = "problem" // would lose or corrupt data, so the entity does not run
+	// Skipped is the level of a check that was not made, as a rule because a right
+	// forbids it. It says nothing either way, so it does not keep an entity from running.
+	Skipped Level = "skipped"
 )
 
 // Finding is the outcome of one check.
@@ -41,12 +44,14 @@ func (fs *Findings) Fail(check, fix, format string, args ...any) {
 
 // Pass records that a check was made, unless it has already found something.
 func (fs *Findings) Pass(check, format string, args ...any) {
-	for _, f := range *fs {
-		if f.Check == check {
-			return
-		}
+	if !slices.ContainsFunc(*fs, func(f Finding) bool { return f.Check == check }) {
+		*fs = append(*fs, Finding{Check: check, Level: OK, Message: fmt.Sprintf(format, args...)})
 	}
-	*fs = append(*fs, Finding{Check: check, Level: OK, Message: fmt.Sprintf(format, args...)})
+}
+
+// Skip records that a check was not made. The message says why.
+func (fs *Findings) Skip(check, fix, format string, args ...any) {
+	*fs = append(*fs, Finding{Check: check, Level: Skipped, Message: "not made: " + fmt.Sprintf(format, args...), Fix: fix})
 }
 
 // Add records err as a problem, and reports whether there was none.

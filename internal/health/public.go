@@ -45,7 +45,7 @@ func Public(err error) (reason, fix string) {
 	return publicReason(err), fix
 }
 
-// publicReason goes by the outermost of our errors. Of anyone else's it takes only a code.
+// publicReason goes by the outermost of our own errors. From any other error it takes only a code.
 func publicReason(err error) string {
 	if e, ok := errors.AsType[*Error](err); ok && e.public != "" {
 		return e.public

@@ -13,7 +13,7 @@ type State string
 const (
 	Starting State = "starting"
 	Running  State = "running"
-	Standby  State = "standby" // another copy leads
+	Standby  State = "standby" // another instance leads
 	Waiting  State = "waiting" // for something that is down
 	Stopped  State = "stopped" // until someone acts
 )
@@ -83,7 +83,8 @@ func (s *Status) Fail(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	was := s.report
-	s.report.State, s.report.Reason, s.report.Fix = state, OneLine(err), FixOf(err)
+	s.report.State = state
+	s.report.Reason, s.report.Fix = OneLine(err), FixOf(err)
 	s.report.publicReason, s.report.publicFix = Public(err)
 	// The text of one outage varies from try to try, but a new fix is news.
 	if was.State == state && (state == Waiting || was.Fix == s.report.Fix) {

@@ -64,7 +64,8 @@ func (a *announcer) join(ctx context.Context, note []byte) error {
 	if err != nil {
 		return err
 	}
-	a.member, a.generation = cmp.Or(joined.MemberID, a.member), joined.Generation
+	a.member = cmp.Or(joined.MemberID, a.member)
+	a.generation = joined.Generation
 	if err := kerr.ErrorForCode(joined.ErrorCode); err != nil {
 		return err
 	}
@@ -111,12 +112,7 @@ func (a *announcer) leave(ctx context.Context) {
 func (c *Cluster) Announcements(ctx context.Context, group string) (notes [][]byte, err error) {
 	err = c.do(ctx, func(ctx context.Context) error {
 		for {
-			described, err := c.admin.DescribeGroups(ctx, group)
-			found := described[group]
-			err = errors.Join(err, found.Err)
-			if errors.Is(err, kerr.GroupIDNotFound) {
-				return nil
-			}
+			found, err := c.describeGroup(ctx, group)
 			if err != nil && !errors.Is(err, kerr.CoordinatorNotAvailable) {
 				return err
 			}
@@ -129,7 +125,8 @@ func (c *Cluster) Announcements(ctx context.Context, group string) (notes [][]by
 				return nil
 			}
 			if retry.Sleep(ctx, 100*time.Millisecond) != nil {
-				return health.Waitf("kafka: group %s has no coordinator, or its members keep changing", group).WithFix("run the command again")
+				return health.Waitf("kafka: group %s has no coordinator, or its members keep changing", group).
+					WithFix("run the command again")
 			}
 		}
 	})

@@ -58,7 +58,7 @@ func (c *Cluster) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
 		kgo.DisableClientMetrics(),
 		kgo.RetryTimeout(5 * time.Second),
 		kgo.MetadataMinAge(250 * time.Millisecond),
-		kgo.ProducerBatchCompression(codec(c.cfg.Compression)),
+		kgo.ProducerBatchCompression(codecs[c.cfg.Compression]),
 		// Topic.Record picks the partition, from the count that was checked.
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 	}, c.access.options(), opts)...)
@@ -68,19 +68,14 @@ func (c *Cluster) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
 	return client, nil
 }
 
-func codec(compression string) kgo.CompressionCodec {
-	switch compression {
-	case "none":
-		return kgo.NoCompression()
-	case "gzip":
-		return kgo.GzipCompression()
-	case "lz4":
-		return kgo.Lz4Compression()
-	case "zstd":
-		return kgo.ZstdCompression()
-	default:
-		return kgo.SnappyCompression()
-	}
+// codecs are the values of kafka.compression.
+var codecs = map[string]kgo.CompressionCodec{
+	"":       kgo.SnappyCompression(),
+	"snappy": kgo.SnappyCompression(),
+	"none":   kgo.NoCompression(),
+	"gzip":   kgo.GzipCompression(),
+	"lz4":    kgo.Lz4Compression(),
+	"zstd":   kgo.ZstdCompression(),
 }
 
 // Produce writes records outside any transaction. After an error, some of them
@@ -89,7 +84,7 @@ func (c *Cluster) Produce(ctx context.Context, records ...*kgo.Record) error {
 	return c.do(ctx, func(ctx context.Context) error { return produce(ctx, c.client, records) })
 }
 
-// do bounds one operation in time, and sorts its error.
+// do bounds one operation in time, and classifies its error.
 func (c *Cluster) do(parent context.Context, operation func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(parent, requestTimeout)
 	defer cancel()
@@ -100,8 +95,9 @@ func (c *Cluster) do(parent context.Context, operation func(context.Context) err
 	return c.classify(err)
 }
 
+// classify gives an error its kind and, where one is known, its fix.
 func (c *Cluster) classify(err error) error {
-	if _, sorted := errors.AsType[*health.Error](err); sorted || err == nil {
+	if _, classified := errors.AsType[*health.Error](err); classified || err == nil {
 		return err
 	}
 	if explained := c.access.explain(err); explained != nil {
@@ -118,7 +114,8 @@ func (c *Cluster) classify(err error) error {
 	case kerr.GroupAuthorizationFailed:
 		return health.Stopf("kafka: Read on the groups %s.* is not allowed: %w", c.Name, err).WithFix("%s", health.Plain(c.grantFix()))
 	case kerr.TransactionalIDAuthorizationFailed:
-		return health.Stopf("kafka: Write on the transactional ids %s.* is not allowed: %w", c.Name, err).WithFix("%s", health.Plain(c.grantFix()))
+		return health.Stopf("kafka: Write on the transactional ids %s.* is not allowed: %w", c.Name, err).
+			WithFix("%s", health.Plain(c.grantFix()))
 	case kerr.InvalidReplicationFactor, kerr.InvalidConfig, kerr.InvalidPartitions, kerr.PolicyViolation, kerr.InvalidTopicException:
 		return health.Stopf("kafka: %w", err).WithFix("check kafka.topics and the entity's topics")
 	case kerr.MessageTooLarge, kerr.RecordListTooLarge:
@@ -127,7 +124,8 @@ func (c *Cluster) classify(err error) error {
 		return health.Stopf("kafka: %w", err).
 			WithFix("set kafka.compression to one that the cluster takes; Azure Event Hubs takes gzip or none")
 	case kerr.InvalidTimestamp:
-		return health.Waitf("kafka: %w", err).WithFix("compare this machine's clock with the broker's, and check the topic's message.timestamp.before.max.ms and after.max.ms")
+		return health.Waitf("kafka: %w", err).
+			WithFix("compare this machine's clock with the broker's, and check the topic's message.timestamp.before.max.ms and after.max.ms")
 	default:
 		return health.Waitf("kafka: %w", err)
 	}

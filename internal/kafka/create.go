@@ -6,11 +6,65 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
+
+// topicDelay lets brokers learn of a new topic, which they do a moment after the controller has answered.
+const topicDelay = 260 * time.Millisecond
+
+// Ensure creates those of an entity's topics that are missing, and describes them all.
+func (c *Cluster) Ensure(ctx context.Context, topics config.Topics) (Topics, error) {
+	found, err := c.ensure(ctx, specs(c.Name, c.cfg.Topics, topics))
+	return Topics{found[0], found[1], found[2], found[3]}, err
+}
+
+// EnsureOutput is Ensure for a processor's topic and the state topic.
+func (c *Cluster) EnsureOutput(ctx context.Context, o Output) (output, state Topic, _ error) {
+	found, err := c.ensure(ctx, OutputSpecs(c.Name, c.cfg.Topics, o))
+	return found[0], found[1], err
+}
+
+// ErrNoTopic is the error for a topic that we may not create.
+func ErrNoTopic(name string) error {
+	return health.Stopf("topic %s does not exist, and kafka.topics.create is false", name).
+		WithFix("create the topics that `auditrelay kafka print` lists")
+}
+
+// ensure returns one Topic for each spec, even with an error.
+func (c *Cluster) ensure(ctx context.Context, wanted []Spec) ([]Topic, error) {
+	for deadline := time.Now().Add(requestTimeout); ; {
+		found, err := c.describe(ctx, wanted)
+		missing := slices.IndexFunc(found, func(t Topic) bool { return t.Partitions == 0 })
+		switch {
+		case err != nil || missing < 0:
+			return found, err
+		case !c.cfg.Topics.Create:
+			return found, ErrNoTopic(found[missing].Name)
+		case time.Now().After(deadline):
+			return found, health.Waitf("kafka: topic %s was created but has not appeared", found[missing].Name)
+		}
+		for i, spec := range wanted {
+			if found[i].Partitions > 0 {
+				continue
+			}
+			if spec.likeAudit {
+				spec.Partitions = cmp.Or(found[0].Partitions, spec.Partitions)
+			}
+			if err := c.do(ctx, func(ctx context.Context) error { return c.create(ctx, spec) }); err != nil {
+				return found, err
+			}
+		}
+		if err := retry.Sleep(ctx, topicDelay); err != nil {
+			return found, err
+		}
+	}
+}
 
 // create makes a topic with as many of our default settings as the cluster takes.
 // A managed service fixes some settings itself, and refuses a request that names

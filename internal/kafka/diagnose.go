@@ -70,7 +70,8 @@ func (a *access) explain(err error) error {
 	case code == kerr.SaslAuthenticationFailed:
 		return a.refused(server, err)
 	case code == kerr.IllegalSaslState:
-		return health.Stopf("%s does not use SASL on this port", server).WithFix("put the SASL listener's port in kafka.brokers, or remove kafka.sasl")
+		return health.Stopf("%s does not use SASL on this port", server).
+			WithFix("put the SASL listener's port in kafka.brokers, or remove kafka.sasl")
 	case code == kerr.UnsupportedSaslMechanism:
 		offered, _ := probe(f.broker, a.tls) // the error is clear enough without them
 		return health.Stopf("%s does not offer the SASL mechanism %s", server, a.sasl.Mechanism).
@@ -89,7 +90,8 @@ func (a *access) refused(server string, err error) error {
 	case config.AWSMSKIAM:
 		return refusal.WithFix("check which AWS credentials are in use, and that their policy allows kafka-cluster:Connect")
 	case config.OAuthBearer:
-		return refusal.WithFix("check %s: the token must be current, with the issuer, audience and scope that the broker expects", a.login.Keys())
+		return refusal.
+			WithFix("check %s: the token must be current, with the issuer, audience and scope that the broker expects", a.login.Keys())
 	default:
 		return refusal.WithFix("check %s, and that the user exists for this mechanism", a.login.Keys())
 	}

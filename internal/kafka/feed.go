@@ -112,13 +112,19 @@ func (f *Feed) Poll(ctx context.Context, wait time.Duration) (kgo.Fetches, error
 // ErrLost means that a partition no longer holds records that were read from it.
 var ErrLost = errors.New("the brokers have lost records that were read before")
 
+func errLostFrom(p Partition, offset int64) error {
+	return fmt.Errorf("%s: %w, from offset %d on", p, ErrLost, offset)
+}
+
+// explain classifies an error in reading a partition.
 func (c *Cluster) explain(p Partition, err error) error {
 	if loss, ok := errors.AsType[*kgo.ErrDataLoss](err); ok {
-		return fmt.Errorf("%s: %w, from offset %d on", p, ErrLost, loss.ResetTo)
+		return errLostFrom(p, loss.ResetTo)
 	}
 	if errors.Is(err, kgo.ErrMaxDecompress) {
 		return health.Stopf("%s: %w", p, err).
-			WithFix("keep the producer's batches below %d MiB uncompressed, and skip this one with `auditrelay cursor set`", maxUnpacked>>20)
+			WithFix("keep the producer's batches below %d MiB uncompressed, and skip this one with `auditrelay cursor set`",
+				maxUnpacked>>20)
 	}
 	return c.classify(fmt.Errorf("%s: %w", p, err))
 }

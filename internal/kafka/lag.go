@@ -1,15 +1,14 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -31,7 +30,8 @@ type Backlog struct {
 
 // Add makes b the backlog of two partitions together.
 func (b *Backlog) Add(other Backlog) {
-	b.Records, b.Approximate = b.Records+other.Records, b.Approximate || other.Approximate
+	b.Records += other.Records
+	b.Approximate = b.Approximate || other.Approximate
 	if b.Oldest.IsZero() || !other.Oldest.IsZero() && other.Oldest.Before(b.Oldest) {
 		b.Oldest = other.Oldest
 	}
@@ -82,7 +82,8 @@ func (c *Cluster) Backlogs(ctx context.Context, unread map[Partition]Unread) (ma
 	topics := map[string]bool{}
 	for p, u := range unread {
 		if u.From < u.End {
-			gauges, topics[p.Topic] = append(gauges, &gauge{Partition: p, Unread: u}), true
+			gauges = append(gauges, &gauge{Partition: p, Unread: u})
+			topics[p.Topic] = true
 		}
 	}
 	backlogs := map[Partition]Backlog{}
@@ -92,7 +93,7 @@ func (c *Cluster) Backlogs(ctx context.Context, unread map[Partition]Unread) (ma
 	slices.SortFunc(gauges, func(a, b *gauge) int { return a.Compare(b.Partition) })
 	err := c.do(ctx, func(ctx context.Context) error {
 		details, err := c.admin.ListTopics(ctx, slices.Collect(maps.Keys(topics))...)
-		if err = errors.Join(err, details.Error()); err != nil {
+		if err := errors.Join(err, details.Error()); err != nil {
 			return err
 		}
 		for _, hidden := range []bool{false, true} {
@@ -100,7 +101,7 @@ func (c *Cluster) Backlogs(ctx context.Context, unread map[Partition]Unread) (ma
 				return err
 			}
 		}
-		return c.date(ctx, slices.DeleteFunc(slices.Clone(gauges), (*gauge).dated))
+		return c.estimateAges(ctx, slices.DeleteFunc(slices.Clone(gauges), (*gauge).ageKnown))
 	})
 	for _, g := range gauges {
 		if g.From < g.End {
@@ -111,7 +112,7 @@ func (c *Cluster) Backlogs(ctx context.Context, unread map[Partition]Unread) (ma
 	return backlogs, err
 }
 
-func (g *gauge) dated() bool { return g.Records > 0 || g.From >= g.End }
+func (g *gauge) ageKnown() bool { return g.Records > 0 || g.From >= g.End }
 
 func (c *Cluster) measure(ctx context.Context, topics kadm.TopicDetails, gauges []*gauge, hidden bool) error {
 	for range lagRounds {
@@ -119,11 +120,12 @@ func (c *Cluster) measure(ctx context.Context, topics kadm.TopicDetails, gauges 
 		for _, g := range gauges {
 			if !g.done() && g.hidden == hidden {
 				leader := topics[g.Topic].Partitions[g.Number].Leader
-				byLeader[leader], n = append(byLeader[leader], g), n+1
+				byLeader[leader] = append(byLeader[leader], g)
+				n++
 			}
 		}
-		for leader, its := range byLeader {
-			if err := c.fetch(ctx, topics, leader, its, int32(min(lagPartitionBytes, lagRoundBytes/n))); err != nil {
+		for leader, led := range byLeader {
+			if err := c.sample(ctx, topics, leader, led, int32(min(lagPartitionBytes, lagRoundBytes/n))); err != nil {
 				return err
 			}
 		}
@@ -131,39 +133,29 @@ func (c *Cluster) measure(ctx context.Context, topics kadm.TopicDetails, gauges 
 	return nil
 }
 
-// fetch makes one request on the cluster's own client, for gauges that are in order
+// sample makes one fetch on the cluster's own client, for gauges that are in order
 // and all hidden or not. A Reader would cost new connections and megabytes of
 // read-ahead, every few seconds.
-func (c *Cluster) fetch(ctx context.Context, topics kadm.TopicDetails, leader int32, gauges []*gauge, bytesEach int32) error {
+func (c *Cluster) sample(ctx context.Context, topics kadm.TopicDetails, leader int32, gauges []*gauge, bytesEach int32) error {
 	request := kmsg.NewPtrFetchRequest()
-	if request.MaxBytes = lagRoundBytes; !gauges[0].hidden {
-		request.IsolationLevel = 1
+	request.MaxBytes = lagRoundBytes
+	if !gauges[0].hidden {
+		request.IsolationLevel = readCommitted
 	}
-	names, asked := map[[16]byte]string{}, map[Partition]*gauge{}
-	for i, g := range gauges {
-		if i == 0 || g.Topic != gauges[i-1].Topic {
-			t := kmsg.NewFetchRequestTopic()
-			t.Topic, t.TopicID = g.Topic, topics[g.Topic].ID
-			request.Topics, names[t.TopicID] = append(request.Topics, t), t.Topic
-		}
-		p, t := kmsg.NewFetchRequestTopicPartition(), &request.Topics[len(request.Topics)-1]
-		p.Partition, p.FetchOffset, p.PartitionMaxBytes = g.Number, g.From, bytesEach
-		t.Partitions, asked[g.Partition] = append(t.Partitions, p), g
+	asked := map[Partition]*gauge{}
+	for _, g := range gauges {
+		addToFetch(request, g.Partition, topics[g.Topic].ID, g.From, bytesEach)
+		asked[g.Partition] = g
 	}
-	reply, err := request.RequestWith(ctx, c.client.Broker(int(leader)))
+	reply, err := fetch(ctx, c.client.Broker(int(leader)), request)
 	if err != nil {
 		return err
 	}
-	if err := kerr.ErrorForCode(reply.ErrorCode); err != nil {
-		return err
-	}
 	decompressor := kgo.DefaultDecompressor()
-	for _, t := range reply.Topics { // none if the broker throttles us
-		for _, p := range t.Partitions {
-			if g := asked[Partition{cmp.Or(t.Topic, names[t.TopicID]), p.Partition}]; g != nil {
-				if err := g.count(&p, decompressor); err != nil {
-					return err
-				}
+	for partition, raw := range fetchedPartitions(request, reply) { // there are none if the broker throttles us
+		if g := asked[partition]; g != nil {
+			if err := g.count(raw, decompressor); err != nil {
+				return err
 			}
 		}
 	}
@@ -179,6 +171,48 @@ func (g *gauge) count(reply *kmsg.FetchResponseTopicPartition, decompressor kgo.
 	for _, r := range fetched.Records {
 		g.Add(Backlog{Records: 1, Oldest: r.Timestamp})
 	}
-	g.From, g.hidden = next, g.hidden || next >= reply.LastStableOffset
+	g.From = next
+	g.hidden = g.hidden || next >= reply.LastStableOffset
 	return fetched.Err
+}
+
+// Nine halvings of this range, on a logarithmic scale, leave 4%.
+const (
+	leastAge, greatestAge = 500 * time.Millisecond, 365 * 24 * time.Hour
+	ageRounds             = 9
+)
+
+// estimateAges estimates the time of records that no fetch has brought: of the batches that
+// exceed their share of a reply, a broker sends only the first. It bisects, by asking
+// for the offset at some time.
+func (c *Cluster) estimateAges(ctx context.Context, gauges []*gauge) error {
+	if len(gauges) == 0 {
+		return nil
+	}
+	now := time.Now()
+	step := math.Sqrt(float64(greatestAge / leastAge))
+	ages := slices.Repeat([]float64{float64(leastAge)}, len(gauges)) // each record is known to be older
+	guess := func(i int) int64 { return now.Add(-time.Duration(ages[i] * step)).UnixMilli() }
+	var partitions []Partition
+	for _, g := range gauges {
+		partitions = append(partitions, g.Partition)
+	}
+	for range ageRounds {
+		listed, err := listOffsets(ctx, c.client, readUncommitted, partitions, guess)
+		if err != nil {
+			return err
+		}
+		for i, g := range gauges {
+			if first := listed[g.Partition]; first.err != nil {
+				return first.err
+			} else if first.offset < 0 || first.offset > g.From {
+				ages[i] *= step
+			}
+		}
+		step = math.Sqrt(step)
+	}
+	for i, g := range gauges {
+		g.Oldest = now.Add(-time.Duration(ages[i]))
+	}
+	return nil
 }

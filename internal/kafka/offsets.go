@@ -1,13 +1,40 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
+
+// Partition is one partition of some topic.
+type Partition struct {
+	Topic  string
+	Number int32
+}
+
+func (p Partition) String() string { return fmt.Sprintf("topic %s partition %d", p.Topic, p.Number) }
+
+// HoldsNoData lets a partition into the public form of an error.
+func (Partition) HoldsNoData() {}
+
+// Compare orders partitions by topic, and then by number.
+func (p Partition) Compare(other Partition) int {
+	return cmp.Or(strings.Compare(p.Topic, other.Topic), cmp.Compare(p.Number, other.Number))
+}
+
+func put[T any](byTopic map[string]map[int32]T, p Partition, v T) {
+	if byTopic[p.Topic] == nil {
+		byTopic[p.Topic] = map[int32]T{}
+	}
+	byTopic[p.Topic][p.Number] = v
+}
 
 // Offsets maps the partitions of one topic to the next offset in each.
 type Offsets map[int32]int64
@@ -43,53 +70,91 @@ func (c *Cluster) Since(ctx context.Context, topic string, at time.Time) (Offset
 	})
 }
 
-func (c *Cluster) list(ctx context.Context, topic string, list func(context.Context, ...string) (kadm.ListedOffsets, error)) (Offsets, error) {
+// lister is one of kadm's ways to list offsets.
+type lister func(ctx context.Context, topics ...string) (kadm.ListedOffsets, error)
+
+func (c *Cluster) list(ctx context.Context, topic string, list lister) (Offsets, error) {
 	offsets := Offsets{}
-	err := c.do(ctx, func(ctx context.Context) error {
+	return offsets, c.do(ctx, func(ctx context.Context) error {
 		listed, err := list(ctx, topic)
-		if err = errors.Join(err, listed.Error()); err != nil {
+		if err := errors.Join(err, listed.Error()); err != nil {
 			return err
 		}
 		if len(listed[topic]) == 0 {
 			return kerr.UnknownTopicOrPartition
 		}
-		for partition, o := range listed[topic] {
-			offsets[partition] = o.Offset
-		}
+		listed.Each(func(o kadm.ListedOffset) { offsets[o.Partition] = o.Offset })
 		return nil
 	})
-	return offsets, err
 }
 
-// Committed returns a group's offsets in a topic. Partitions without one are absent.
-func (c *Cluster) Committed(ctx context.Context, group, topic string) (Offsets, error) {
-	offsets := Offsets{}
-	err := c.do(ctx, func(ctx context.Context) error {
-		fetched, err := c.admin.FetchOffsets(ctx, group)
-		if errors.Is(err, kerr.GroupIDNotFound) {
-			return nil
-		}
-		for partition, o := range fetched[topic] {
-			err = errors.Join(err, o.Err)
-			if o.At >= 0 {
-				offsets[partition] = o.At
+// Extent is the offsets that a partition holds.
+type Extent struct {
+	Start  int64
+	Stable int64 // where its first open transaction begins, or else End
+	End    int64
+}
+
+// Extents measures every partition of some topics, in three requests to each broker.
+func (c *Cluster) Extents(ctx context.Context, topics []string) (map[Partition]Extent, error) {
+	extents := map[Partition]Extent{}
+	if len(topics) == 0 { // kadm would take that for all topics
+		return extents, nil
+	}
+	return extents, c.do(ctx, func(ctx context.Context) error {
+		var lists []kadm.ListedOffsets
+		for _, list := range []lister{c.admin.ListStartOffsets, c.admin.ListCommittedOffsets, c.admin.ListEndOffsets} {
+			listed, err := list(ctx, topics...)
+			if err := cmp.Or(err, listed.Error()); err != nil {
+				return err
 			}
+			lists = append(lists, listed)
 		}
-		return err
+		lists[0].Each(func(start kadm.ListedOffset) {
+			stable, hasStable := lists[1].Lookup(start.Topic, start.Partition)
+			end, hasEnd := lists[2].Lookup(start.Topic, start.Partition)
+			if hasStable && hasEnd {
+				extents[Partition{start.Topic, start.Partition}] = Extent{start.Offset, stable.Offset, end.Offset}
+			}
+		})
+		return nil
 	})
-	return offsets, err
 }
 
-// Members returns how many members a group has.
-func (c *Cluster) Members(ctx context.Context, group string) (int, error) {
-	var members int
-	err := c.do(ctx, func(ctx context.Context) error {
-		described, err := c.admin.DescribeGroups(ctx, group)
-		members = len(described[group].Members)
-		if err = errors.Join(err, described[group].Err); errors.Is(err, kerr.GroupIDNotFound) {
-			return nil
+// listedOffset is a broker's answer about one partition.
+type listedOffset struct {
+	offset int64 // -1 if no record is that new
+	err    error
+}
+
+// latest is the time that asks for a partition's end.
+const latest = -1
+
+// listOffsets asks for the first offset of each partition i at or after the time at(i), in milliseconds.
+// kadm can ask only about whole topics, and with one time for all.
+func listOffsets(
+	ctx context.Context, to kmsg.Requestor, isolation int8, partitions []Partition, at func(i int) int64,
+) (map[Partition]listedOffset, error) {
+	byTopic := map[string][]kmsg.ListOffsetsRequestTopicPartition{}
+	for i, p := range partitions {
+		part := kmsg.NewListOffsetsRequestTopicPartition()
+		part.Partition, part.Timestamp = p.Number, at(i)
+		byTopic[p.Topic] = append(byTopic[p.Topic], part)
+	}
+	request := kmsg.NewPtrListOffsetsRequest()
+	request.IsolationLevel = isolation
+	for topic, parts := range byTopic {
+		request.Topics = append(request.Topics, kmsg.ListOffsetsRequestTopic{Topic: topic, Partitions: parts})
+	}
+	reply, err := request.RequestWith(ctx, to)
+	if err != nil {
+		return nil, err
+	}
+	listed := make(map[Partition]listedOffset, len(partitions))
+	for _, t := range reply.Topics {
+		for _, p := range t.Partitions {
+			listed[Partition{t.Topic, p.Partition}] = listedOffset{p.Offset, kerr.ErrorForCode(p.ErrorCode)}
 		}
-		return err
-	})
-	return members, err
+	}
+	return listed, nil
 }

@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -34,11 +35,12 @@ type Spec struct {
 	Config     map[string]string `json:"config"`
 	Replicas   int               `json:"replicationFactor,omitempty"` // 0 for that of the Plan
 
-	dated bool // its records bear times other than the present
+	dated     bool // its records bear times other than the present
+	likeAudit bool // it needs as many partitions as the audit topic has; see Topics.Check
 }
 
 // specs returns an entity's audit, public and dead-letter topics, and the state topic.
-func specs(name string, policy config.TopicPolicy, topics config.Topics) [4]Spec {
+func specs(name string, policy config.TopicPolicy, topics config.Topics) []Spec {
 	spec := func(name string, partitions int, cleanup string, defaults map[string]string) Spec {
 		s := Spec{Name: name, Partitions: partitions, Config: map[string]string{}}
 		maps.Copy(s.Config, defaults)
@@ -49,18 +51,42 @@ func specs(name string, policy config.TopicPolicy, topics config.Topics) [4]Spec
 	// Small segments let the log cleaner keep the state topic short, and every new
 	// leader reads it whole. This is the least that Confluent Cloud takes.
 	const smallSegment = "52428800"
-	return [4]Spec{
+	deadLetters := spec(topics.DeadLetters, topics.Partitions, "compact", settings{maxCompactionLag: weekMs})
+	deadLetters.likeAudit = true
+	return []Spec{
 		spec(topics.Audit, topics.Partitions, "delete", settings{retentionMs: weekMs}),
 		spec(topics.Public, topics.Partitions, "compact", settings{maxCompactionLag: weekMs, deleteRetention: weekMs}),
-		spec(topics.DeadLetters, topics.Partitions, "compact", settings{maxCompactionLag: weekMs}),
+		deadLetters,
 		spec(name+".state", 1, "compact", settings{maxCompactionLag: weekMs, segmentBytes: smallSegment}),
 	}
 }
 
 // EntitySpecs returns the topics that an entity writes.
 func EntitySpecs(cfg *config.Config, e config.Entity) []Spec {
-	all := specs(cfg.Name, cfg.Kafka.Topics, e.Topics)
-	return all[:]
+	return specs(cfg.Name, cfg.Kafka.Topics, e.Topics)
+}
+
+// Output is the topic that a processor writes.
+type Output struct {
+	Name string
+	config.Output
+	Compacted bool
+}
+
+// OutputSpecs returns a processor's topic, and the state topic.
+func OutputSpecs(name string, policy config.TopicPolicy, o Output) []Spec {
+	all := specs(name, policy, config.Topics{Audit: o.Name, Public: o.Name, Partitions: o.Partitions})
+	spec := all[0]
+	if o.Compacted {
+		spec = all[1]
+	} else {
+		// Kafka counts retention from a record's own time, and a result has that of its
+		// input. A retention that was chosen for other topics would drop results of old records.
+		spec.Config[retentionMs] = RetentionMs(o.Retention)
+		spec.dated = true
+	}
+	spec.Replicas = o.ReplicationFactor
+	return []Spec{spec, all[3]}
 }
 
 // writtenSpecs returns each topic that a config writes, once.
@@ -85,11 +111,11 @@ func CompactedSpecs(cfg *config.Config, processors ...Processing) []Spec {
 	return slices.DeleteFunc(writtenSpecs(cfg, processors), func(s Spec) bool { return s.Config[cleanupPolicy] != "compact" })
 }
 
-// replicated returns the spec for a topic with so many copies.
+// replicated returns the spec for a topic with so many replicas.
 func (s Spec) replicated(replicas int) Spec {
 	if _, set := s.Config[minInSync]; !set && replicas >= 3 {
 		s.Config = maps.Clone(s.Config)
-		s.Config[minInSync] = "2" // or acks=all can mean one copy
+		s.Config[minInSync] = "2" // or acks=all can mean one replica
 	}
 	return s
 }
@@ -171,4 +197,47 @@ func PlanFor(cfg *config.Config, processors ...Processing) Plan {
 		plan.ACLs = append(plan.ACLs, ACL{"transactional-id", cfg.Name + ".", "prefixed", []string{"Write"}})
 	}
 	return plan
+}
+
+// withSinkACLs adds the right to read what sinks subscribe to, and for all but those that
+// append, to learn how long tombstones are kept. An ACL knows no patterns, so a pattern
+// gets its literal prefix.
+func withSinkACLs(acls []ACL, sinks []config.Sink) []ACL {
+	for _, s := range sinks {
+		operations := []string{"Read"}
+		if s.Mode != config.ModeAppend {
+			operations = append(operations, "DescribeConfigs")
+		}
+		add := func(name, pattern string) {
+			at := slices.IndexFunc(acls, func(a ACL) bool { return a.Resource == "topic" && a.Name == name && a.Pattern == pattern })
+			if at < 0 {
+				acls = append(acls, ACL{"topic", name, pattern, operations})
+			} else if len(acls[at].Operations) < len(operations) {
+				acls[at].Operations = operations
+			}
+		}
+		for _, topic := range s.Topics {
+			add(topic, "literal")
+		}
+		if s.Pattern == "" {
+			continue
+		}
+		if prefix := literalPrefix(s.Pattern); prefix != "" {
+			add(prefix, "prefixed")
+		} else {
+			add("*", "literal")
+		}
+	}
+	return acls
+}
+
+var topicStart = regexp.MustCompile(`^[A-Za-z0-9._-]*`)
+
+func literalPrefix(anchored string) string {
+	pattern, err := regexp.Compile(strings.TrimPrefix(anchored, "^"))
+	if err != nil {
+		return ""
+	}
+	prefix, _ := pattern.LiteralPrefix()
+	return topicStart.FindString(prefix)
 }

@@ -19,9 +19,9 @@ type Producer struct {
 	client  *kgo.Client
 	close   func()
 
-	open    bool                  // a transaction has begun
-	unsure  sync.WaitGroup        // its records that have no answer yet
-	refused atomic.Pointer[error] // for its first record that failed
+	open       bool                  // a transaction has begun
+	unanswered sync.WaitGroup        // counts its records that the broker has not answered yet
+	refused    atomic.Pointer[error] // the error of its first record that failed
 }
 
 // Fence takes a transactional id. When it returns, the id's last transaction
@@ -78,7 +78,7 @@ func (p *Producer) Write(ctx context.Context, records []*kgo.Record) error {
 		}
 		ctx = context.WithoutCancel(ctx) // the records outlive this call
 		answered := p.answered
-		p.unsure.Add(len(records))
+		p.unanswered.Add(len(records))
 		for _, r := range records {
 			p.client.Produce(ctx, r, answered)
 		}
@@ -90,7 +90,7 @@ func (p *Producer) answered(r *kgo.Record, err error) {
 	if err != nil {
 		p.refused.CompareAndSwap(nil, new(errWriting(r, err)))
 	}
-	p.unsure.Done()
+	p.unanswered.Done()
 }
 
 func (p *Producer) failure() error {
@@ -112,7 +112,7 @@ func (p *Producer) Commit(ctx context.Context, records []*kgo.Record) error {
 		if err := p.client.Flush(ctx); err != nil {
 			return err
 		}
-		p.unsure.Wait() // Flush does not wait for a record that the client refused to buffer
+		p.unanswered.Wait() // Flush does not wait for a record that the client refused to buffer
 		if err := p.failure(); err != nil {
 			return err
 		}

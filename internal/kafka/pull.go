@@ -1,9 +1,10 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"iter"
 	"sync"
 	"time"
 
@@ -12,7 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-const readCommitted = 1
+// These are the isolation levels of a request.
+const readUncommitted, readCommitted = 0, 1
 
 // Puller reads committed records on request. A Feed fetches ahead from all its
 // partitions, in the brokers' order; this leaves the order to its caller, and holds
@@ -25,7 +27,7 @@ type Puller struct {
 	mu       sync.Mutex
 	routes   map[Partition]route
 	routedAt time.Time
-	doubted  bool // a request has failed since
+	stale    bool // a request has failed since the routes were found
 }
 
 // route is where a partition is led.
@@ -56,15 +58,15 @@ func (p *Puller) route(partition Partition) route {
 	return route{err: kerr.UnknownTopicOrPartition}
 }
 
-// fail sorts the error of one partition, whose leader may have moved.
+// fail classifies the error of one partition, whose leader may have moved.
 func (p *Puller) fail(partition Partition, err error) error {
 	p.mu.Lock()
-	p.doubted = true
+	p.stale = true
 	p.mu.Unlock()
 	return p.cluster.explain(partition, err)
 }
 
-// Pull is a request for records, and what it teaches about the next.
+// Pull is a request for records. Each reply updates it, so that it can be sent again.
 type Pull struct {
 	// Places says where to read, and is moved past what comes back. A partition that
 	// has been read to its end is removed.
@@ -79,7 +81,8 @@ type Pull struct {
 // place. It does not wait for records. An offset that the log does not hold is an error.
 func (p *Puller) Pull(ctx context.Context, pull *Pull, order []Partition) (records []Pulled, err error) {
 	request := kmsg.NewPtrFetchRequest()
-	request.MaxBytes, request.IsolationLevel = max(pull.Size, smallestFetch), readCommitted
+	request.MaxBytes = max(pull.Size, smallestFetch)
+	request.IsolationLevel = readCommitted
 	var asked []Partition
 	var leader int32
 	for _, partition := range order {
@@ -95,23 +98,16 @@ func (p *Puller) Pull(ctx context.Context, pull *Pull, order []Partition) (recor
 		case asked != nil && r.leader != leader:
 			continue
 		}
-		part := kmsg.NewFetchRequestTopicPartition()
-		part.Partition, part.FetchOffset, part.PartitionMaxBytes = partition.Number, at.Next, request.MaxBytes
+		part := addToFetch(request, partition, r.topicID, at.Next, request.MaxBytes)
 		part.CurrentLeaderEpoch, part.LastFetchedEpoch = r.epoch, at.Epoch
-		if n := len(request.Topics); n == 0 || request.Topics[n-1].Topic != partition.Topic {
-			request.Topics = append(request.Topics, kmsg.FetchRequestTopic{Topic: partition.Topic, TopicID: r.topicID})
-		}
-		last := &request.Topics[len(request.Topics)-1]
-		last.Partitions, asked, leader = append(last.Partitions, part), append(asked, partition), r.leader
+		asked = append(asked, partition)
+		leader = r.leader
 	}
 	if asked == nil {
 		return nil, nil
 	}
 	err = p.cluster.do(ctx, func(ctx context.Context) error {
-		reply, err := request.RequestWith(ctx, p.client.Broker(int(leader)))
-		if err == nil {
-			err = kerr.ErrorForCode(reply.ErrorCode)
-		}
+		reply, err := fetch(ctx, p.client.Broker(int(leader)), request)
 		if err != nil {
 			return p.fail(asked[0], err)
 		}
@@ -133,7 +129,8 @@ func (p *Puller) unpack(pull *Pull, request *kmsg.FetchRequest, reply *kmsg.Fetc
 	var packed, unpacked int64
 	measure := func(m kgo.FetchBatchMetrics) {
 		const batchHeader = 61
-		packed, unpacked = packed+int64(m.CompressedBytes+batchHeader), unpacked+int64(m.UncompressedBytes+m.NumRecords*RecordOverhead)
+		packed += int64(m.CompressedBytes + batchHeader)
+		unpacked += int64(m.UncompressedBytes + m.NumRecords*RecordOverhead)
 	}
 	// The broker sends aborted records at either level, and leaves it to the client to drop them.
 	isolation := kgo.ReadCommitted()
@@ -141,38 +138,32 @@ func (p *Puller) unpack(pull *Pull, request *kmsg.FetchRequest, reply *kmsg.Fetc
 		isolation = kgo.ReadUncommitted()
 	}
 	before := len(pull.Places)
-	for _, t := range reply.Topics {
-		for _, asked := range request.Topics { // from version 13 on, a reply has only the id
-			if t.Topic == "" && t.TopicID == asked.TopicID {
-				t.Topic = asked.Topic
-			}
+	for partition, raw := range fetchedPartitions(request, reply) {
+		at, asked := pull.Places[partition]
+		if !asked {
+			continue
 		}
-		for i := range t.Partitions {
-			raw := &t.Partitions[i]
-			partition := Partition{t.Topic, raw.Partition}
-			at, asked := pull.Places[partition]
-			if !asked {
-				continue
-			}
-			if lostFrom := raw.DivergingEpoch.EndOffset; lostFrom >= 0 {
-				return nil, fmt.Errorf("%s: %w, from offset %d on", partition, ErrLost, lostFrom)
-			}
-			fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
-				KeepControlRecords: true, IsolationLevel: isolation, Topic: t.Topic, Partition: raw.Partition, Offset: at.Next,
-			}, raw, p.decompressor, measure)
-			if fetched.Err != nil && len(fetched.Records) == 0 {
-				return nil, p.fail(partition, fetched.Err)
-			}
-			for _, r := range fetched.Records {
-				records, at.Next, at.Epoch = append(records, Pulled{r, r.Attrs.IsControl()}), r.Offset+1, r.LeaderEpoch
-			}
-			if next > at.Next && fetched.Err == nil {
-				at.Next, at.Epoch = next, -1
-				records = append(records, Pulled{&kgo.Record{Topic: t.Topic, Partition: raw.Partition, Offset: next - 1, LeaderEpoch: -1}, true})
-			}
-			if pull.Places[partition] = at; at.Next >= raw.LastStableOffset {
-				delete(pull.Places, partition)
-			}
+		if lostFrom := raw.DivergingEpoch.EndOffset; lostFrom >= 0 {
+			return nil, errLostFrom(partition, lostFrom)
+		}
+		fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
+			KeepControlRecords: true, IsolationLevel: isolation, Topic: partition.Topic, Partition: partition.Number, Offset: at.Next,
+		}, raw, p.decompressor, measure)
+		if fetched.Err != nil && len(fetched.Records) == 0 {
+			return nil, p.fail(partition, fetched.Err)
+		}
+		for _, r := range fetched.Records {
+			records = append(records, Pulled{r, r.Attrs.IsControl()})
+			at.Next, at.Epoch = r.Offset+1, r.LeaderEpoch
+		}
+		if next > at.Next && fetched.Err == nil {
+			at.Next, at.Epoch = next, -1
+			gap := &kgo.Record{Topic: partition.Topic, Partition: partition.Number, Offset: next - 1, LeaderEpoch: -1}
+			records = append(records, Pulled{gap, true})
+		}
+		pull.Places[partition] = at
+		if at.Next >= raw.LastStableOffset {
+			delete(pull.Places, partition)
 		}
 	}
 	// A throttled fetch is empty, and the client delays the next for as long as the broker asks.
@@ -184,4 +175,41 @@ func (p *Puller) unpack(pull *Pull, request *kmsg.FetchRequest, reply *kmsg.Fetc
 		pull.Size = int32(fetchMemory / 2 * min(packed, unpacked) / unpacked)
 	}
 	return records, nil
+}
+
+// addToFetch adds a partition to a request, and returns its entry. A topic's partitions must be added together.
+func addToFetch(request *kmsg.FetchRequest, p Partition, id [16]byte, from int64, maxBytes int32) *kmsg.FetchRequestTopicPartition {
+	if n := len(request.Topics); n == 0 || request.Topics[n-1].Topic != p.Topic {
+		request.Topics = append(request.Topics, kmsg.FetchRequestTopic{Topic: p.Topic, TopicID: id})
+	}
+	part := kmsg.NewFetchRequestTopicPartition()
+	part.Partition, part.FetchOffset, part.PartitionMaxBytes = p.Number, from, maxBytes
+	t := &request.Topics[len(request.Topics)-1]
+	t.Partitions = append(t.Partitions, part)
+	return &t.Partitions[len(t.Partitions)-1]
+}
+
+func fetch(ctx context.Context, leader *kgo.Broker, request *kmsg.FetchRequest) (*kmsg.FetchResponse, error) {
+	reply, err := request.RequestWith(ctx, leader)
+	if err != nil {
+		return nil, err
+	}
+	return reply, kerr.ErrorForCode(reply.ErrorCode)
+}
+
+// fetchedPartitions yields a reply's partitions by name. From version 13 on, the reply has only the topics' ids.
+func fetchedPartitions(request *kmsg.FetchRequest, reply *kmsg.FetchResponse) iter.Seq2[Partition, *kmsg.FetchResponseTopicPartition] {
+	names := map[[16]byte]string{}
+	for _, t := range request.Topics {
+		names[t.TopicID] = t.Topic
+	}
+	return func(yield func(Partition, *kmsg.FetchResponseTopicPartition) bool) {
+		for _, t := range reply.Topics {
+			for i := range t.Partitions {
+				if !yield(Partition{cmp.Or(t.Topic, names[t.TopicID]), t.Partitions[i].Partition}, &t.Partitions[i]) {
+					return
+				}
+			}
+		}
+	}
 }

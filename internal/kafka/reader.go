@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"time"
 
@@ -76,7 +77,10 @@ func (r *Reader) CatchUp(ctx context.Context, each func(*kgo.Record) error) erro
 
 // ReadTo is CatchUp, to the given ends.
 func (r *Reader) ReadTo(ctx context.Context, ends Offsets, each func(*kgo.Record) error) error {
-	maps.DeleteFunc(ends, func(partition int32, _ int64) bool { _, ours := r.next[partition]; return !ours })
+	maps.DeleteFunc(ends, func(partition int32, _ int64) bool {
+		_, ours := r.next[partition]
+		return !ours
+	})
 	for r.next.Behind(ends) > 0 {
 		wait, cancel := context.WithTimeout(ctx, stallTimeout)
 		err := r.Poll(wait, each)
@@ -130,3 +134,24 @@ func Header(r *kgo.Record, key string) string {
 	}
 	return ""
 }
+
+// First returns the first record of a topic that is wanted, or nil if none comes soon.
+func (c *Cluster) First(parent context.Context, topic string, wanted func(*kgo.Record) bool) (first *kgo.Record, _ error) {
+	ctx, cancel := context.WithTimeout(parent, 10*time.Second)
+	defer cancel()
+	enough := errors.New("enough")
+	err := c.Read(ctx, topic, nil, func(r *kgo.Record) error {
+		if !wanted(r) {
+			return nil
+		}
+		first = r
+		return enough
+	})
+	if err == nil || errors.Is(err, enough) || ctx.Err() != nil {
+		return first, parent.Err()
+	}
+	return nil, fmt.Errorf("topic %s: %w", topic, err)
+}
+
+// HasValue reports whether a record is not a tombstone.
+func HasValue(r *kgo.Record) bool { return r.Value != nil }

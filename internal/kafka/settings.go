@@ -1,11 +1,16 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/auditrelay/auditrelay/internal/health"
 )
@@ -66,7 +71,8 @@ func (t description) erasure() health.Finding {
 		f.Message = fmt.Sprintf("topic %s deletes a segment %s after its last record (%s)",
 			t.Name, spanText(retention), retentionMs)
 	case compacted:
-		f.Level, f.Fix = health.Warning, t.alterFix(maxCompactionLag, weekMs)
+		f.Level = health.Warning
+		f.Fix = t.alterFix(maxCompactionLag, weekMs)
 		f.Message = fmt.Sprintf("topic %s has no %s, so deleted data can stay in it without end", t.Name, maxCompactionLag)
 	default:
 		f.Level = health.Warning
@@ -121,3 +127,91 @@ func spanText(d time.Duration) string {
 	}
 	return d.String()
 }
+
+// Retention is how many milliseconds a topic keeps a tombstone once it has been compacted.
+type Retention int64
+
+// The retentions that are no length of time. They are stored, so they may never change.
+const (
+	RetentionUnknown Retention = -1
+	NotCompacted     Retention = math.MaxInt64
+)
+
+// TombstoneRetention returns a topic's delete.retention.ms. That the broker will not
+// tell, as when DescribeConfigs is not allowed, is no error.
+func (c *Cluster) TombstoneRetention(ctx context.Context, topic string) (Retention, error) {
+	var settings map[string]string
+	err := c.do(ctx, func(ctx context.Context) (err error) {
+		settings, err = c.settingsOfTopic(ctx, topic)
+		if refusal, ok := errors.AsType[*kerr.Error](err); ok && !refusal.Retriable {
+			return nil
+		}
+		return err
+	})
+	if policy := settings[cleanupPolicy]; policy != "" && !strings.Contains(policy, "compact") {
+		return NotCompacted, err
+	}
+	if ms, unreadable := strconv.ParseInt(settings[deleteRetention], 10, 64); unreadable == nil {
+		return Retention(ms), err
+	}
+	return RetentionUnknown, err
+}
+
+func (c *Cluster) settingsOfTopic(ctx context.Context, topic string) (map[string]string, error) {
+	settings := map[string]string{}
+	described, err := c.admin.DescribeTopicConfigs(ctx, topic)
+	for _, d := range described {
+		err = cmp.Or(err, d.Err)
+		for _, setting := range d.Configs {
+			settings[setting.Key] = setting.MaybeValue()
+		}
+	}
+	return settings, err
+}
+
+// Dating is what a topic does with a record that bears a time other than the present.
+// A duration is 0 where there is no limit.
+type Dating struct {
+	// Retention counts from that time.
+	Retention time.Duration
+	// Behind and Ahead are how far from the broker's clock it may be.
+	Behind, Ahead time.Duration
+	// Replaced is true if the broker gives each record its own time.
+	Replaced bool
+}
+
+// datingOf takes a topic's settings, of which there are none if they are hidden.
+func datingOf(settings settings) (d Dating) {
+	if len(settings) == 0 {
+		return Dating{Ahead: time.Hour} // Kafka's default since 4.0
+	}
+	limit := func(name string) time.Duration {
+		if span, limited := settings.span(name); limited {
+			return max(span, time.Millisecond)
+		}
+		return 0
+	}
+	if strings.Contains(settings[cleanupPolicy], "delete") {
+		d.Retention = limit(retentionMs)
+	}
+	d.Replaced = settings["message.timestamp.type"] == "LogAppendTime"
+	if !d.Replaced {
+		either := limit("message.timestamp.difference.max.ms") // before Kafka 4.0
+		d.Behind = cmp.Or(limit("message.timestamp.before.max.ms"), either)
+		d.Ahead = cmp.Or(limit("message.timestamp.after.max.ms"), either)
+	}
+	return d
+}
+
+// Refuses reports whether the broker would refuse a record of this age, and its whole batch with it.
+func (d Dating) Refuses(age time.Duration) bool {
+	return d.Behind > 0 && age > d.Behind || d.Ahead > 0 && age < -d.Ahead
+}
+
+// Expires reports whether retention may delete a record of this age as soon as it is written.
+func (d Dating) Expires(age time.Duration) bool {
+	return !d.Replaced && d.Retention > 0 && age > d.Retention
+}
+
+// RetentionMs returns the retention.ms for a duration that is 0 for no limit. To Kafka, 0 keeps nothing.
+func RetentionMs(d time.Duration) string { return strconv.FormatInt(cmp.Or(d.Milliseconds(), -1), 10) }

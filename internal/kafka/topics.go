@@ -2,12 +2,13 @@ package kafka
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -16,11 +17,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/retry"
 )
-
-// topicDelay lets brokers learn of a new topic, which they do a moment after the controller has answered.
-const topicDelay = 260 * time.Millisecond
 
 // Topic is a topic as it was when it was described.
 type Topic struct {
@@ -61,9 +58,14 @@ func (ts *Topics) all() [4]*Topic {
 
 // Describe looks an entity's topics up.
 func (c *Cluster) Describe(ctx context.Context, topics config.Topics) (Topics, error) {
-	wanted := specs(c.Name, c.cfg.Topics, topics)
-	found, err := c.describe(ctx, wanted[:])
+	found, err := c.describe(ctx, specs(c.Name, c.cfg.Topics, topics))
 	return Topics{found[0], found[1], found[2], found[3]}, err
+}
+
+// DescribeOutput looks up a processor's topic and the state topic.
+func (c *Cluster) DescribeOutput(ctx context.Context, o Output) (output, state Topic, _ error) {
+	found, err := c.describe(ctx, OutputSpecs(c.Name, c.cfg.Topics, o))
+	return found[0], found[1], err
 }
 
 func (c *Cluster) describe(ctx context.Context, wanted []Spec) ([]Topic, error) {
@@ -97,7 +99,8 @@ func (c *Cluster) describeFully(ctx context.Context, wanted []Spec) ([]descripti
 		// Not through kadm, which fails them all if one is forbidden.
 		request := kmsg.NewPtrDescribeConfigsRequest()
 		for _, name := range names {
-			request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name})
+			resource := kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name}
+			request.Resources = append(request.Resources, resource)
 		}
 		configs, err := request.RequestWith(ctx, c.client)
 		if err != nil {
@@ -139,9 +142,11 @@ func descriptionOf(spec Spec, details kadm.TopicDetails, configs []kmsg.Describe
 	if hidden {
 		err = nil
 	}
-	if err = errors.Join(detail.Err, err); errors.Is(err, kerr.UnknownTopicOrPartition) {
+	err = errors.Join(detail.Err, err)
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return description{Topic: Topic{Name: name}}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return description{}, err
 	}
 	const kafkaDefault = 1<<20 + 12
@@ -160,34 +165,6 @@ func descriptionOf(spec Spec, details kadm.TopicDetails, configs []kmsg.Describe
 		t.MaxBytes = n
 	}
 	return description{t, spec, settings, detail.Partitions.NumReplicas()}, nil
-}
-
-// Ensure creates those of an entity's topics that are missing, if the config
-// allows it, and describes them all.
-func (c *Cluster) Ensure(ctx context.Context, topics config.Topics) (Topics, error) {
-	for deadline := time.Now().Add(requestTimeout); ; {
-		ts, err := c.Describe(ctx, topics)
-		if err != nil || !c.cfg.Topics.Create || len(ts.Missing()) == 0 {
-			return ts, err
-		}
-		if time.Now().After(deadline) {
-			return ts, health.Waitf("kafka: topic %s was created but has not appeared", ts.Missing()[0])
-		}
-		wanted := specs(c.Name, c.cfg.Topics, topics)
-		if ts.Audit.Partitions > 0 {
-			wanted[2].Partitions = ts.Audit.Partitions // see Check
-		}
-		for i, t := range ts.all() {
-			if t.Partitions == 0 {
-				if err := c.do(ctx, func(ctx context.Context) error { return c.create(ctx, wanted[i]) }); err != nil {
-					return ts, err
-				}
-			}
-		}
-		if err := retry.Sleep(ctx, topicDelay); err != nil {
-			return ts, err
-		}
-	}
 }
 
 // Missing returns the names of the topics that do not exist.
@@ -215,7 +192,8 @@ func (ts Topics) Check() health.Findings {
 		case t == &ts.Audit && slices.Contains(policies, "compact"):
 			found.Fail("compaction", fix+"delete", "topic %s is compacted, which drops audit rows", t.Name)
 		case t != &ts.Audit && slices.Contains(policies, "delete"):
-			found.Fail("compaction", fix+"compact", "topic %s has cleanup.policy=%s, which drops the last record of a quiet key", t.Name, t.Policy)
+			found.Fail("compaction", fix+"compact",
+				"topic %s has cleanup.policy=%s, which drops the last record of a quiet key", t.Name, t.Policy)
 		}
 	}
 	found.Pass("compaction", "every topic has the right cleanup.policy")
@@ -226,4 +204,46 @@ func (ts Topics) Check() health.Findings {
 		found.Fail("partitions", fix, "topic %s has fewer partitions than %s", t.Name, ts.Audit.Name)
 	}
 	return found
+}
+
+// Subscription is a set of anyone's topics: those listed, or those that match a pattern.
+type Subscription struct {
+	Topics  []string
+	Pattern string
+}
+
+// Found is a topic that exists.
+type Found struct {
+	ID         string // as Kafka's tools print it; "" before Kafka 2.8
+	Partitions int32
+}
+
+// Find returns those topics of a subscription that exist.
+func (c *Cluster) Find(ctx context.Context, s Subscription) (map[string]Found, error) {
+	pattern, err := regexp.Compile(s.Pattern)
+	if err != nil {
+		return nil, err
+	}
+	found := map[string]Found{}
+	err = c.do(ctx, func(ctx context.Context) error {
+		details, err := c.admin.ListTopics(ctx, s.Topics...)
+		for name, d := range details {
+			if !pattern.MatchString(name) || errors.Is(d.Err, kerr.UnknownTopicOrPartition) {
+				continue
+			}
+			if d.Err != nil {
+				return fmt.Errorf("topic %s: %w", name, d.Err)
+			}
+			found[name] = Found{ID: topicID(d.ID), Partitions: int32(len(d.Partitions))}
+		}
+		return err
+	})
+	return found, err
+}
+
+func topicID(id [16]byte) string {
+	if id == [16]byte{} {
+		return ""
+	}
+	return base64.RawURLEncoding.EncodeToString(id[:])
 }

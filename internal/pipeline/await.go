@@ -7,8 +7,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/kafka"
 )
 
-// These watch the stages from outside, through what they store, so they work
-// whichever copy of the service does the work.
+// The methods in this file watch the stages from outside, through what they store, so they
+// work whichever instance of the service does the work.
 
 // CurrentLayout returns the layout, given the source's part of it.
 func (p *Pipeline) CurrentLayout(source string) Layout {
@@ -33,7 +33,7 @@ func (p *Pipeline) AwaitRelay(ctx context.Context, repairs bool) error {
 		if err := p.State.Sync(ctx); err != nil {
 			return false, err
 		}
-		return p.settled(p.CurrentLayout(source), repairs)
+		return p.upToDate(p.CurrentLayout(source), repairs)
 	})
 }
 
@@ -79,7 +79,8 @@ func (p *Pipeline) relayed(ctx context.Context, last int64) (bool, error) {
 	return len(page.Filled) == 0 || page.Filled[0].ID > last, nil
 }
 
-func (p *Pipeline) settled(layout Layout, repairs bool) (bool, error) {
+// upToDate reports whether the relay has stored this layout and finished the first backfill, and if asked, all repairs.
+func (p *Pipeline) upToDate(layout Layout, repairs bool) (bool, error) {
 	stored, err := p.State.Layout()
 	if err != nil || stored != layout {
 		return false, err

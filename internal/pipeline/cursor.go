@@ -32,11 +32,14 @@ type Cursor struct {
 // CheckMarkRow checks that rows, read from the mark upwards, start with the row
 // that the cursor remembers there.
 func (p *Pipeline) CheckMarkRow(c Cursor, rows []source.AuditRow) error {
-	if c.MarkDate.IsZero() || len(rows) > 0 && rows[0].ID == c.Mark && rows[0].Date.Equal(c.MarkDate) && markKey(p.Key, rows[0]) == c.MarkKey {
+	found := len(rows) > 0 && rows[0].ID == c.Mark && rows[0].Date.Equal(c.MarkDate) && markKey(p.Key, rows[0]) == c.MarkKey
+	if found || c.MarkDate.IsZero() {
 		return nil
 	}
-	return health.Stopf("audit row %d, the last one published, is gone or different: the database was restored or failed over, or %s was emptied", c.Mark, p.Audit.Table).
-		WithFix("run `auditrelay cursor set %s --after-audit-id 0` to publish the audit table as it is now, then `auditrelay verify %[1]s --repair`", p.Name)
+	return health.Stopf("audit row %d, the last one published, is gone or different: "+
+		"the database was restored or failed over, or %s was emptied", c.Mark, p.Audit.Table).
+		WithFix("run `auditrelay cursor set %s --after-audit-id 0` to publish the audit table as it is now, "+
+			"then `auditrelay verify %[1]s --repair`", p.Name)
 }
 
 // CheckSequence checks that the next audit ids will be above the mark.
@@ -45,7 +48,8 @@ func (p *Pipeline) CheckSequence(ctx context.Context, c Cursor) error {
 	if err != nil || last >= c.Mark {
 		return err
 	}
-	return health.Stopf("the sequence of %s is at %d, below the last published id %d, so new rows would be skipped", p.Audit.Table, last, c.Mark).
+	return health.Stopf("the sequence of %s is at %d, below the last published id %d, so new rows would be skipped",
+		p.Audit.Table, last, c.Mark).
 		WithFix("move the sequence above %d; auditrelay then repairs what it has missed", c.Mark)
 }
 
@@ -89,7 +93,8 @@ func (h *Holes) UnmarshalText(text []byte) error {
 			return errors.New("the list of holes is cut short")
 		}
 		*h = append(*h, source.Range{First: at + gap, Last: at + gap + length})
-		at, packed = at+gap+length, packed[n+m:]
+		at += gap + length
+		packed = packed[n+m:]
 	}
 	return err
 }
@@ -118,10 +123,7 @@ func (s State) Cursor() (c Cursor, stored bool, err error) {
 func (s State) CursorRecord(c Cursor) (*kgo.Record, error) { return s.Record(cursorKey, c) }
 
 // CursorRequest returns the latest request, or a zero one.
-func (s State) CursorRequest() (r CursorRequest, err error) {
-	_, err = s.Get(cursorRequestKey, &r)
-	return r, err
-}
+func (s State) CursorRequest() (CursorRequest, error) { return get[CursorRequest](s, cursorRequestKey) }
 
 // RequestCursor asks for the cursor to be put after an audit id.
 func (s State) RequestCursor(ctx context.Context, after int64) error {

@@ -22,13 +22,10 @@ func Recall(ctx context.Context, cfg *config.Config, name string) (known entity.
 }
 
 // Memory returns the stored memory, or a zero one.
-func (s State) Memory() (m entity.Memory, err error) {
-	_, err = s.Get(memoryKey, &m)
-	return m, err
-}
+func (s State) Memory() (entity.Memory, error) { return get[entity.Memory](s, memoryKey) }
 
-// remember stores the entity's memory. Only the origin's may be stored.
-func (p *Pipeline) remember(ctx context.Context) error {
+// storeMemory stores the entity's memory. Only the origin's may be stored.
+func (p *Pipeline) storeMemory(ctx context.Context) error {
 	stored, err := p.State.Memory()
 	if err != nil {
 		return err
@@ -39,7 +36,7 @@ func (p *Pipeline) remember(ctx context.Context) error {
 		return nil
 	}
 	if stored.AuditID != p.Memory.AuditID && stored.Tables[p.Config.Table].ID == p.Root.Table.ID && stored.AuditID != "" {
-		if err := p.startAuditTableAnew(ctx); err != nil {
+		if err := p.restartAuditTable(ctx); err != nil {
 			return err
 		}
 	}
@@ -48,8 +45,8 @@ func (p *Pipeline) remember(ctx context.Context) error {
 
 // noteTypes asks for a repair if a type has been altered, which changes values and fires no trigger.
 func (p *Pipeline) noteTypes(ctx context.Context) error {
-	var stored source.Types
-	if _, err := p.State.Get(typesKey, &stored); err != nil || maps.Equal(stored, p.Types) {
+	stored, err := get[source.Types](p.State, typesKey)
+	if err != nil || maps.Equal(stored, p.Types) {
 		return err
 	}
 	if p.Types.Alters(stored) {
@@ -60,10 +57,10 @@ func (p *Pipeline) noteTypes(ctx context.Context) error {
 	return p.State.Put(ctx, typesKey, p.Types)
 }
 
-// startAuditTableAnew moves the cursor to the start of an audit table that has been
+// restartAuditTable moves the cursor to the start of an audit table that has been
 // dropped and made again under the same entity. That is no restore, so nobody need
 // be asked. The new layout brings the repair.
-func (p *Pipeline) startAuditTableAnew(ctx context.Context) error {
+func (p *Pipeline) restartAuditTable(ctx context.Context) error {
 	if err := p.State.Sync(ctx); err != nil {
 		return err
 	}

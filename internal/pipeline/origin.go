@@ -125,17 +125,18 @@ func (p *Pipeline) mayTakeOver(ctx context.Context, w *Witness) error {
 	switch wentBack := p.CheckMarkRow(cursor, page.Rows); {
 	case w.clone:
 		return health.Stopf("%w, which was alive at the same time as this one, so this one is a clone: %s",
-			ErrOtherOrigin, p.compare(origin)).WithFix(cloneFix + ", and then restart this one")
+			ErrOtherOrigin, p.describeOrigins(origin)).WithFix(cloneFix + ", and then restart this one")
 	case successor && wentBack == nil:
 		return nil
 	case groupsErr != nil:
 		return groupsErr
 	case busy:
-		return health.Waitf("%w, and its instances are still running: %s", ErrOtherOrigin, p.compare(origin)).WithFix(cloneFix)
+		return health.Waitf("%w, and its instances are still running: %s", ErrOtherOrigin, p.describeOrigins(origin)).
+			WithFix(cloneFix)
 	case w.command:
 		return nil
 	case wentBack == nil && (w.asker != p.Identity || time.Since(w.askedAt) < silenceTime):
-		return health.Waitf("%w, which may be alive still: %s", ErrOtherOrigin, p.compare(origin)).WithFix(cloneFix)
+		return health.Waitf("%w, which may be alive still: %s", ErrOtherOrigin, p.describeOrigins(origin)).WithFix(cloneFix)
 	default:
 		return wentBack
 	}
@@ -144,7 +145,7 @@ func (p *Pipeline) mayTakeOver(ctx context.Context, w *Witness) error {
 const cloneFix = "give this environment its own Kafka cluster, or its own `name` and topics; " +
 	"to move the entity to this database instead, stop the instances that use the other"
 
-func (p *Pipeline) compare(origin Origin) string {
+func (p *Pipeline) describeOrigins(origin Origin) string {
 	return fmt.Sprintf("topic %s comes from %s, and source.url leads to %s",
 		p.Topics.Public.Name, cmp.Or(origin.Database, "another server"), p.Identity)
 }
@@ -259,7 +260,4 @@ func (s State) answer(ctx context.Context, keys []string, origin string, log *sl
 }
 
 // Origin returns the stored origin, or a zero one.
-func (s State) Origin() (o Origin, err error) {
-	_, err = s.Get(originKey, &o)
-	return o, err
-}
+func (s State) Origin() (Origin, error) { return get[Origin](s, originKey) }

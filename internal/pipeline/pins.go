@@ -34,8 +34,8 @@ type Pin struct {
 // CheckPins compares the topics with their pins. It returns the pins that they
 // should have, and whether those differ from the stored ones.
 func (p *Pipeline) CheckPins(ctx context.Context, acceptLostState bool) (pins Pins, changed bool, err error) {
-	// Looked at before the state, since another copy may be starting too, and it
-	// stores the pins before its first record.
+	// The topic is looked at before the state, since another instance may be starting too,
+	// and it stores the pins before its first record.
 	ends, err := p.Kafka.Ends(ctx, p.Topics.Audit.Name)
 	if err != nil {
 		return pins, false, err
@@ -52,8 +52,10 @@ func (p *Pipeline) CheckPins(ctx context.Context, acceptLostState bool) (pins Pi
 		return pins, false, err
 	}
 	if used := (kafka.Offsets{}).Behind(ends) > 0; used && !known && !acceptLostState {
-		return pins, false, health.Stopf("topic %s has records, but %s holds no cursor for them: the state topic was deleted, or `name` or the entity's name has changed", p.Topics.Audit.Name, p.Topics.State.Name).
-			WithFix("put the old name back, or run `auditrelay cursor set %s --after-audit-id 0` to publish the audit table again, then `auditrelay verify %[1]s --repair`", p.Name)
+		return pins, false, health.Stopf("topic %s has records, but %s holds no cursor for them: "+
+			"the state topic was deleted, or `name` or the entity's name has changed", p.Topics.Audit.Name, p.Topics.State.Name).
+			WithFix("put the old name back, or run `auditrelay cursor set %s --after-audit-id 0` to publish the audit table again, "+
+				"then `auditrelay verify %[1]s --repair`", p.Name)
 	}
 	return pins, pins != stored, nil
 }
@@ -126,13 +128,15 @@ func (p *Pipeline) ConfirmSchemas(ctx context.Context, w *Witness) error {
 	return source.ErrChanged
 }
 
-// The ways on from a topic that cannot be used.
+// These are the fixes for a topic that cannot be used.
 const (
 	newPublicTopic = "set topics.public to a new name; auditrelay fills the new topic by itself"
 	newAuditTopic  = "set topics.audit and topics.dead_letters to new names; auditrelay then repairs the public topic by itself"
 )
 
-func (p *Pipeline) checkPin(ctx context.Context, stored Pin, t kafka.Topic, fix, keys string, read func([]byte) (row.Key, error)) (Pin, error) {
+func (p *Pipeline) checkPin(
+	ctx context.Context, stored Pin, t kafka.Topic, fix, keys string, read func([]byte) (row.Key, error),
+) (Pin, error) {
 	pin := Pin{Topic: t.Name, ID: t.ID, Partitions: t.Partitions, Keys: keys}
 	switch {
 	case stored == pin:
@@ -140,13 +144,15 @@ func (p *Pipeline) checkPin(ctx context.Context, stored Pin, t kafka.Topic, fix,
 	case stored.Topic != pin.Topic || stored.ID != pin.ID:
 		return pin, p.checkKeys(ctx, t, read, fix)
 	case stored.Partitions != pin.Partitions:
-		return pin, health.Stopf("topic %s has grown from %d to %d partitions, so a key's new records would go to another partition than its old ones", t.Name, stored.Partitions, pin.Partitions).
+		return pin, health.Stopf("topic %s has grown from %d to %d partitions, "+
+			"so a key's new records would go to another partition than its old ones", t.Name, stored.Partitions, pin.Partitions).
 			WithFix("%s", health.Plain(fix))
 	default:
 		if t == p.Topics.Audit && strings.HasPrefix(stored.Keys, "json:") && strings.HasPrefix(keys, "json:") {
 			fix = string(entity.NewEntityFix) // the format is the same, so the key itself has changed
 		}
-		return pin, health.Stopf("the keys of topic %s would change from %s to %s, so one entity would become two", t.Name, stored.Keys, pin.Keys).
+		return pin, health.Stopf("the keys of topic %s would change from %s to %s, so one entity would become two",
+			t.Name, stored.Keys, pin.Keys).
 			WithFix("put back the key, its format and the registry as they were, or %s", health.Plain(fix))
 	}
 }
@@ -171,11 +177,13 @@ func (p *Pipeline) checkKeys(ctx context.Context, t kafka.Topic, read func([]byt
 	for reader.Position().Behind(ends) > 0 && err == nil {
 		err = reader.Poll(ctx, func(r *kgo.Record) error {
 			if _, err := read(r.Key); err != nil {
-				return health.Stopf("topic %s holds keys that are not this entity's (partition %d, offset %d): %w", t.Name, r.Partition, r.Offset, err).
+				return health.Stopf("topic %s holds keys that are not this entity's (partition %d, offset %d): %w",
+					t.Name, r.Partition, r.Offset, err).
 					WithFix("match them with key_format or avro.key_schema, or %s", health.Plain(fix))
 			}
 			if want := t.PartitionOf(r); want != r.Partition {
-				return health.Stopf("topic %s holds a key in partition %d that Java's partitioner puts in %d, so one entity would be in two", t.Name, r.Partition, want).
+				return health.Stopf("topic %s holds a key in partition %d that Java's partitioner puts in %d, so one entity would be in two",
+					t.Name, r.Partition, want).
 					WithFix("%s", health.Plain(fix))
 			}
 			return nil

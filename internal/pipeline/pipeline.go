@@ -7,6 +7,8 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
+	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
@@ -69,9 +71,6 @@ func Open(ctx context.Context, e *source.Entity, opts Options) (_ *Pipeline, err
 	if p.Topics, err = p.Kafka.Ensure(ctx, e.Config.Topics); err != nil {
 		return nil, err
 	}
-	if missing := p.Topics.Missing(); len(missing) > 0 {
-		return nil, ErrNoTopic(missing[0])
-	}
 	if err := p.Prepare(ctx, opts.Registry); err != nil {
 		return nil, err
 	}
@@ -98,17 +97,17 @@ func Open(ctx context.Context, e *source.Entity, opts Options) (_ *Pipeline, err
 		err = p.State.Put(ctx, pinsKey, pins)
 	}
 	if err == nil && opts.Witness != nil {
-		err = p.takeCharge(ctx, opts.Witness)
+		err = p.storeAsPublisher(ctx, opts.Witness)
 	}
 	return p, err
 }
 
-// takeCharge stores what only a process that publishes may store.
-func (p *Pipeline) takeCharge(ctx context.Context, w *Witness) error {
+// storeAsPublisher stores what only a process that publishes may store.
+func (p *Pipeline) storeAsPublisher(ctx context.Context, w *Witness) error {
 	if err := p.claim(ctx, w); err != nil {
 		return err
 	}
-	if err := p.remember(ctx); err != nil {
+	if err := p.storeMemory(ctx); err != nil {
 		return err
 	}
 	if err := p.noteTypes(ctx); err != nil {
@@ -137,12 +136,6 @@ func (p *Pipeline) openReadOnly(ctx context.Context, registry *schemas.Registry)
 	return err
 }
 
-// ErrNoTopic is the error for a topic that we may not create.
-func ErrNoTopic(name string) error {
-	return health.Stopf("topic %s does not exist, and kafka.topics.create is false", name).
-		WithFix("create the topics that `auditrelay kafka print` lists")
-}
-
 // Close releases the pipeline's connections.
 func (p *Pipeline) Close() {
 	if fetcher, ok := p.Fetcher.(interface{ Close() }); ok {
@@ -164,3 +157,26 @@ func (p *Pipeline) EnricherGroup() string { return p.Kafka.Name + ".enricher." +
 func (p *Pipeline) EnricherID(partition int32) string {
 	return fmt.Sprintf("%s.%d", p.EnricherGroup(), partition)
 }
+
+// Counts is the work that this process has done for one entity.
+type Counts struct {
+	Relayed   atomic.Int64 // audit rows put on the audit topic
+	Consumed  atomic.Int64 // records read from the audit topic
+	Fetched   atomic.Int64 // entities read from the source
+	Published atomic.Int64 // records put on the public topic, tombstones included
+	Parked    atomic.Int64 // dead letters written
+
+	Polled atomic.Pointer[Poll] // the last poll whose rows are on the audit topic
+}
+
+// Poll is what the relay learnt from one poll. It spares whoever watches the
+// relay from asking the database.
+type Poll struct {
+	At       time.Time
+	CaughtUp bool     // it left no committed row behind
+	Queued   bool     // see source.Page
+	Blockers []string // the transactions that keep the oldest hole open
+}
+
+// ErrNoTopic is the error for a topic that we may not create.
+func ErrNoTopic(name string) error { return kafka.ErrNoTopic(name) }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/row"
@@ -60,7 +61,8 @@ func (p *Pipeline) AuditRecords(rows []source.AuditRow, reason Reason) []*kgo.Re
 			}
 			continue
 		}
-		record.Topic, record.Partition, record.Headers = p.Topics.Audit.Name, p.Topics.Audit.PartitionOf(record), headers
+		record.Topic, record.Partition = p.Topics.Audit.Name, p.Topics.Audit.PartitionOf(record)
+		record.Headers = headers
 		records = append(records, record)
 	}
 	if first != nil {
@@ -125,7 +127,8 @@ func (s *Sender) Send(ctx context.Context, rows []source.AuditRow) error {
 
 // SendKeys sends keys that have no audit row.
 func (s *Sender) SendKeys(ctx context.Context, keys []row.Key) error {
-	rows, now := make([]source.AuditRow, len(keys)), time.Now()
+	rows := make([]source.AuditRow, len(keys))
+	now := time.Now()
 	for i, key := range keys {
 		rows[i] = source.AuditRow{Key: key, Date: now}
 	}
@@ -151,7 +154,8 @@ func (pc *Pacer) Wait(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if pc.ends = append(pc.ends, ends); len(pc.ends) <= pc.window {
+	pc.ends = append(pc.ends, ends)
+	if len(pc.ends) <= pc.window {
 		return nil
 	}
 	pc.ends = pc.ends[1:]
@@ -174,4 +178,32 @@ func until(ctx context.Context, done func() (bool, error)) error {
 			return err
 		}
 	}
+}
+
+// stepPatience is how long one step of a long job is retried, so that a brief
+// lock or a cut connection does not throw the whole job away.
+const stepPatience = 2 * time.Minute
+
+// Step runs one read of a long job, within the budget.
+func (p *Pipeline) Step(ctx context.Context, units int, read func() error) error {
+	var backoff retry.Backoff
+	for deadline := time.Now().Add(stepPatience); ; {
+		err := p.Budget.Background(ctx, units, read)
+		if err == nil || health.KindOf(err) != health.Wait || time.Now().After(deadline) {
+			return err
+		}
+		if err := retry.Sleep(ctx, backoff.Next()); err != nil {
+			return err
+		}
+	}
+}
+
+// Keys reads the next page of the entity's keys. The position is nil after the last page.
+func (p *Pipeline) Keys(ctx context.Context, after source.Position) (keys []row.Key, next source.Position, err error) {
+	limit := p.Budget.Batch(SendBatch)
+	err = p.Step(ctx, 1+limit/source.RowsPerUnit, func() error {
+		keys, next, err = p.Scanner.Keys(ctx, after, limit)
+		return err
+	})
+	return keys, next, err
 }

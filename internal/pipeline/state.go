@@ -24,6 +24,7 @@ const (
 	layoutKey        = "layout"
 	typesKey         = "types"
 	originKey        = "origin"
+	queueEmptyKey    = "queue-empty"
 	questionPrefix   = "question/"
 	repairPrefix     = "repair/"
 	backfillPrefix   = "backfill/"
@@ -38,6 +39,12 @@ type State struct {
 // NewState returns an entity's state, not yet read.
 func NewState(cluster *kafka.Cluster, topics kafka.Topics, entity string) State {
 	return State{cluster.State(topics.State, "entity/"+entity+"/")}
+}
+
+// get returns the value under a key, or a zero one.
+func get[T any](s State, key string) (value T, err error) {
+	_, err = s.Get(key, &value)
+	return value, err
 }
 
 // peekAtState lends out the state of an entity that is not open, if the state topic exists.
@@ -93,10 +100,7 @@ func (l Layout) Outdates(earlier Layout) string {
 }
 
 // Layout returns the stored layout, or a zero one.
-func (s State) Layout() (l Layout, err error) {
-	_, err = s.Get(layoutKey, &l)
-	return l, err
-}
+func (s State) Layout() (Layout, error) { return get[Layout](s, layoutKey) }
 
 // SetLayout stores a layout.
 func (s State) SetLayout(ctx context.Context, l Layout) error { return s.Put(ctx, layoutKey, l) }
@@ -162,12 +166,19 @@ type Backfill struct {
 }
 
 // Backfill returns a backfill's progress, which is zero if it has not begun.
-func (s State) Backfill(name BackfillName) (b Backfill, err error) {
-	_, err = s.Get(backfillPrefix+string(name), &b)
-	return b, err
+func (s State) Backfill(name BackfillName) (Backfill, error) {
+	return get[Backfill](s, backfillPrefix+string(name))
 }
 
 // SetBackfill stores a backfill's progress.
 func (s State) SetBackfill(ctx context.Context, name BackfillName, b Backfill) error {
 	return s.Put(ctx, backfillPrefix+string(name), b)
+}
+
+// QueueEmpty returns when a relay that has since ended last found the queue empty, or the zero time.
+func (s State) QueueEmpty() (time.Time, error) { return get[time.Time](s, queueEmptyKey) }
+
+// SetQueueEmpty stores that time.
+func (s State) SetQueueEmpty(ctx context.Context, at time.Time) error {
+	return s.Put(ctx, queueEmptyKey, at.UTC())
 }

@@ -18,10 +18,10 @@ const (
 	inspectionInterval = time.Hour
 )
 
-// Tally is what the source's tables were last set against. It is a stored format.
+// Tally is what the source's tables held at the last count. It is a stored format.
 type Tally struct {
 	Tables    source.Tally `json:"tables,omitempty"`
-	Inspected time.Time    `json:"inspected"` // when every table last was
+	Inspected time.Time    `json:"inspected"` // when every table was last inspected
 	// Compared is when the tally last asked for a repair or a comparison, or when it began.
 	Compared time.Time `json:"compared"`
 	// Unaccounted is true if a write that fired no trigger may have escaped it since then.
@@ -66,23 +66,23 @@ func (p *Pipeline) tally(ctx context.Context, inspect bool) error {
 	if err := p.State.Sync(ctx); err != nil {
 		return err
 	}
-	var last Tally
-	if _, err := p.State.Get(tallyKey, &last); err != nil {
+	last, err := get[Tally](p.State, tallyKey)
+	if err != nil {
 		return err
 	}
 	cursor, _, err := p.State.Cursor()
 	if err != nil {
 		return err
 	}
-	settled := cursor.Mark
+	complete := cursor.Mark // every audit row up to this id has been seen
 	if len(cursor.Holes) > 0 {
-		settled = cursor.Holes[0].First - 1
+		complete = cursor.Holes[0].First - 1
 	}
 	now := time.Now().UTC()
 	inspect = inspect || now.Sub(last.Inspected) >= inspectionInterval
 	var found source.TallyResult
 	err = p.Budget.Background(ctx, 1, func() (err error) {
-		found, err = tallier.Tally(ctx, last.Tables, settled, inspect)
+		found, err = tallier.Tally(ctx, last.Tables, complete, inspect)
 		return err
 	})
 	if err != nil {
@@ -98,7 +98,7 @@ func (p *Pipeline) tally(ctx context.Context, inspect bool) error {
 	if inspect {
 		next.Inspected = now
 	}
-	// Asked for first, so that a crash in between repairs twice rather than never.
+	// The request comes first, so that a crash in between repairs twice rather than never.
 	switch {
 	case found.Unlogged != "":
 		err = p.State.RequestRepair(ctx, Repair{Reason: found.Unlogged})
@@ -122,7 +122,8 @@ func (t Tally) next(found source.TallyResult, now time.Time, interval time.Durat
 	covered := found.Unlogged != "" || t.Compared.IsZero() // by a repair, or by the first backfill
 	compare = !covered && t.Unaccounted && interval > 0 && now.Sub(t.Compared) >= interval
 	if covered || compare {
-		t.Compared, t.Unaccounted = now, false
+		t.Compared = now
+		t.Unaccounted = false
 	}
 	return t, compare
 }

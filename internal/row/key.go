@@ -44,7 +44,10 @@ func ParseKey(fields []Field, text string) (Key, error) {
 		// The exact spelling first, since two names may differ only in case.
 		at := slices.IndexFunc(parts, func(part string) bool { return strings.HasPrefix(part, f.Name+"=") })
 		if at < 0 {
-			at = slices.IndexFunc(parts, func(part string) bool { _, ok := cutName(part, f.Name); return ok })
+			at = slices.IndexFunc(parts, func(part string) bool {
+				_, ok := cutName(part, f.Name)
+				return ok
+			})
 		}
 		if at < 0 {
 			return nil, keyShapeError(fields, text)
@@ -85,7 +88,8 @@ func splitEscaped(text string) []string {
 			i++
 			part = append(part, text[i])
 		case text[i] == ',':
-			parts, part = append(parts, string(part)), nil
+			parts = append(parts, string(part))
+			part = nil
 		default:
 			part = append(part, text[i])
 		}

@@ -27,9 +27,9 @@ type node struct {
 	link     *entity.Table
 	linkJoin join
 
-	doubt  string // why the user should think twice before switching it on, or ""
-	notes  []string
-	nested []*node
+	caution string // why the user should think twice before switching it on, or ""
+	notes   []string
+	nested  []*node
 }
 
 // join equates the columns of a table with those of the next one outwards.
@@ -46,7 +46,8 @@ func (r reference) inwards() join  { return join{inner: r.columns, outer: r.refe
 func (r reference) outwards() join { return join{inner: r.references, outer: r.columns} }
 
 func (r reference) same(other reference) bool {
-	return r.from == other.from && r.to == other.to && slices.Equal(r.columns, other.columns) && slices.Equal(r.references, other.references)
+	return r.from == other.from && r.to == other.to && slices.Equal(r.columns, other.columns) &&
+		slices.Equal(r.references, other.references)
 }
 
 // explorer follows foreign keys in both directions.
@@ -92,7 +93,8 @@ func (x *explorer) explore(n *node) {
 	depth := len(n.path()) - 1
 	if depth == maxDepth {
 		if deeper := x.incoming[n.table]; len(deeper) > 0 {
-			n.notes = append(n.notes, fmt.Sprintf("Deeper tables such as %s refer to it and are left out.", shown(deeper[0].from.Name.String())))
+			n.notes = append(n.notes, fmt.Sprintf("Deeper tables such as %s refer to it and are left out.",
+				yamlName(deeper[0].from.Name.String())))
 		}
 		return
 	}
@@ -105,7 +107,7 @@ func (x *explorer) explore(n *node) {
 			found = append(found, lookup(n, r))
 		}
 	}
-	slices.SortStableFunc(found, func(a, b *node) int { return min(len(a.doubt), 1) - min(len(b.doubt), 1) })
+	slices.SortStableFunc(found, func(a, b *node) int { return min(len(a.caution), 1) - min(len(b.caution), 1) })
 	limit := maxRootRelations
 	if depth > 0 {
 		limit = maxNestedRelations
@@ -118,20 +120,20 @@ func (x *explorer) explore(n *node) {
 	for _, nested := range found {
 		nested.name = freeName(nested.name, nested.many, taken)
 		taken = append(taken, nested.name)
-		if nested.doubt == "" && !nested.shared {
+		if nested.caution == "" && !nested.shared {
 			x.explore(nested)
 		}
 	}
 	n.nested = found
 }
 
+const leadsBack = "it leads back to a table that is already further out"
+
 func lookup(parent *node, r reference) *node {
 	n := &node{name: lookupName(r), table: r.to, parent: parent, shared: true, join: r.outwards()}
-	switch {
-	case slices.Contains(parent.parent.path(), r.to):
-		n.doubt = "it leads back to a table that is already further out"
-	default:
-		n.doubt = sensitiveTable(r.to)
+	n.caution = sensitiveTable(r.to)
+	if slices.Contains(parent.parent.path(), r.to) {
+		n.caution = leadsBack
 	}
 	return n
 }
@@ -143,7 +145,8 @@ func (x *explorer) child(parent *node, r reference) *node {
 	onwards, isLink := x.linkedBy(r)
 	if isLink && n.many {
 		n.link, n.linkJoin = r.from, r.inwards()
-		n.table, n.join, n.shared = onwards.to, onwards.outwards(), true
+		n.table, n.join = onwards.to, onwards.outwards()
+		n.shared = true
 	}
 	n.name = childName(n.table.Name.Name, parent.table.Name.Name)
 	if n.link != nil && n.table == parent.table {
@@ -151,10 +154,10 @@ func (x *explorer) child(parent *node, r reference) *node {
 	} else if n.link == nil && x.count(r.from, r.to) > 1 {
 		n.name += "_by_" + fieldName(withoutID(r.columns[0]))
 	}
-	n.doubt = doubt(n, r)
+	n.caution = caution(n, r)
 	if !r.from.HasIndex(r.columns) {
 		n.notes = append(n.notes, fmt.Sprintf("No index on %s starts with %s, so every fetch would scan that table. Create one first.",
-			shown(r.from.Name.String()), shown(r.columns[0])))
+			yamlName(r.from.Name.String()), yamlName(r.columns[0])))
 	}
 	return n
 }
@@ -188,13 +191,13 @@ func (x *explorer) linkedBy(r reference) (onwards reference, ok bool) {
 	return others[0], true
 }
 
-// doubt says why the rows that r comes from may not be fit to publish.
-func doubt(n *node, r reference) string {
+// caution says why the rows that r comes from may not be fit to publish.
+func caution(n *node, r reference) string {
 	switch {
 	case r.from == r.to:
 		return "the table refers to itself, and such rows are usually entities of their own"
 	case slices.Contains(n.parent.path(), n.table) || slices.Contains(n.parent.parent.path(), r.from):
-		return "it leads back to a table that is already further out"
+		return leadsBack
 	case looksLikeLog(r.from.Name.Name):
 		return "its name suggests a log, which grows without end"
 	default:

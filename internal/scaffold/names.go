@@ -20,11 +20,11 @@ var (
 	wordBreak       = regexp.MustCompile(`(\p{Ll})(\p{Lu})`)
 	idSuffix        = regexp.MustCompile(`(?:_[iI][dD]|I[dD])$`)
 
-	logName   = regexp.MustCompile(`(^|_)(logs?|events?|sessions?|visits?|views?|clicks?|archives?|backup|bak|old|tmp)$|(history|audit\d*)$`)
-	stampName = regexp.MustCompile(`^(last_?)?(created?|updated?|modified|inserted|added)(_?(at|on|date|time))?$`)
-	busyName  = regexp.MustCompile(`^last_?(login|seen|activ|visit|sign|access)|_count$`)
-	placeName = regexp.MustCompile(`^(position|pos|ordinal|rank|seq|sequence|(sort|display)_?order|line_?(no|number))$`)
-	ourTable  = regexp.MustCompile(`(?i)audit\d*(queue)?$`)
+	logName       = regexp.MustCompile(`(^|_)(logs?|events?|sessions?|visits?|views?|clicks?|archives?|backup|bak|old|tmp)$|(history|audit\d*)$`)
+	timestampName = regexp.MustCompile(`^(last_?)?(created?|updated?|modified|inserted|added)(_?(at|on|date|time))?$`)
+	busyName      = regexp.MustCompile(`^last_?(login|seen|activ|visit|sign|access)|_count$`)
+	positionName  = regexp.MustCompile(`^(position|pos|ordinal|rank|seq|sequence|(sort|display)_?order|line_?(no|number))$`)
+	ourTable      = regexp.MustCompile(`(?i)audit\d*(queue)?$`)
 )
 
 // snake spells passwordHash and "Password Hash" alike, for the guesses below.
@@ -33,20 +33,21 @@ func snake(name string) string {
 }
 
 func looksLikeLog(name string) bool  { return logName.MatchString(snake(name)) }
-func isBookkeeping(name string) bool { return stampName.MatchString(snake(name)) }
+func isBookkeeping(name string) bool { return timestampName.MatchString(snake(name)) }
 func changesOften(name string) bool {
 	name = snake(name)
 	return busyName.MatchString(name) || isBookkeeping(name) && (strings.Contains(name, "update") || strings.Contains(name, "modified"))
 }
 
 func isPosition(c *entity.Column) bool {
-	return c.Type.Kind == row.Long && placeName.MatchString(snake(c.Name)) && !notASCIIWord.MatchString(c.Name)
+	return c.Type.Kind == row.Long && positionName.MatchString(snake(c.Name)) && !notASCIIWord.MatchString(c.Name)
 }
 
 // isOurs recognises audit tables and their queues, of any entity.
 func isOurs(t *entity.Table) bool {
 	m := ourTable.FindStringSubmatch(t.Name.Name)
-	return m != nil && (m[1] != "" || slices.ContainsFunc(t.Columns, func(c *entity.Column) bool { return strings.EqualFold(c.Name, "auditDate") }))
+	return m != nil && (m[1] != "" ||
+		slices.ContainsFunc(t.Columns, func(c *entity.Column) bool { return strings.EqualFold(c.Name, "auditDate") }))
 }
 
 func entityName(table string) string {
@@ -90,7 +91,8 @@ func freeName(name string, many bool, taken []string) string {
 	}
 	free := name
 	for n := 1; slices.ContainsFunc(taken, func(t string) bool { return strings.EqualFold(t, free) }); n++ {
-		if free = name + suffix; n > 1 {
+		free = name + suffix
+		if n > 1 {
 			free += fmt.Sprint(n)
 		}
 	}

@@ -75,16 +75,16 @@ func (p *plan) summary() Summary {
 	for _, c := range p.root.table.Columns {
 		private := p.root.leftOut(c) != ""
 		if private && !slices.Contains(p.key, c.Name) {
-			s.Columns = append(s.Columns, shown(c.Name))
+			s.Columns = append(s.Columns, yamlName(c.Name))
 			continue
 		}
-		s.Published = append(s.Published, shown(c.Name))
+		s.Published = append(s.Published, yamlName(c.Name))
 		if private {
-			s.Exposed = append(s.Exposed, shown(c.Name))
+			s.Exposed = append(s.Exposed, yamlName(c.Name))
 		}
 	}
 	for _, nested := range p.root.nested {
-		s.Relations = append(s.Relations, shown(nested.name))
+		s.Relations = append(s.Relations, yamlName(nested.name))
 	}
 	return s
 }

@@ -88,7 +88,6 @@ func resolve(text string, catalog *entity.Catalog, opts Options) ([]*entity.Enti
 		}
 		return cmp.Or(opts.URL, "postgres://"), name == databaseVariable
 	}, nil)
-
 	if mistake, ok := errors.AsType[*config.Error](err); ok {
 		return nil, health.Usagef("%s", mistake.Message).WithFix("%s", mistake.Fix)
 	}

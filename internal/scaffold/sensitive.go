@@ -13,9 +13,13 @@ import (
 // mistake costs the removal of a #, and one that is published cannot be called back.
 var (
 	// Short words must stand alone: pin is a secret, and shipping is not.
-	secretName = regexp.MustCompile(`passw(or)?d|passphrase|passcode|secret|token|credential|(api|private|access|signing|encryption|session)_?key|(card|cc|account)_?(number|num|no)(_|$)|(recovery|reset|verification|security)_?(code|answer)|(hash|salt)$|(^|_)(pass|pwd?|hash|digest|salt|pin|t?otp|ssn|cv[vc]|iban)(_|$)`)
+	secretName = regexp.MustCompile(`passw(or)?d|passphrase|passcode|secret|token|credential|(api|private|access|signing|encryption|session)_?key|` +
+		`(card|cc|account)_?(number|num|no)(_|$)|(recovery|reset|verification|security)_?(code|answer)|(hash|salt)$|` +
+		`(^|_)(pass|pwd?|hash|digest|salt|pin|t?otp|ssn|cv[vc]|iban)(_|$)`)
 	// CREDITCARD and userpwd have no word breaks, so these are sought with none.
-	secretRun = regexp.MustCompile(`(credit|debit|payment)card|cardnbr|pwd|psw|socialsec|socsec|securitystamp|cv[vc]\d?$|(^|cust|customer|emp|employee|user)ssn|[^a]ssn$|iban$|(user|admin|login|db|card)(pass|pin)$|(pin|otp)(code|num)|passport(n[uo]|id|$)|^taxid|nationalid`)
+	secretRun = regexp.MustCompile(`(credit|debit|payment)card|cardnbr|pwd|psw|socialsec|socsec|securitystamp|cv[vc]\d?$|` +
+		`(^|cust|customer|emp|employee|user)ssn|[^a]ssn$|iban$|(user|admin|login|db|card)(pass|pin)$|` +
+		`(pin|otp)(code|num)|passport(n[uo]|id|$)|^taxid|nationalid`)
 
 	// These find what is personal in numbers, dates and enums. Text has to be plainText.
 	personalName = regexp.MustCompile(`(^|_)(` +

@@ -17,9 +17,9 @@ var (
 	yamlKeyword = regexp.MustCompile(`(?i)^(null|true|false|yes|no|on|off|y|n)$`)
 )
 
-// shown writes a name as a YAML key, or in a comment. Go's escapes are all
+// yamlName writes a name as a YAML key, or in a comment. Go's escapes are all
 // YAML's too, and leave nothing that could end the line.
-func shown(name string) string {
+func yamlName(name string) string {
 	if plainScalar.MatchString(name) && !yamlKeyword.MatchString(name) {
 		return name
 	}
@@ -32,7 +32,7 @@ func shown(name string) string {
 }
 
 // literal writes a value, where unlike in a key ${ would start a variable.
-func literal(text string) string { return shown(strings.ReplaceAll(text, "${", "$${")) }
+func literal(text string) string { return yamlName(strings.ReplaceAll(text, "${", "$${")) }
 
 func list(names []string) string {
 	items := make([]string, len(names))
@@ -46,7 +46,7 @@ func (j join) String() string {
 	var pairs []string
 	for i, inner := range j.inner {
 		if slices.Index(j.inner, inner) == i { // a key may not repeat
-			pairs = append(pairs, shown(inner)+": "+literal(j.outer[i]))
+			pairs = append(pairs, yamlName(inner)+": "+literal(j.outer[i]))
 		}
 	}
 	return "{" + strings.Join(pairs, ", ") + "}"
@@ -102,7 +102,7 @@ func write(plans []*plan, opts Options) string {
 }
 
 func (p *plan) write(w writer) {
-	w.linef("%s:", shown(p.name))
+	w.linef("%s:", yamlName(p.name))
 	w = w.with("  ")
 	p.root.writeNotes(w)
 	w.linef("table: %s", literal(p.root.table.Name.String()))
@@ -182,10 +182,10 @@ func (n *node) writeNested(w writer) {
 func (n *node) writeRelation(w writer) {
 	w = w.with("# ")
 	n.writeNotes(w)
-	if n.doubt != "" {
-		w.linef("# Take care: %s.", n.doubt)
+	if n.caution != "" {
+		w.linef("# Take care: %s.", n.caution)
 	}
-	w.linef("%s:", shown(n.name))
+	w.linef("%s:", yamlName(n.name))
 	w = w.with("  ")
 	w.linef("table: %s", literal(n.table.Name.String()))
 	outer, taken := n.parent.table, []string(nil)

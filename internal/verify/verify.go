@@ -23,7 +23,7 @@ import (
 
 const (
 	fetchBatch  = 1000
-	settleBatch = 20_000 // suspects
+	maxSuspects = 20_000 // that are kept before they are judged
 	maxListed   = 1000
 )
 
@@ -45,46 +45,7 @@ const (
 	Comparing    Phase = "comparing"
 )
 
-// Kind is a way in which the topic can be wrong about a key.
-type Kind string
-
-// The kinds.
-const (
-	Missing Kind = "missing" // in the database only
-	Stale   Kind = "stale"   // in both, but different
-	Extra   Kind = "extra"   // on the topic only
-	Failed  Kind = "failed"  // cannot be read or encoded, so neither compared nor published
-	Foreign Kind = "foreign" // on the topic under a key that is not ours, which no repair can remove
-)
-
-// Difference is one wrong key.
-type Difference struct {
-	Kind   Kind   `json:"kind"`
-	Key    string `json:"key"`
-	Reason string `json:"reason,omitempty"`
-}
-
-// Report is the outcome of a comparison.
-type Report struct {
-	Checked int64          `json:"checked"`
-	Counts  map[Kind]int64 `json:"counts"`
-	// InFlight counts keys that differ only because a change is on its way.
-	InFlight int64 `json:"inFlight"`
-	// Stalled says why those changes have not arrived, if Await has waited for them in vain.
-	Stalled     string       `json:"stalled,omitempty"`
-	Republished int64        `json:"republished"`
-	Differences []Difference `json:"differences"` // the first 1,000
-}
-
-// Total returns the number of differences.
-func (r Report) Total() (n int64) {
-	for _, count := range r.Counts {
-		n += count
-	}
-	return n
-}
-
-// A digest stands for a record's value.
+// A digest stands for a record's value. These two stand for a tombstone, and for a value that cannot be decoded.
 const (
 	gone       uint64 = 0
 	unreadable uint64 = 1
@@ -151,13 +112,14 @@ func (v *verifier) run(ctx context.Context) (err error) {
 	if err := v.compareLeftOver(ctx, from); err != nil {
 		return err
 	}
-	return v.settle(ctx)
+	return v.judgeSuspects(ctx)
 }
 
 func (v *verifier) readTopic(ctx context.Context, public *kafka.Reader) error {
 	var read int64
 	return public.CatchUp(ctx, func(r *kgo.Record) error {
-		if read++; read%fetchBatch == 0 {
+		read++
+		if read%fetchBatch == 0 {
 			v.opts.Progress(ReadingTopic, read)
 		}
 		hash := maphash.Bytes(v.seed, r.Key)
@@ -216,12 +178,14 @@ func (v *verifier) compareLeftOver(ctx context.Context, from kafka.Offsets) erro
 		}
 		key, err := v.Codec.ReadKey(r.Key)
 		if err != nil {
-			if delete(v.published, hash); digest != gone {
+			delete(v.published, hash)
+			if digest != gone {
 				v.record(Difference{Kind: Foreign, Key: fmt.Sprintf("%.64q", r.Key), Reason: err.Error()})
 			}
 			return nil
 		}
-		if batch[hash] = key; len(batch) == fetchBatch {
+		batch[hash] = key
+		if len(batch) == fetchBatch {
 			return flush()
 		}
 		return nil
@@ -261,8 +225,8 @@ func (v *verifier) compare(ctx context.Context, keys []row.Key) error {
 		v.batchSize = source.NextBatch(v.batchSize, len(batch), int(v.report.Checked-before), fetchBatch)
 		v.opts.Progress(Comparing, v.report.Checked)
 	}
-	if len(v.suspects) >= settleBatch {
-		return v.settle(ctx)
+	if len(v.suspects) >= maxSuspects {
+		return v.judgeSuspects(ctx)
 	}
 	return nil
 }
@@ -273,10 +237,11 @@ func (v *verifier) compareOne(ctx context.Context, key row.Key, result source.Re
 	publicKey, failure := v.Codec.Key(key)
 	if failure == nil {
 		hash := maphash.Bytes(v.seed, publicKey)
-		have, failure = v.published[hash], result.Err
+		have = v.published[hash]
+		failure = result.Err
 		delete(v.published, hash)
 	}
-	// If the row is spelt otherwise, no row has this key.
+	// If the database spells the row's key differently, as abc for ABC, no row has this key.
 	if failure == nil && result.Value != nil && row.FormatKey(v.Key, result.Key) == row.FormatKey(v.Key, key) {
 		var value []byte
 		if value, failure = v.Codec.Value(result.Value); failure == nil {
@@ -302,8 +267,8 @@ func (v *verifier) compareOne(ctx context.Context, key row.Key, result source.Re
 	return nil
 }
 
-// settle clears the suspects that a change in flight explains, and convicts the rest.
-func (v *verifier) settle(ctx context.Context) error {
+// judgeSuspects clears the suspects that a change in flight explains. It reports the rest, and repairs them if asked to.
+func (v *verifier) judgeSuspects(ctx context.Context) error {
 	if len(v.suspects) == 0 {
 		return nil
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/auditrelay/auditrelay/internal/pipeline"
 )
 
-// mend does what makes the public topic whole where audit rows cannot: the first
-// backfill, and any repairs.
-func (c *chores) mend(ctx context.Context) error {
+// repair publishes what no audit row will bring to the public topic: it makes the first
+// backfill, and then any repairs that have been asked for.
+func (c *chores) repair(ctx context.Context) error {
 	if err := c.noteLayout(ctx); err != nil {
 		return err
 	}
@@ -19,7 +19,7 @@ func (c *chores) mend(ctx context.Context) error {
 		return err
 	}
 	repairs, err := c.State.Repairs()
-	// A relay that has stopped may not have seen the last of the cause.
+	// While the poller is stopped, whatever called for the repair may still be going on.
 	if err != nil || len(repairs) == 0 || !c.polling.Load() {
 		return err
 	}

@@ -61,7 +61,7 @@ func TestATailSettlesOnlyWithProof(t *testing.T) {
 		"the cleaner is behind":   {tail{from: 4, end: 500, next: 500, markers: 496}, false},
 		"it was not read in full": {tail{from: 4, end: 50, next: 40, markers: 30}, false},
 	} {
-		if got := c.settled(due); got != c.want {
+		if got := c.erased(due); got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}
 	}

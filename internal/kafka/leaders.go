@@ -21,8 +21,8 @@ type Sighting struct {
 	Err     error
 }
 
-// Look measures sorted partitions, in one request to each leader. One partition's
-// trouble is in its Sighting.
+// Look finds how far sorted partitions can be read, in one request to each leader. An error
+// that concerns one partition is in that partition's result.
 func (p *Puller) Look(ctx context.Context, partitions []Partition) (map[Partition]Sighting, error) {
 	if err := p.findLeaders(ctx, partitions); err != nil {
 		return nil, err
@@ -40,16 +40,18 @@ func (p *Puller) Look(ctx context.Context, partitions []Partition) (map[Partitio
 	var brokers sync.WaitGroup
 	for leader, partitions := range led {
 		brokers.Go(func() {
-			ends, err := p.stableEnds(ctx, leader, partitions)
+			ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+			defer cancel()
+			ends, err := listOffsets(ctx, p.client.Broker(int(leader)), readCommitted, partitions, func(int) int64 { return latest })
 			mu.Lock()
 			defer mu.Unlock()
 			for _, partition := range partitions {
 				end, listed := ends[partition]
-				s := Sighting{TopicID: topicID(p.route(partition).topicID), Stable: end.Offset}
+				s := Sighting{TopicID: topicID(p.route(partition).topicID), Stable: end.offset}
 				if !listed {
 					s.Err = p.fail(partition, cmp.Or(err, error(kerr.UnknownTopicOrPartition)))
-				} else if err := kerr.ErrorForCode(end.ErrorCode); err != nil {
-					s.Err = p.fail(partition, err)
+				} else if end.err != nil {
+					s.Err = p.fail(partition, end.err)
 				}
 				seen[partition] = s
 			}
@@ -59,41 +61,17 @@ func (p *Puller) Look(ctx context.Context, partitions []Partition) (map[Partitio
 	return seen, ctx.Err()
 }
 
-func (p *Puller) stableEnds(ctx context.Context, leader int32, partitions []Partition) (map[Partition]kmsg.ListOffsetsResponseTopicPartition, error) {
-	const latest = -1
-	request := kmsg.NewPtrListOffsetsRequest()
-	request.IsolationLevel = readCommitted
-	for i, partition := range partitions {
-		if i == 0 || partitions[i-1].Topic != partition.Topic {
-			request.Topics = append(request.Topics, kmsg.ListOffsetsRequestTopic{Topic: partition.Topic})
-		}
-		part, last := kmsg.NewListOffsetsRequestTopicPartition(), &request.Topics[len(request.Topics)-1]
-		part.Partition, part.Timestamp = partition.Number, latest
-		last.Partitions = append(last.Partitions, part)
-	}
-	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
-	defer cancel()
-	reply, err := request.RequestWith(ctx, p.client.Broker(int(leader)))
-	if err != nil {
-		return nil, err
-	}
-	ends := make(map[Partition]kmsg.ListOffsetsResponseTopicPartition, len(partitions))
-	for _, t := range reply.Topics {
-		for _, part := range t.Partitions {
-			ends[Partition{t.Topic, part.Partition}] = part
-		}
-	}
-	return ends, nil
-}
-
 // findLeaders asks for metadata itself. The client's cache cannot follow a topic
 // that was made again.
 func (p *Puller) findLeaders(ctx context.Context, partitions []Partition) error {
 	p.mu.Lock()
-	known := !p.doubted && time.Since(p.routedAt) < discoveryInterval &&
-		!slices.ContainsFunc(partitions, func(partition Partition) bool { _, ok := p.routes[partition]; return !ok })
+	unknown := slices.ContainsFunc(partitions, func(partition Partition) bool {
+		_, ok := p.routes[partition]
+		return !ok
+	})
+	current := !p.stale && !unknown && time.Since(p.routedAt) < discoveryInterval
 	p.mu.Unlock()
-	if known || len(partitions) == 0 { // which Kafka takes for all
+	if current || len(partitions) == 0 { // Kafka would take no topics for all topics
 		return nil
 	}
 	request := kmsg.NewPtrMetadataRequest()
@@ -129,7 +107,8 @@ func (p *Puller) findLeaders(ctx context.Context, partitions []Partition) error 
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.routes, p.routedAt, p.doubted = routes, time.Now(), false
+		p.routes, p.routedAt = routes, time.Now()
+		p.stale = false
 		return nil
 	})
 }

@@ -1,0 +1,182 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+)
+
+// discoveryInterval is how soon a group hears of new topics and partitions.
+const discoveryInterval = 5 * time.Second
+
+// Share is the partitions that one instance is to read.
+type Share struct {
+	Partitions []Partition // sorted
+	// Publish shows offsets to lag monitors, some with a note for Notes to read. It
+	// does not report a failure.
+	Publish func(ctx context.Context, next map[Partition]int64, notes map[Partition]string)
+}
+
+// Divide joins a group, which reads nothing, and runs work on our share of a
+// subscription. Whenever that share changes, it ends work's context and calls it
+// again. It returns when the context ends, or the group or work fails.
+func (c *Cluster) Divide(ctx context.Context, group string, s Subscription, work func(context.Context, Share) error) error {
+	a := newAssignment(func(Partition) bool { return true })
+	opts := []kgo.Opt{kgo.ConsumeTopics(s.Topics...), kgo.MetadataMaxAge(discoveryInterval), kgo.OnPartitionsAssigned(a.gain)}
+	if s.Pattern != "" {
+		opts = append(opts, kgo.ConsumeTopics(s.Pattern), kgo.ConsumeRegex())
+	}
+	member, err := c.join(group, a.lose, opts...)
+	if err != nil {
+		return err
+	}
+	defer member.Close()
+	publish := func(ctx context.Context, next map[Partition]int64, notes map[Partition]string) {
+		_ = member.commit(ctx, next, func(p Partition) string { return notes[p] }) // only monitors read these offsets
+	}
+	// What is wrong with a topic is for its reader to find.
+	fatal := func(failed kgo.FetchError) bool { return failed.Topic == "" }
+	return c.runTerms(ctx, member, a, fatal, func(term context.Context, owned []Partition) error {
+		return work(term, Share{owned, publish})
+	})
+}
+
+// Lead competes for partition 0 of a topic in a group, and runs lead for as long
+// as it holds it. While another member does, it calls standby. It returns when
+// the context ends, or the group or lead fails.
+func (c *Cluster) Lead(ctx context.Context, group, topic string, standby func(), lead func(context.Context) error) error {
+	a := newAssignment(func(p Partition) bool { return p.Number == 0 })
+	passedOver := make(chan struct{}, 1)
+	assigned := func(ctx context.Context, client *kgo.Client, partitions map[string][]int32) {
+		a.gain(ctx, client, partitions)
+		if !slices.Contains(partitions[topic], 0) {
+			notify(passedOver)
+		}
+	}
+	// The client id tells Leader who won. This client moves no records, so quotas that go by the usual id lose nothing.
+	host, _ := os.Hostname() // the broker knows our address anyway
+	id := fmt.Sprintf("%s@%s:%d", c.Name, host, os.Getpid())
+	member, err := c.join(group, a.lose, kgo.ConsumeTopics(topic), kgo.ClientID(id), kgo.OnPartitionsAssigned(assigned))
+	if err != nil {
+		return err
+	}
+	defer member.Close()
+	fatal := func(kgo.FetchError) bool { return true }
+	return c.runTerms(ctx, member, a, fatal, func(term context.Context, owned []Partition) error {
+		for len(owned) == 0 {
+			select {
+			case <-term.Done():
+				return term.Err()
+			case <-passedOver: // a member that the group has not admitted is no standby
+				standby()
+			}
+		}
+		return lead(term)
+	})
+}
+
+// runTerms calls work once for each term of an assignment, until work returns before its term has ended.
+func (c *Cluster) runTerms(
+	ctx context.Context, member membership, a *assignment, fatal func(kgo.FetchError) bool, work func(context.Context, []Partition) error,
+) error {
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error {
+		for ctx.Err() == nil {
+			// Polling is the only way to hear that the group refuses us.
+			for _, failed := range member.client.PollFetches(ctx).Errors() {
+				if fatal(failed) && ctx.Err() == nil {
+					return c.classify(failed.Err)
+				}
+			}
+		}
+		return nil
+	})
+	g.Go(func() error {
+		for {
+			select {
+			case <-ctx.Done():
+			case <-a.changed:
+			}
+			if ctx.Err() != nil {
+				return ctx.Err()
+			}
+			term, end, owned := a.begin(ctx)
+			err := work(term, owned)
+			over := term.Err() != nil
+			end()
+			if !over {
+				return err
+			}
+		}
+	})
+	return g.Wait()
+}
+
+// assignment turns a group's callbacks into terms. A term lasts as long as we own the same partitions.
+type assignment struct {
+	counts  func(Partition) bool // the other partitions are ignored
+	changed chan struct{}
+
+	mu      sync.Mutex
+	owned   map[Partition]bool
+	endTerm context.CancelFunc
+}
+
+func newAssignment(counts func(Partition) bool) *assignment {
+	return &assignment{counts: counts, changed: make(chan struct{}, 1), owned: map[Partition]bool{}}
+}
+
+func (a *assignment) gain(_ context.Context, client *kgo.Client, partitions map[string][]int32) {
+	client.PauseFetchTopics(slices.Collect(maps.Keys(partitions))...) // we want the partitions, not their records
+	a.change(partitions, true)
+}
+
+func (a *assignment) lose(partitions map[string][]int32) { a.change(partitions, false) }
+
+func (a *assignment) change(partitions map[string][]int32, gained bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	before := len(a.owned)
+	for topic, numbers := range partitions {
+		for _, number := range numbers {
+			if p := (Partition{topic, number}); gained && a.counts(p) {
+				a.owned[p] = true
+			} else {
+				delete(a.owned, p)
+			}
+		}
+	}
+	if a.endTerm != nil {
+		if len(a.owned) == before {
+			return
+		}
+		a.endTerm()
+	}
+	notify(a.changed)
+}
+
+func (a *assignment) begin(ctx context.Context) (context.Context, context.CancelFunc, []Partition) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	select {
+	case <-a.changed: // this term has that change already
+	default:
+	}
+	ctx, a.endTerm = context.WithCancel(ctx)
+	return ctx, a.endTerm, slices.SortedFunc(maps.Keys(a.owned), Partition.Compare)
+}
+
+// notify wakes whoever waits on a channel with room for one. Signals that have not been taken count as one.
+func notify(signal chan struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}

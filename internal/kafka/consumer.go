@@ -1,0 +1,158 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Change says that a partition was given to a Consumer, or taken from it.
+type Change struct {
+	Partition int32
+	Lost      bool
+	Offset    int64 // where reading starts
+}
+
+// Consumer reads a topic's committed records, and their markers, in a group.
+type Consumer struct {
+	membership
+	cluster  *Cluster
+	topic    string
+	handover Handover
+
+	mu      sync.Mutex
+	changes []Change
+	owned   map[int32]bool
+	joined  atomic.Bool
+}
+
+// Handover says what to do when we cannot simply go on from a partition's last owner. Its
+// functions must succeed before the partition is read.
+type Handover struct {
+	// Skipped is called if the group's place is no longer in the log. Reading goes
+	// on from the oldest record.
+	Skipped func(ctx context.Context, partition int32) error
+	// Mark is stored with our offsets, and Unlike is called if the last owner's was another.
+	Mark   string
+	Unlike func(ctx context.Context) error
+}
+
+// Consume joins a group.
+func (c *Cluster) Consume(group, topic string, h Handover) (*Consumer, error) {
+	consumer := &Consumer{cluster: c, topic: topic, handover: h, owned: map[int32]bool{}}
+	lost := func(partitions map[string][]int32) {
+		for _, p := range partitions[topic] {
+			consumer.change(Change{Partition: p, Lost: true})
+		}
+	}
+	assigned := func(ctx context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+		return offsets, consumer.assigned(ctx, offsets[topic])
+	}
+	var err error
+	consumer.membership, err = c.join(group, lost, append(consuming(),
+		kgo.ConsumeTopics(topic),
+		kgo.FetchMaxPartitionBytes(128<<10), // so that a fetch has some of each partition
+		kgo.BlockRebalanceOnPoll(),
+		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { consumer.joined.Store(true) }),
+		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
+		kgo.OnOffsetsFetched(consumer.compareMarks),
+		kgo.AdjustFetchOffsetsFn(assigned))...)
+	return consumer, err
+}
+
+func (c *Consumer) compareMarks(ctx context.Context, _ *kgo.Client, stored *kmsg.OffsetFetchResponse) error {
+	for _, t := range stored.Topics {
+		for _, p := range t.Partitions {
+			// An offset that was set with Kafka's own tools has no mark.
+			if p.Metadata != nil && *p.Metadata != "" && *p.Metadata != c.handover.Mark {
+				return c.handover.Unlike(ctx)
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Consumer) assigned(ctx context.Context, offsets map[int32]kgo.Offset) error {
+	if len(offsets) == 0 {
+		return nil
+	}
+	starts, err := c.cluster.Starts(ctx, c.topic)
+	if err != nil {
+		return err
+	}
+	ends, err := c.cluster.Ends(ctx, c.topic)
+	if err != nil {
+		return err
+	}
+	for partition, offset := range offsets {
+		at := max(0, offset.EpochOffset().Offset) // negative if nothing was committed
+		if at < starts[partition] || at > ends[partition] {
+			if err := c.handover.Skipped(ctx, partition); err != nil {
+				return err
+			}
+			at = starts[partition]
+		}
+		offsets[partition] = kgo.NoResetOffset().At(at)
+		c.change(Change{Partition: partition, Offset: at})
+	}
+	return nil
+}
+
+func (c *Consumer) change(change Change) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.changes = append(c.changes, change)
+	c.owned[change.Partition] = !change.Lost
+}
+
+// Joined reports whether the group has admitted us, with or without partitions.
+func (c *Consumer) Joined() bool { return c.joined.Load() }
+
+// Poll waits up to the given time for at most limit records. It also returns the
+// changes of ownership since the last call, all of which precede the records.
+// After an error, close the consumer.
+func (c *Consumer) Poll(ctx context.Context, wait time.Duration, limit int) ([]Change, []*kgo.Record, error) {
+	var fetches kgo.Fetches
+	switch {
+	case limit <= 0:
+	case wait <= 0:
+		fetches = c.client.PollRecords(nil, limit) //nolint:staticcheck // nil means "do not wait"
+	default:
+		timed, cancel := context.WithTimeout(ctx, wait)
+		defer cancel()
+		fetches = c.client.PollRecords(timed, limit)
+	}
+	defer c.client.AllowRebalance()
+	for _, failed := range fetches.Errors() {
+		if !errors.Is(failed.Err, context.DeadlineExceeded) && !errors.Is(failed.Err, context.Canceled) {
+			return nil, nil, c.cluster.classify(failed.Err)
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	changes := c.changes
+	c.changes = nil
+	return changes, fetches.Records(), nil
+}
+
+// Commit stores the group's offsets in those partitions that are still ours.
+func (c *Consumer) Commit(ctx context.Context, offsets Offsets) error {
+	ours := map[Partition]int64{}
+	c.mu.Lock()
+	for partition, offset := range offsets {
+		if c.owned[partition] {
+			ours[Partition{c.topic, partition}] = offset
+		}
+	}
+	c.mu.Unlock()
+	if len(ours) == 0 {
+		return nil
+	}
+	mark := func(Partition) string { return c.handover.Mark }
+	return c.cluster.do(ctx, func(ctx context.Context) error { return c.commit(ctx, ours, mark) })
+}
