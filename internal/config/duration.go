@@ -82,7 +82,7 @@ const (
 func (u TimeUnit) Length() time.Duration {
 	switch u {
 	case Days:
-		return 24 * time.Hour
+		return day
 	case Seconds:
 		return time.Second
 	case Milliseconds:
@@ -91,9 +91,8 @@ func (u TimeUnit) Length() time.Duration {
 		return time.Microsecond
 	case Nanoseconds:
 		return time.Nanosecond
-	default:
-		return 0
 	}
+	return 0
 }
 
 // timeUnit returns "" for a key that is absent.

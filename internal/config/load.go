@@ -87,14 +87,20 @@ func Parse(name string, text []byte, need Section, lookupEnv func(string) (strin
 	c.Source = section(top.get("source"), need&SourceSection != 0, readSource)
 	c.Kafka = section(top.get("kafka"), need&KafkaSection != 0, readKafka)
 	c.HTTP = section(top.get("http"), need&HTTPSection != 0, readHTTP)
-	c.Entities = section(top.get("entities"), need&EntitiesSection != 0, func(v value) []Entity { return readEntities(v, c.Name) })
+
+	var avro bool // entities call for a registry even if they are not needed themselves
+	c.Entities = section(top.get("entities"), need&EntitiesSection != 0, func(v value) []Entity {
+		entities := readEntities(v, c.Name)
+		avro = slices.ContainsFunc(entities, Entity.UsesAvro)
+		return entities
+	})
 	c.Sinks = section(top.get("sinks"), need&SinksSection != 0, func(v value) []Sink { return readSinks(v, need&SinkURLs != 0) })
 	c.Processors = section(top.get("processors"), need&ProcessorsSection != 0, func(v value) []Processor {
 		return readProcessors(v, need&ProcessorURLs != 0)
 	})
 
 	registry := top.get("registry")
-	avro := len(c.Processors) > 0 || slices.ContainsFunc(c.Entities, Entity.UsesAvro)
+	avro = avro || len(c.Processors) > 0
 	for _, s := range c.Sinks {
 		// A key whose format is to be detected may turn out to be Avro.
 		avro = avro || s.Format == FormatAvro || s.KeyFormat == FormatAvro || s.KeyFormat == "" && registry.given()

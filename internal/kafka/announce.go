@@ -70,15 +70,15 @@ func (a *announcer) join(ctx context.Context, note []byte) error {
 		return err
 	}
 
-	sync := kmsg.NewPtrSyncGroupRequest()
-	sync.Group, sync.MemberID, sync.Generation = a.group, a.member, a.generation
-	sync.ProtocolType, sync.Protocol = &join.ProtocolType, joined.Protocol
+	request := kmsg.NewPtrSyncGroupRequest()
+	request.Group, request.MemberID, request.Generation = a.group, a.member, a.generation
+	request.ProtocolType, request.Protocol = &join.ProtocolType, joined.Protocol
 	nothing := new(kmsg.ConsumerMemberAssignment).AppendTo(nil)
 	for _, m := range joined.Members { // only the leader is told of them
 		assignment := kmsg.SyncGroupRequestGroupAssignment{MemberID: m.MemberID, MemberAssignment: nothing}
-		sync.GroupAssignment = append(sync.GroupAssignment, assignment)
+		request.GroupAssignment = append(request.GroupAssignment, assignment)
 	}
-	synced, err := sync.RequestWith(ctx, a.cluster.client)
+	synced, err := request.RequestWith(ctx, a.cluster.client)
 	if err != nil {
 		return err
 	}

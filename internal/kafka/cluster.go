@@ -125,7 +125,8 @@ func (c *Cluster) classify(err error) error {
 			WithFix("set kafka.compression to one that the cluster takes; Azure Event Hubs takes gzip or none")
 	case kerr.InvalidTimestamp:
 		return health.Waitf("kafka: %w", err).
-			WithFix("compare this machine's clock with the broker's, and check the topic's message.timestamp.before.max.ms and after.max.ms")
+			WithFix("compare this machine's clock with the broker's, " +
+				"and check the topic's message.timestamp.before.max.ms and after.max.ms")
 	default:
 		return health.Waitf("kafka: %w", err)
 	}

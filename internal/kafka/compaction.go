@@ -97,17 +97,6 @@ func (c *Cluster) idlePartitions(ctx context.Context, topic string, since time.T
 
 func (c *Cluster) markerID() string { return c.Name + ".compaction" }
 
-// CheckMarkerRight warns if idle partitions may not be marked. It changes nothing.
-func (c *Cluster) CheckMarkerRight(ctx context.Context) (found health.Findings) {
-	// Only the answer on the id counts, which a broker gives first. Other checks report an outage.
-	err := c.do(ctx, func(ctx context.Context) error { return c.tryWriter(ctx, Writer{c.markerID(), c.markerID()}) })
-	if errors.Is(err, kerr.TransactionalIDAuthorizationFailed) {
-		found.Warn(ErasureCheck, c.grantFix(),
-			"Write on transactional id %s is not allowed, so deleted data stays in idle partitions without end", c.markerID())
-	}
-	return found
-}
-
 // appendMarkers makes its own requests, since the client begins a transaction only for
 // a record. Such a transaction holds up no reader while it is open.
 func (c *Cluster) appendMarkers(ctx context.Context, topics []kmsg.AddPartitionsToTxnRequestTopic) error {

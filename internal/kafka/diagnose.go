@@ -8,7 +8,6 @@ import (
 	"net"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -22,45 +21,40 @@ import (
 
 const probeTimeout = 3 * time.Second
 
-// failures keeps the outcome of the latest attempt to connect. A client that
-// retries in the background reports only that time ran out, and not why.
-type failures struct {
-	latest atomic.Pointer[failure]
-}
-
-type failure struct {
+// attempt is the outcome of an attempt to connect.
+type attempt struct {
 	broker string
 	err    error
 	at     time.Time
 }
 
 // OnBrokerConnect implements kgo.HookBrokerConnect.
-func (f *failures) OnBrokerConnect(broker kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+func (a *access) OnBrokerConnect(broker kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
 	if !errors.Is(err, context.Canceled) && !errors.Is(err, kgo.ErrClientClosed) {
-		f.latest.Store(&failure{net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port))), err, time.Now()})
+		a.latest.Store(&attempt{net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port))), err, time.Now()})
 	}
 }
 
 // explain returns the cause and the fix if err comes from the settings for TLS or
 // SASL, or else nil.
 func (a *access) explain(err error) error {
-	f := a.failures.latest.Load()
-	if f == nil {
+	last := a.latest.Load()
+	if last == nil {
 		return nil
 	}
 	code, answered := errors.AsType[*kerr.Error](err)
 	_, hungUp := errors.AsType[*kgo.ErrFirstReadEOF](err)
 	if !answered && !hungUp {
-		if f.err == nil || time.Since(f.at) > requestTimeout {
+		if last.err == nil || time.Since(last.at) > requestTimeout {
 			return nil
 		}
-		err = f.err
+		err = last.err
 		code, answered = errors.AsType[*kerr.Error](err)
 	}
 	if known, ok := errors.AsType[*health.Error](err); ok {
 		return known
 	}
-	server := "Kafka at " + f.broker
+	server := "Kafka at " + last.broker
 	if a.tls != nil {
 		if explained := auth.ExplainTLS(err, server, "kafka.tls", *a.tls); explained != nil {
 			return explained
@@ -73,13 +67,13 @@ func (a *access) explain(err error) error {
 		return health.Stopf("%s does not use SASL on this port", server).
 			WithFix("put the SASL listener's port in kafka.brokers, or remove kafka.sasl")
 	case code == kerr.UnsupportedSaslMechanism:
-		offered, _ := probe(f.broker, a.tls) // the error is clear enough without them
+		offered, _ := probe(last.broker, a.tls) // the error is clear enough without them
 		return health.Stopf("%s does not offer the SASL mechanism %s", server, a.sasl.Mechanism).
 			WithFix("set kafka.sasl.mechanism to one that it offers: %s", offered)
 	case answered || unreachable(err):
 		return nil
 	}
-	return a.mismatch(server, f.broker)
+	return a.mismatch(server, last.broker)
 }
 
 func (a *access) refused(server string, err error) error {

@@ -76,10 +76,9 @@ type Output struct {
 // OutputSpecs returns a processor's topic, and the state topic.
 func OutputSpecs(name string, policy config.TopicPolicy, o Output) []Spec {
 	all := specs(name, policy, config.Topics{Audit: o.Name, Public: o.Name, Partitions: o.Partitions})
-	spec := all[0]
-	if o.Compacted {
-		spec = all[1]
-	} else {
+	spec := all[1] // like a public topic
+	if !o.Compacted {
+		spec = all[0] // like an audit topic
 		// Kafka counts retention from a record's own time, and a result has that of its
 		// input. A retention that was chosen for other topics would drop results of old records.
 		spec.Config[retentionMs] = RetentionMs(o.Retention)

@@ -99,6 +99,17 @@ func (c *Cluster) checkWriter(ctx context.Context, found *health.Findings, w Wri
 	return nil
 }
 
+// CheckMarkerRight warns if idle partitions may not be marked. It changes nothing.
+func (c *Cluster) CheckMarkerRight(ctx context.Context) (found health.Findings) {
+	// Only the answer on the id counts, which a broker gives first. Other checks report an outage.
+	err := c.do(ctx, func(ctx context.Context) error { return c.tryWriter(ctx, Writer{c.markerID(), c.markerID()}) })
+	if errors.Is(err, kerr.TransactionalIDAuthorizationFailed) {
+		found.Warn(ErasureCheck, c.grantFix(),
+			"Write on transactional id %s is not allowed, so deleted data stays in idle partitions without end", c.markerID())
+	}
+	return found
+}
+
 func (c *Cluster) grantFix() string {
 	if c.cfg.SASL.Mechanism == config.AWSMSKIAM {
 		return "attach the IAM policy in docs/security.md, for the resources that `auditrelay kafka print` lists"

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -33,7 +34,8 @@ type access struct {
 	sasl      config.SASL
 	login     *auth.Login
 	mechanism sasl.Mechanism // nil for none
-	failures  failures
+	// latest is kept because a client that retries in the background reports only that time ran out, and not why.
+	latest atomic.Pointer[attempt]
 }
 
 func newAccess(cfg config.Kafka) (*access, error) {
@@ -61,7 +63,7 @@ func newAccess(cfg config.Kafka) (*access, error) {
 func (a *access) options() []kgo.Opt {
 	opts := []kgo.Opt{
 		kgo.Dialer(func(ctx context.Context, _, address string) (net.Conn, error) { return dial(ctx, address, a.tls) }),
-		kgo.WithHooks(&a.failures),
+		kgo.WithHooks(a),
 	}
 	if a.mechanism != nil {
 		opts = append(opts, kgo.SASL(a.mechanism))

@@ -170,20 +170,15 @@ func (p *Pipeline) ask(ctx context.Context, w *Witness) error {
 }
 
 // claim stores our database as the origin, after admit.
-func (p *Pipeline) claim(ctx context.Context, w *Witness) error {
+func (p *Pipeline) claim(ctx context.Context) error {
 	origin, err := p.State.Origin()
-	if err == nil && origin.Database != p.Identity {
-		if origin.Database != "" {
-			p.Logger.Info("publishing from another database, which continues the last", "database", p.Identity, "was", origin.Database)
-		}
-		if err = p.State.Put(ctx, originKey, Origin{Database: p.Identity}); err == nil {
-			err = p.State.Sync(ctx)
-		}
+	if err != nil || origin.Database == p.Identity {
+		return err
 	}
-	if err == nil {
-		*w = Witness{Waiting: w.Waiting, workedOn: p.Identity}
+	if origin.Database != "" {
+		p.Logger.Info("publishing from another database, which continues the last", "database", p.Identity, "was", origin.Database)
 	}
-	return err
+	return p.State.putAndSync(ctx, originKey, Origin{Database: p.Identity})
 }
 
 // CheckOrigin is for doctor, which writes nothing and so cannot ask a Question.

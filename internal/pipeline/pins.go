@@ -174,20 +174,17 @@ func (p *Pipeline) checkKeys(ctx context.Context, t kafka.Topic, read func([]byt
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	for reader.Position().Behind(ends) > 0 && err == nil {
-		err = reader.Poll(ctx, func(r *kgo.Record) error {
-			if _, err := read(r.Key); err != nil {
-				return health.Stopf("topic %s holds keys that are not this entity's (partition %d, offset %d): %w",
-					t.Name, r.Partition, r.Offset, err).
-					WithFix("match them with key_format or avro.key_schema, or %s", health.Plain(fix))
-			}
-			if want := t.PartitionOf(r); want != r.Partition {
-				return health.Stopf("topic %s holds a key in partition %d that Java's partitioner puts in %d, so one entity would be in two",
-					t.Name, r.Partition, want).
-					WithFix("%s", health.Plain(fix))
-			}
-			return nil
-		})
-	}
-	return err
+	return reader.ReadTo(ctx, ends, func(r *kgo.Record) error {
+		if _, err := read(r.Key); err != nil {
+			return health.Stopf("topic %s holds keys that are not this entity's (partition %d, offset %d): %w",
+				t.Name, r.Partition, r.Offset, err).
+				WithFix("match them with key_format or avro.key_schema, or %s", health.Plain(fix))
+		}
+		if want := t.PartitionOf(r); want != r.Partition {
+			return health.Stopf("topic %s holds a key in partition %d that Java's partitioner puts in %d, so one entity would be in two",
+				t.Name, r.Partition, want).
+				WithFix("%s", health.Plain(fix))
+		}
+		return nil
+	})
 }

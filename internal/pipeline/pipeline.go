@@ -104,9 +104,10 @@ func Open(ctx context.Context, e *source.Entity, opts Options) (_ *Pipeline, err
 
 // storeAsPublisher stores what only a process that publishes may store.
 func (p *Pipeline) storeAsPublisher(ctx context.Context, w *Witness) error {
-	if err := p.claim(ctx, w); err != nil {
+	if err := p.claim(ctx); err != nil {
 		return err
 	}
+	*w = Witness{Waiting: w.Waiting, workedOn: p.Identity}
 	if err := p.storeMemory(ctx); err != nil {
 		return err
 	}

@@ -47,6 +47,14 @@ func get[T any](s State, key string) (value T, err error) {
 	return value, err
 }
 
+// putAndSync stores a value, and returns when the getters see it.
+func (s State) putAndSync(ctx context.Context, key string, value any) error {
+	if err := s.Put(ctx, key, value); err != nil {
+		return err
+	}
+	return s.Sync(ctx)
+}
+
 // peekAtState lends out the state of an entity that is not open, if the state topic exists.
 func peekAtState(ctx context.Context, cfg *config.Config, name string, use func(State) error) error {
 	declared, err := cfg.Entity(name)

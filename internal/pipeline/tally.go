@@ -52,10 +52,7 @@ func (p *Pipeline) Compare(ctx context.Context, compare func(Repair) error) erro
 			return err
 		}
 	}
-	if err := p.State.Put(ctx, comparisonKey, nil); err != nil {
-		return err
-	}
-	return p.State.Sync(ctx)
+	return p.State.putAndSync(ctx, comparisonKey, nil)
 }
 
 func (p *Pipeline) tally(ctx context.Context, inspect bool) error {
@@ -108,10 +105,7 @@ func (p *Pipeline) tally(ctx context.Context, inspect bool) error {
 	if err != nil || reflect.DeepEqual(next, last) {
 		return err
 	}
-	if err := p.State.Put(ctx, tallyKey, next); err != nil {
-		return err
-	}
-	return p.State.Sync(ctx)
+	return p.State.putAndSync(ctx, tallyKey, next)
 }
 
 // next returns the tally to store, and whether a comparison is due. With no interval it never is.

@@ -20,7 +20,8 @@ var (
 	wordBreak       = regexp.MustCompile(`(\p{Ll})(\p{Lu})`)
 	idSuffix        = regexp.MustCompile(`(?:_[iI][dD]|I[dD])$`)
 
-	logName       = regexp.MustCompile(`(^|_)(logs?|events?|sessions?|visits?|views?|clicks?|archives?|backup|bak|old|tmp)$|(history|audit\d*)$`)
+	logName = regexp.MustCompile(`(^|_)(logs?|events?|sessions?|visits?|views?|clicks?|archives?|backup|bak|old|tmp)$|` +
+		`(history|audit\d*)$`)
 	timestampName = regexp.MustCompile(`^(last_?)?(created?|updated?|modified|inserted|added)(_?(at|on|date|time))?$`)
 	busyName      = regexp.MustCompile(`^last_?(login|seen|activ|visit|sign|access)|_count$`)
 	positionName  = regexp.MustCompile(`^(position|pos|ordinal|rank|seq|sequence|(sort|display)_?order|line_?(no|number))$`)

@@ -13,7 +13,8 @@ import (
 // mistake costs the removal of a #, and one that is published cannot be called back.
 var (
 	// Short words must stand alone: pin is a secret, and shipping is not.
-	secretName = regexp.MustCompile(`passw(or)?d|passphrase|passcode|secret|token|credential|(api|private|access|signing|encryption|session)_?key|` +
+	secretName = regexp.MustCompile(`passw(or)?d|passphrase|passcode|secret|token|credential|` +
+		`(api|private|access|signing|encryption|session)_?key|` +
 		`(card|cc|account)_?(number|num|no)(_|$)|(recovery|reset|verification|security)_?(code|answer)|(hash|salt)$|` +
 		`(^|_)(pass|pwd?|hash|digest|salt|pin|t?otp|ssn|cv[vc]|iban)(_|$)`)
 	// CREDITCARD and userpwd have no word breaks, so these are sought with none.

@@ -34,7 +34,8 @@ func newFixture(t *testing.T, titles map[int64]string) *fixture {
 	broker, err := kfake.NewCluster(kfake.NumBrokers(1))
 	f.must(err)
 	t.Cleanup(broker.Close)
-	text := fmt.Appendf(nil, "kafka: {brokers: [%q]}\nentities: {ad: {table: ad, format: json, topics: {partitions: 1}}}", broker.ListenAddrs()[0])
+	const entities = "entities: {ad: {table: ad, format: json, topics: {partitions: 1}}}"
+	text := fmt.Appendf(nil, "kafka: {brokers: [%q]}\n%s", broker.ListenAddrs()[0], entities)
 	cfg, err := config.Parse("", text, config.KafkaSection|config.EntitiesSection, nil, nil)
 	f.must(err)
 	ad, err := entity.Resolve(cfg.Entities[0], "", &entity.Catalog{SearchPath: []string{"public"}, Tables: []*entity.Table{{

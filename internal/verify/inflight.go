@@ -30,13 +30,6 @@ type inFlight struct {
 	republished   map[uint64]struct{} // hashes of public keys
 }
 
-func newInFlight(p *pipeline.Pipeline, public *kafka.Reader, seed maphash.Seed, repairing bool) *inFlight {
-	return &inFlight{
-		Pipeline: p, seed: seed, repairing: repairing, public: public,
-		audited: map[uint64]struct{}{}, republished: map[uint64]struct{}{},
-	}
-}
-
 func (f *inFlight) close() {
 	f.public.Close()
 	if f.audit != nil {

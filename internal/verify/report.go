@@ -94,3 +94,11 @@ func (r *Report) Await(ctx context.Context, p *pipeline.Pipeline) error {
 	}
 	return nil
 }
+
+// add counts a difference, and lists it if it is among the first.
+func (r *Report) add(d Difference) {
+	r.Counts[d.Kind]++
+	if len(r.Differences) < maxListed {
+		r.Differences = append(r.Differences, d)
+	}
+}

@@ -98,7 +98,10 @@ func (v *verifier) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	v.flight = newInFlight(v.Pipeline, public, v.seed, v.opts.Repair)
+	v.flight = &inFlight{
+		Pipeline: v.Pipeline, seed: v.seed, repairing: v.opts.Repair, public: public,
+		audited: map[uint64]struct{}{}, republished: map[uint64]struct{}{},
+	}
 	defer v.flight.close()
 
 	if err := v.readTopic(ctx, public); err != nil {
@@ -180,7 +183,7 @@ func (v *verifier) compareLeftOver(ctx context.Context, from kafka.Offsets) erro
 		if err != nil {
 			delete(v.published, hash)
 			if digest != gone {
-				v.record(Difference{Kind: Foreign, Key: fmt.Sprintf("%.64q", r.Key), Reason: err.Error()})
+				v.report.add(Difference{Kind: Foreign, Key: fmt.Sprintf("%.64q", r.Key), Reason: err.Error()})
 			}
 			return nil
 		}
@@ -199,7 +202,7 @@ func (v *verifier) compareLeftOver(ctx context.Context, from kafka.Offsets) erro
 func (v *verifier) compare(ctx context.Context, keys []row.Key) error {
 	keys = slices.DeleteFunc(keys, func(key row.Key) bool {
 		if key == nil {
-			v.record(Difference{Kind: Failed, Key: "?", Reason: pipeline.ErrNoKey.Error()})
+			v.report.add(Difference{Kind: Failed, Key: "?", Reason: pipeline.ErrNoKey.Error()})
 		}
 		return key == nil
 	})
@@ -286,7 +289,7 @@ func (v *verifier) judgeSuspects(ctx context.Context) error {
 			v.report.InFlight++
 			continue
 		}
-		v.record(s.Difference)
+		v.report.add(s.Difference)
 		wrong = append(wrong, s.key)
 	}
 	v.suspects = nil
@@ -295,11 +298,4 @@ func (v *verifier) judgeSuspects(ctx context.Context) error {
 	}
 	v.report.Republished += int64(len(wrong))
 	return v.sender.SendKeys(ctx, wrong)
-}
-
-func (v *verifier) record(d Difference) {
-	v.report.Counts[d.Kind]++
-	if len(v.report.Differences) < maxListed {
-		v.report.Differences = append(v.report.Differences, d)
-	}
 }
