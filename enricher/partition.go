@@ -34,7 +34,8 @@ func (p *partition) open(ctx context.Context, pl *pipeline.Pipeline) error {
 		producer.Close()
 		return err
 	}
-	p.producer, p.parked = producer, map[string]int{}
+	p.producer = producer
+	p.parked = map[string]int{}
 	for _, letter := range letters {
 		p.parked[letter.Key] = max(1, letter.Tries)
 	}

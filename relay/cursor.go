@@ -60,7 +60,10 @@ func (c *cursor) observe(now source.Holders) {
 		some, known := ended[h.holders]
 		if !known {
 			before := len(h.holders.open)
-			maps.DeleteFunc(h.holders.open, func(id, _ string) bool { _, open := now.Open[id]; return !open })
+			maps.DeleteFunc(h.holders.open, func(id, _ string) bool {
+				_, open := now.Open[id]
+				return !open
+			})
 			some = len(h.holders.open) < before
 			ended[h.holders] = some
 		}

@@ -40,7 +40,8 @@ func Public(err error) (reason, fix string) {
 		if !ok {
 			break
 		}
-		fix, cause = e.publicFix, e.Err
+		fix = e.publicFix
+		cause = e.Err
 	}
 	return publicReason(err), fix
 }

@@ -116,11 +116,10 @@ func TestAFailedReadOfTheSourceEndsTheComparison(t *testing.T) {
 }
 
 func TestAKeyThatAFetchDidNotGetToIsAskedForAgain(t *testing.T) {
-	f := newFixture(t, map[int64]string{1: "same", 2: "new"})
+	f := newFixture(t, map[int64]string{1: "same", 2: "never published"})
 	f.publish(1, "same")
-	f.publish(2, "old")
 	f.db.oneAtATime = true
-	wantDifferences(t, f.verify(verify.Options{}), "stale 2")
+	wantDifferences(t, f.verify(verify.Options{}), "missing 2")
 }
 
 // wantDifferences takes them as "kind key", sorted.
