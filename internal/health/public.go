@@ -40,12 +40,13 @@ func Public(err error) (reason, fix string) {
 		if !ok {
 			break
 		}
-		fix, cause = e.publicFix, e.Err
+		fix = e.publicFix
+		cause = e.Err
 	}
 	return publicReason(err), fix
 }
 
-// publicReason goes by the outermost of our errors. Of anyone else's it takes only a code.
+// publicReason goes by the outermost of our own errors. From any other error it takes only a code.
 func publicReason(err error) string {
 	if e, ok := errors.AsType[*Error](err); ok && e.public != "" {
 		return e.public

@@ -64,20 +64,21 @@ func (a *announcer) join(ctx context.Context, note []byte) error {
 	if err != nil {
 		return err
 	}
-	a.member, a.generation = cmp.Or(joined.MemberID, a.member), joined.Generation
+	a.member = cmp.Or(joined.MemberID, a.member)
+	a.generation = joined.Generation
 	if err := kerr.ErrorForCode(joined.ErrorCode); err != nil {
 		return err
 	}
 
-	sync := kmsg.NewPtrSyncGroupRequest()
-	sync.Group, sync.MemberID, sync.Generation = a.group, a.member, a.generation
-	sync.ProtocolType, sync.Protocol = &join.ProtocolType, joined.Protocol
+	request := kmsg.NewPtrSyncGroupRequest()
+	request.Group, request.MemberID, request.Generation = a.group, a.member, a.generation
+	request.ProtocolType, request.Protocol = &join.ProtocolType, joined.Protocol
 	nothing := new(kmsg.ConsumerMemberAssignment).AppendTo(nil)
 	for _, m := range joined.Members { // only the leader is told of them
 		assignment := kmsg.SyncGroupRequestGroupAssignment{MemberID: m.MemberID, MemberAssignment: nothing}
-		sync.GroupAssignment = append(sync.GroupAssignment, assignment)
+		request.GroupAssignment = append(request.GroupAssignment, assignment)
 	}
-	synced, err := sync.RequestWith(ctx, a.cluster.client)
+	synced, err := request.RequestWith(ctx, a.cluster.client)
 	if err != nil {
 		return err
 	}
@@ -111,12 +112,7 @@ func (a *announcer) leave(ctx context.Context) {
 func (c *Cluster) Announcements(ctx context.Context, group string) (notes [][]byte, err error) {
 	err = c.do(ctx, func(ctx context.Context) error {
 		for {
-			described, err := c.admin.DescribeGroups(ctx, group)
-			found := described[group]
-			err = errors.Join(err, found.Err)
-			if errors.Is(err, kerr.GroupIDNotFound) {
-				return nil
-			}
+			found, err := c.describeGroup(ctx, group)
 			if err != nil && !errors.Is(err, kerr.CoordinatorNotAvailable) {
 				return err
 			}
@@ -129,7 +125,8 @@ func (c *Cluster) Announcements(ctx context.Context, group string) (notes [][]by
 				return nil
 			}
 			if retry.Sleep(ctx, 100*time.Millisecond) != nil {
-				return health.Waitf("kafka: group %s has no coordinator, or its members keep changing", group).WithFix("run the command again")
+				return health.Waitf("kafka: group %s has no coordinator, or its members keep changing", group).
+					WithFix("run the command again")
 			}
 		}
 	})
