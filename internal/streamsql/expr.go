@@ -1,9 +1,11 @@
 package streamsql
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
+	_ "time/tzdata" // the container image has no zones of its own
 )
 
 // The limits of a window.
@@ -111,10 +113,12 @@ func (p *parser) window() *Window {
 	}
 	p.expect("(", example)
 	w.Size = p.duration(example)
-	if w.Advance = w.Size; w.Kind == Hop {
+	w.Advance = w.Size
+	if w.Kind == Hop {
 		p.expect(",", example)
 		at := p.peek()
-		switch w.Advance = p.duration(example); {
+		w.Advance = p.duration(example)
+		switch {
 		case w.Advance > w.Size:
 			p.fail(at, "write it like "+example, "the windows would have gaps, since they begin further apart than they are long")
 		case w.Size > maxOverlap*w.Advance && w.Advance < maxWindow/maxOverlap:
@@ -160,4 +164,48 @@ func unitOf(t Token) time.Duration {
 	default:
 		return 0
 	}
+}
+
+func (p *parser) orderBy() (entries []Order) {
+	p.expect("by", "ORDER BY total DESC, currency")
+	for more := true; more; more = p.accept(",") {
+		e := p.expr()
+		var nulls Token
+		if n := len(e); n > 2 && e[n-2].Is("nulls") && e[n-1].Is("first", "last") {
+			e, nulls = e[:n-2], e[n-1]
+		}
+		o := Order{Expr: e}
+		if n := len(e); n > 1 && e[n-1].Is("asc", "desc") {
+			o = Order{Expr: e[:n-1], Descending: e[n-1].Is("desc")}
+		}
+		o.NullsFirst = nulls.Is("first") || o.Descending && !nulls.Is("last") // as in PostgreSQL
+		entries = append(entries, o)
+	}
+	return entries
+}
+
+// zoneName leaves out Local, which differs from host to host, and abbreviations, since some
+// of those, such as EST, stand for an offset that never changes.
+var zoneName = regexp.MustCompile(`^(UTC|[A-Z][A-Za-z]+(/[A-Za-z0-9_+-]+)+)$`)
+
+// zone reads the last argument of a window.
+func (p *parser) zone(w *Window) *time.Location {
+	t := p.next()
+	name := strings.Trim(t.Text, "'")
+	switch {
+	case t.Kind != String:
+		p.fail(t, "put a time zone in single quotes, as in TUMBLE(1, d, 'Europe/Vienna'); "+
+			"to window by a field, name it in the processor's key time", "the window has too many arguments")
+	case w.Kind != Tumble && w.Kind != Hop:
+		p.fail(t, "remove it", "%s has no time zone, since its records give its bounds", strings.ToUpper(string(w.Kind)))
+	case zoneName.MatchString(name):
+		if zone, err := time.LoadLocation(name); err == nil {
+			return zone
+		}
+		fallthrough
+	default:
+		p.fail(t, "use a name from the IANA time zone database, such as 'Europe/Vienna' or 'America/New_York'; case matters",
+			"this is not the name of a time zone")
+	}
+	return nil
 }

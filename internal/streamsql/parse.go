@@ -28,8 +28,10 @@ func Parse(text string) (*Statement, error) {
 		}
 		s.With = append(s.With, p.with()...)
 	}
-	if s.Select = p.query(); s.Into.Text == "" && s.Limit == nil && p.accept("order") {
-		s.OrderBy, s.Limit = p.orderBy(), p.limit()
+	s.Select = p.query()
+	if s.Into.Text == "" && s.Limit == nil && p.accept("order") {
+		s.OrderBy = p.orderBy()
+		s.Limit = p.limit()
 	}
 	if p.accept(";") && p.peek().Kind != End {
 		p.fail(p.peek(), "give each statement a processor of its own", "there can be only one statement")
@@ -149,8 +151,10 @@ func (p *parser) with() (named []Named) {
 		p.expect("as", example)
 		p.expect("(", example)
 		first := p.peek()
-		if n.Select = p.query(); n.Joins != nil || n.GroupBy != nil || n.Window != nil || n.Having != nil || n.Limit != nil {
-			p.fail(first, "join and group in the main query, or in a processor that feeds this one", "WITH can only pick and filter the fields of one input")
+		n.Select = p.query()
+		if n.Joins != nil || n.GroupBy != nil || n.Window != nil || n.Having != nil || n.Limit != nil {
+			p.fail(first, "join and group in the main query, or in a processor that feeds this one",
+				"WITH can only pick and filter the fields of one input")
 		}
 		if !p.accept(")") {
 			p.unexpected()
@@ -162,7 +166,7 @@ func (p *parser) with() (named []Named) {
 
 func (p *parser) query() (s Select) {
 	p.expect("select", "SELECT STREAM * FROM topic")
-	// It may also be the name of a field, as in stream - 1.
+	// STREAM may also be the name of a field, as in stream - 1.
 	after := p.ahead(1)
 	isSign := after.Is("-", "+") && after.Spaced && !p.ahead(2).Spaced
 	if p.peek().Is("stream") && !after.Is("from", "as") && (after.Kind != Symbol || after.Is("*", "(") || isSign) {
@@ -211,7 +215,8 @@ func (p *parser) join(before int) (j Join) {
 	if before == maxJoins {
 		p.fail(p.peek(), "split it into processors that feed one another", "a statement can have at most %d joins", maxJoins)
 	}
-	if j.Left = p.accept("left"); j.Left {
+	j.Left = p.accept("left")
+	if j.Left {
 		p.accept("outer")
 	} else {
 		p.accept("inner")

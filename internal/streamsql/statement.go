@@ -61,6 +61,13 @@ type Join struct {
 	On   Expr
 }
 
+// Order is an entry of ORDER BY, which only a query without INSERT INTO can have.
+type Order struct {
+	Expr       Expr
+	Descending bool
+	NullsFirst bool
+}
+
 // Limit is a LIMIT clause.
 type Limit struct {
 	Rows int64
@@ -126,8 +133,10 @@ func (e Expr) Split() []Expr {
 	var parts []Expr
 	depth, from := 0, 0
 	for i, t := range e {
-		if depth += t.nesting(); depth == 0 && t.Is(",") {
-			parts, from = append(parts, e[from:i]), i+1
+		depth += t.nesting()
+		if depth == 0 && t.Is(",") {
+			parts = append(parts, e[from:i])
+			from = i + 1
 		}
 	}
 	return append(parts, e[from:])

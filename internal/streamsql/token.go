@@ -3,10 +3,12 @@
 package streamsql
 
 import (
-	"regexp"
+	"fmt"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // The limits of a statement.
@@ -16,16 +18,16 @@ const (
 )
 
 // Kind is a kind of token.
-type Kind int
+type Kind = sqltext.Kind
 
 // The kinds. An operator is as many Symbols as it has characters, except for ::.
 const (
-	End    Kind = iota
-	Word        // a keyword, or a name without quotes
-	Quoted      // a name in double quotes or backticks
-	String
-	Number
-	Symbol
+	End    Kind = 0
+	Word        = sqltext.Word
+	Quoted      = sqltext.Quoted
+	String      = sqltext.String
+	Number      = sqltext.Number
+	Symbol      = sqltext.Symbol
 )
 
 // Token is a piece of a statement.
@@ -54,20 +56,15 @@ func (t Token) Name() string {
 	if t.Kind != Quoted {
 		return t.Text
 	}
-	quote := t.Text[:1]
-	return strings.ReplaceAll(t.Text[1:len(t.Text)-1], quote+quote, quote)
+	return sqltext.Unquote(t.Text)
 }
-
-var (
-	number    = regexp.MustCompile(`^(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?`)
-	dollarTag = regexp.MustCompile(`^\$([\pL_][\pL\d_]*)?\$`)
-)
 
 // Tokenize ends its result with an End. It reads quotes and comments as PostgreSQL
 // does, so that a token here is one token there.
 func Tokenize(text string) ([]Token, error) {
 	if len(text) > MaxSize {
-		return nil, Errorf(0, "the statement has %d bytes, and the limit is %d", len(text), MaxSize).WithFix("split it into processors that feed one another")
+		return nil, Errorf(0, "the statement has %d bytes, and the limit is %d", len(text), MaxSize).
+			WithFix("split it into processors that feed one another")
 	}
 	for pos, r := range text {
 		if r == 0 || r == utf8.RuneError && !strings.HasPrefix(text[pos:], string(r)) {
@@ -75,103 +72,73 @@ func Tokenize(text string) ([]Token, error) {
 		}
 	}
 	var tokens []Token
-	for pos := 0; ; {
-		start, err := skipSpace(text, pos)
-		if err != nil {
+	var end int // of the last token
+	for _, t := range sqltext.Streaming.Tokenize(text) {
+		// Editors and web pages leave byte order marks and spaces of no width in a statement.
+		if t.Kind == sqltext.Space || t.Kind == sqltext.Comment && !t.Unclosed || t.Text == "\ufeff" || t.Text == "\u200b" {
+			continue
+		}
+		if err := checkToken(t); err != nil {
 			return nil, err
 		}
-		if start == len(text) {
-			return append(tokens, Token{Kind: End, Pos: pos}), nil
-		}
-		kind, size, err := scan(text[start:])
-		if err != nil {
-			err.Pos = start
-			return nil, err
-		}
-		tokens = append(tokens, Token{kind, text[start : start+size], start, start > pos})
-		pos = start + size
+		tokens = append(tokens, Token{t.Kind, t.Text, t.Pos, t.Pos > end})
+		end = t.Pos + len(t.Text)
 	}
+	return append(tokens, Token{Kind: End, Pos: end}), nil
 }
 
-func skipSpace(text string, pos int) (int, *Error) {
-	for {
-		rest := strings.TrimLeftFunc(text[pos:], func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' })
-		switch pos = len(text) - len(rest); {
-		case strings.HasPrefix(rest, "--"):
-			pos += strings.IndexAny(rest+"\n", "\r\n")
-		case strings.HasPrefix(rest, "/*"):
-			size := blockComment(rest)
-			if size < 0 {
-				return 0, Errorf(pos, "this comment has no end").WithFix("close it with */")
-			}
-			pos += size
-		default:
-			return pos, nil
-		}
+// checkToken refuses a token that no statement can have.
+func checkToken(t sqltext.Token) *Error {
+	switch first, _ := utf8.DecodeRuneInString(t.Text); {
+	case t.Unclosed && t.Kind == sqltext.Comment:
+		return Errorf(t.Pos, "this comment has no end").WithFix("close it with */")
+	case t.Unclosed && first == '$':
+		return Errorf(t.Pos, "this string has no end").WithFix("close it with %s", t.Opener())
+	case t.Unclosed:
+		return Errorf(t.Pos, "this quote is never closed").WithFix("add a %s at its end", t.Opener())
+	case t.Kind == Quoted && len(t.Text) == 2:
+		return Errorf(t.Pos, "this name is empty").WithFix("an empty string is written ''")
+	case t.Text == "$":
+		return Errorf(t.Pos, "a statement has no parameters").WithFix("write the value itself")
+	case strings.ContainsRune("‘’“”", first):
+		return Errorf(t.Pos, "%q is a typographic quote", first).WithFix(`write ' around a string, and " around a name`)
+	case t.Kind == Symbol && !strings.ContainsRune("()[],.;:+-*/<>=~!@#%^&|?", first),
+		t.Kind == Word && first != '_' && !unicode.IsLetter(first):
+		return Errorf(t.Pos, "%+q has no meaning here", first).WithFix("remove it, or put it in quotes")
 	}
+	return nil
 }
 
-// blockComment returns the size of a comment, which may hold others, or -1.
-func blockComment(text string) int {
-	for depth, i := 0, 0; i+1 < len(text); i++ {
-		switch text[i : i+2] {
-		case "/*":
-			depth, i = depth+1, i+1
-		case "*/":
-			if depth, i = depth-1, i+1; depth == 0 {
-				return i + 1
-			}
-		}
-	}
-	return -1
+// Error is a mistake at some place in a statement.
+type Error struct {
+	Pos     int // in bytes
+	Message string
+	Fix     string
 }
 
-func scan(text string) (Kind, int, *Error) {
-	r, _ := utf8.DecodeRuneInString(text)
-	switch {
-	case r == '\'':
-		return quoted(String, text, 0, false)
-	case (r == 'e' || r == 'E') && strings.HasPrefix(text[1:], "'"):
-		return quoted(String, text, 1, true)
-	case r == '"' || r == '`':
-		return quoted(Quoted, text, 0, false)
-	case r == '$':
-		tag := dollarTag.FindString(text)
-		if tag == "" {
-			return 0, 0, Errorf(0, "a statement has no parameters").WithFix("write the value itself")
-		}
-		body := strings.Index(text[len(tag):], tag)
-		if body < 0 {
-			return 0, 0, Errorf(0, "this string has no end").WithFix("close it with %s", tag)
-		}
-		return String, body + 2*len(tag), nil
-	case r == '_' || unicode.IsLetter(r):
-		rest := strings.TrimLeftFunc(text, func(r rune) bool { return r == '_' || r == '$' || unicode.In(r, unicode.L, unicode.M, unicode.Nd) })
-		return Word, len(text) - len(rest), nil
-	case (r == '.' || unicode.IsDigit(r)) && number.MatchString(text):
-		return Number, len(number.FindString(text)), nil
-	case strings.HasPrefix(text, "::"):
-		return Symbol, 2, nil
-	case strings.ContainsRune("()[],.;:+-*/<>=~!@#%^&|?", r):
-		return Symbol, 1, nil
-	case strings.ContainsRune("‘’“”", r):
-		return 0, 0, Errorf(0, "%q is a typographic quote", r).WithFix(`write ' around a string, and " around a name`)
-	default:
-		return 0, 0, Errorf(0, "%+q has no meaning here", r).WithFix("remove it, or put it in quotes")
-	}
+func (e *Error) Error() string { return e.Message }
+
+// Errorf returns an error that has no fix yet.
+func Errorf(pos int, format string, args ...any) *Error {
+	return &Error{Pos: pos, Message: fmt.Sprintf(format, args...)}
 }
 
-func quoted(kind Kind, text string, open int, escapes bool) (Kind, int, *Error) {
-	quote := text[open]
-	for i := open + 1; i < len(text); i++ {
-		switch {
-		case escapes && text[i] == '\\', text[i] == quote && i+1 < len(text) && text[i+1] == quote:
-			i++
-		case text[i] == quote && kind == Quoted && i == 1:
-			return 0, 0, Errorf(0, "this name is empty").WithFix("an empty string is written ''")
-		case text[i] == quote:
-			return kind, i + 1, nil
-		}
+// WithFix says what the reader of the error should do about it.
+func (e *Error) WithFix(format string, args ...any) *Error {
+	e.Fix = fmt.Sprintf(format, args...)
+	return e
+}
+
+// In writes the error on one line, with its position and the text that begins there.
+func (e *Error) In(statement string) string {
+	const excerpt = 30
+	before, rest := statement[:min(e.Pos, len(statement))], statement[min(e.Pos, len(statement)):]
+	line := before[strings.LastIndexByte(before, '\n')+1:]
+	place := fmt.Sprintf("line %d, column %d of the statement", strings.Count(before, "\n")+1, utf8.RuneCountInString(line)+1)
+	rest, _, _ = strings.Cut(strings.TrimLeftFunc(rest, unicode.IsSpace), "\n")
+	rest = strings.TrimSpace(rest)
+	if rest == "" {
+		return fmt.Sprintf("%s, at its end: %s", place, e.Message)
 	}
-	return 0, 0, Errorf(0, "this quote is never closed").WithFix("add a %c at its end", quote)
+	return fmt.Sprintf("%s, at %.*q: %s", place, excerpt, rest, e.Message)
 }
