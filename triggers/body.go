@@ -21,10 +21,10 @@ type body struct {
 // Undefined is the value of Objects.NoLastval.
 func (*body) Undefined() string { return "'-9223372036854775808'::bigint" }
 
-// name is the table's, as the function that finds columns takes it.
+// name is the table's name, in the form that Objects.Columns takes.
 func (b *body) name() string { return literals([]string{b.Table.Name.Schema, b.Table.Name.Name}) }
 
-// present calls that function, when the statement is planned.
+// present asks Objects.Columns for the columns' present names, when the statement is planned.
 func (b *body) present(columns []*entity.Column) string {
 	return fmt.Sprintf("%s(%s, %s)", qualified(b.Own.Columns), b.name(), literals(entity.Names(columns)))
 }
@@ -42,7 +42,9 @@ func (b *body) Read(event string) string {
 	var withs, arrays, variables, checks, relations []string
 	for _, l := range b.Logs {
 		with, array := l.collect(l.touched(event))
-		withs, arrays, variables = append(withs, with), append(arrays, array), append(variables, l.Arrays())
+		withs = append(withs, with)
+		arrays = append(arrays, array)
+		variables = append(variables, l.Arrays())
 		checks = append(checks, b.present(l.route.Columns)+" = "+l.Names(), l.writable())
 	}
 	for _, name := range []entity.TableName{b.Table.Name, b.Audit.Table, b.Audit.Queue, sequenceOf(b.Entity)} {

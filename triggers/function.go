@@ -1,6 +1,7 @@
 package triggers
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -47,36 +48,45 @@ func typeOf(events, level string) int {
 
 // Watch returns the functions and triggers that an entity needs.
 func (p Postgres) Watch(e *entity.Entity) ([]Function, error) {
+	return eachWatched(e, func(table *entity.Table, routes []entity.Route) (Function, error) {
+		b := &body{Entity: e, Own: p.Objects(e), Table: table, ByRow: table.InTree || slices.Contains(e.RowTriggers, table)}
+		f := Function{Table: table, Triggers: p.TriggersOn(e, table, b.ByRow), marker: marker(p.Name)}
+		for _, r := range routes {
+			l := newLog(b, r)
+			b.Logs = append(b.Logs, l)
+			f.manifest.Logs = append(f.manifest.Logs, l.manifest())
+		}
+		f.Name = entity.TableName{Schema: e.Audit.Table.Schema, Name: functionName(p.Name, e, table)}
+		f.Settings = b.settings()
+		code, err := execute(templates(), "function.sql", b)
+		if err == nil {
+			f.Body, err = f.sign(code)
+		}
+		return f, err
+	})
+}
+
+// eachWatched builds something for each table that needs our triggers, given the routes that start there.
+func eachWatched[T any](e *entity.Entity, build func(*entity.Table, []entity.Route) (T, error)) ([]T, error) {
 	if e.Config.ExternalTriggers {
 		return nil, nil
 	}
 	if err := checkAdopted(e); err != nil {
 		return nil, err
 	}
-	var functions []Function
+	var all []T
 	for _, table := range e.Tables() {
-		b := &body{Entity: e, Own: p.Objects(e), Table: table, ByRow: table.InTree || slices.Contains(e.RowTriggers, table)}
-		f := Function{Table: table, Triggers: p.TriggersOn(e, table, b.ByRow), marker: marker(p.Name)}
-		for _, r := range e.Routes() {
-			if r.Node.Table == table {
-				l := newLog(b, r)
-				b.Logs, f.manifest.Logs = append(b.Logs, l), append(f.manifest.Logs, l.manifest())
-			}
-		}
-		if len(b.Logs) == 0 {
+		routes := slices.DeleteFunc(e.Routes(), func(r entity.Route) bool { return r.Node.Table != table })
+		if len(routes) == 0 {
 			continue
 		}
-		f.Name, f.Settings = entity.TableName{Schema: e.Audit.Table.Schema, Name: functionName(p.Name, e, table)}, b.settings()
-		code, err := render("function.sql", b)
+		one, err := build(table, routes)
 		if err != nil {
 			return nil, err
 		}
-		if f.Body, err = f.sign(code); err != nil {
-			return nil, err
-		}
-		functions = append(functions, f)
+		all = append(all, one)
 	}
-	return functions, nil
+	return all, nil
 }
 
 // functionName has a digest that keeps apart tables that differ only in schema,
@@ -95,7 +105,8 @@ func checkAdopted(e *entity.Entity) error {
 	}
 	for _, c := range a.Existing.Columns {
 		if c.NotNull && !c.Defaulted && c.Name != a.Date && !slices.Contains(a.Key, c.Name) {
-			return health.Usagef("column %q of the audit table %s is NOT NULL and has no default, so our triggers could not write to it", c.Name, a.Table).
+			return health.Usagef("column %q of the audit table %s is NOT NULL and has no default, so our triggers could not write to it",
+				c.Name, a.Table).
 				WithFix("set triggers: external if something else fills the table, or give the column a default")
 		}
 	}
@@ -128,7 +139,8 @@ func (p Postgres) TriggersOn(e *entity.Entity, table *entity.Table, byRow bool) 
 	var triggers []Trigger
 	for _, on := range append([]entity.TableName{table.Name}, table.Heirs...) {
 		add := func(suffix, events, level, enable string) {
-			triggers = append(triggers, Trigger{p.nameOf(e.Name, suffix), on, events, level, enable, (enable + "O")[:1], typeOf(events, level)})
+			enabled := cmp.Or(enable, "ORIGIN")[:1]
+			triggers = append(triggers, Trigger{p.nameOf(e.Name, suffix), on, events, level, enable, enabled, typeOf(events, level)})
 		}
 		if byRow {
 			add("row", writes, perRow, "ALWAYS")
@@ -142,4 +154,31 @@ func (p Postgres) TriggersOn(e *entity.Entity, table *entity.Table, byRow bool) 
 		add("truncate", "TRUNCATE", perStatement, "ALWAYS")
 	}
 	return triggers
+}
+
+// Objects are what an entity's trigger functions share, beside its tables.
+type Objects struct {
+	Columns entity.TableName // a function; see columns.sql
+	// Lastval holds a session's lastval() after a write. NoLastval stands for none:
+	// the application's role may not read it, so lastval() goes on failing.
+	Lastval, NoLastval entity.TableName
+	// Missed holds the time of the last change that could not be logged, in
+	// microseconds. Its comment holds the entity.Memory of the install.
+	Missed entity.TableName
+}
+
+// Objects returns the names of an entity's shared objects.
+func (p Postgres) Objects(e *entity.Entity) Objects {
+	name := func(suffix string) entity.TableName {
+		return entity.TableName{Schema: e.Audit.Table.Schema, Name: p.nameOf(e.Name, suffix)}
+	}
+	return Objects{Columns: name("columns"), Lastval: name("lastval"), NoLastval: name("nolastval"), Missed: name("missed")}
+}
+
+// MissedName is the name of Objects.Missed, for when its schema is not known yet.
+func (p Postgres) MissedName(entityName string) string { return p.nameOf(entityName, "missed") }
+
+// Sequences returns the objects that are sequences.
+func (o Objects) Sequences() []entity.TableName {
+	return []entity.TableName{o.Lastval, o.NoLastval, o.Missed}
 }

@@ -2,11 +2,11 @@ package triggers
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // maxCollected is how many keys a trigger reads into memory. An update has two for each row.
@@ -32,7 +32,8 @@ func newLog(b *body, r entity.Route) log {
 		k := logKey{Array: fmt.Sprintf("keys%d_%d", len(b.Logs)+1, i+1), Type: "text", column: c}
 		if r.Queue == "" {
 			// A declaration that names a type which has gone would fail every write.
-			if k.target = auditColumns(b.Entity)[i]; k.target.TypeSchema == "" {
+			k.target = auditColumns(b.Entity)[i]
+			if k.target.TypeSchema == "" {
 				k.Type = k.target.SizedType
 			}
 		}
@@ -53,30 +54,24 @@ func auditColumns(e *entity.Entity) []*entity.Column {
 		case row.String:
 			name = "text"
 		}
-		columns[i] = &entity.Column{Name: e.Audit.Key[i], SQLType: name, SizedType: name}
-		if t := e.Audit.Existing; t != nil {
-			columns[i] = t.Columns[slices.Index(entity.Names(t.Columns), e.Audit.Key[i])]
-		}
+		columns[i] = storedColumn(e, e.Audit.Key[i], &entity.Column{Name: e.Audit.Key[i], SQLType: name, SizedType: name})
 	}
 	return columns
 }
 
 // each formats every key, given its alias, and joins the results.
 func (l log) each(separator string, format func(k logKey, alias string) string) string {
-	parts := make([]string, len(l.Keys))
-	for i, k := range l.Keys {
-		parts[i] = format(k, fmt.Sprintf("k%d", i+1))
-	}
-	return strings.Join(parts, separator)
+	return sqltext.Join(l.Keys, separator, func(i int, k logKey) string { return format(k, fmt.Sprint("k", i+1)) })
 }
 
 func (l log) aliases() string {
 	return l.each(", ", func(_ logKey, alias string) string { return alias })
 }
 
-// Arrays lists the variables. All have the same length, so First stands for them.
+// Arrays lists the variables that collect the keys.
 func (l log) Arrays() string { return l.each(", ", func(k logKey, _ string) string { return k.Array }) }
 
+// First is the first of those variables. All have the same length, so it can stand for the others.
 func (l log) First() string { return l.Keys[0].Array }
 
 // Limit is the length of an array that has been cut short.
@@ -91,15 +86,14 @@ func (l log) Ask() string {
 	return fmt.Sprintf("%s((SELECT %s), %s)", qualified(l.function.Own.Columns), l.function.name(), l.Names())
 }
 
-// spelling writes a column's name in a query.
-type spelling func(position int) string
+// columnNamer writes a column's name in a query.
+type columnNamer func(position int) string
 
 func (l log) asInstalled(position int) string { return ident(l.Keys[position].column.Name) }
 
 // values lists the logged values of the row r.
-func (l log) values(r string, name spelling) string {
-	values := make([]string, len(l.Keys))
-	for i, k := range l.Keys {
+func (l log) values(r string, name columnNamer) string {
+	return sqltext.Join(l.Keys, ", ", func(i int, k logKey) string {
 		value := r + "." + name(i)
 		if k.column.Virtual != "" {
 			value = fmt.Sprintf("(SELECT %s FROM (SELECT %s.*) stored)", k.column.Virtual, r)
@@ -110,13 +104,10 @@ func (l log) values(r string, name spelling) string {
 		}
 		if k.target == nil || k.target.TypeSchema != "" || k.target.IsText() {
 			// Compared as bytes, so that a key that changes from 'abc' to 'ABC' logs both.
-			value += `::text COLLATE "C"`
-		} else {
-			value += "::" + k.target.SQLType
+			return value + `::text COLLATE "C"`
 		}
-		values[i] = value
-	}
-	return strings.Join(values, ", ")
+		return value + "::" + k.target.SQLType
+	})
 }
 
 // touched selects the values of the rows that an INSERT, UPDATE or DELETE has
@@ -136,7 +127,7 @@ func (l log) touched(event string) string {
 	}
 }
 
-func (l log) between(before, after string, name spelling) string {
+func (l log) between(before, after string, name columnNamer) string {
 	if len(l.route.Ignore) == 0 {
 		return fmt.Sprintf("SELECT %[1]s FROM %[2]s r UNION ALL SELECT %[1]s FROM %[3]s r", l.values("r", name), before, after)
 	}
@@ -149,7 +140,7 @@ func (l log) between(before, after string, name spelling) string {
 
 // differing selects the values of each pair of rows, o and n, whose bytes differ
 // once the ignored columns are NULL. Naming only those lets other columns come and go.
-func (l log) differing(pairs string, name spelling) string {
+func (l log) differing(pairs string, name columnNamer) string {
 	return fmt.Sprintf(`SELECT side.* FROM %s,
         LATERAL (SELECT o.*) before, LATERAL (SELECT n.*) after, LATERAL (VALUES (%s), (%s)) side (%s),
         (SELECT jsonb_object(%s, array_fill(NULL::text, ARRAY[%d])) AS nulls) ignored
@@ -217,7 +208,7 @@ func (l log) row(value func(k logKey, alias string) string) string {
 	}) + ", clock_timestamp()"
 }
 
-// InsertArrays unnests them in a select list, since in FROM they would be copied once more.
+// InsertArrays writes the collected keys. It unnests the arrays in a select list, since FROM would copy them once more.
 func (l log) InsertArrays() string {
 	return l.insert("(SELECT " + l.each(", ", func(k logKey, _ string) string { return "unnest(" + k.Array + ")" }) + ")")
 }

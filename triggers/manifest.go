@@ -66,10 +66,11 @@ func (m manifestLog) destination() string {
 // pipeline in the same database.
 func marker(name string) string { return "-- auditrelay:" + name + " " }
 
-// digest ignores white space, which editors and version control change.
+// withoutSpace drops the white space from code, since editors and version control change it.
+func withoutSpace(code string) string { return strings.Join(strings.Fields(code), "") }
+
 func digest(code string) string {
-	sum := sha256.Sum256([]byte(strings.Join(strings.Fields(code), "")))
-	return fmt.Sprintf("%x", sum[:6])
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(withoutSpace(code))))[:12]
 }
 
 func (f Function) sign(code string) (string, error) {

@@ -14,6 +14,7 @@ import (
 	"unicode"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 //go:embed postgres/*.sql
@@ -38,20 +39,18 @@ func (p Postgres) Install(entities []*entity.Entity, prune bool) (string, error)
 		if err != nil {
 			return "", fmt.Errorf("entity %s: %w", e.Name, err)
 		}
-		s.Functions, s.TriggerNames = append(s.Functions, watch...), append(s.TriggerNames, p.TriggerNames(e.Name)...)
+		s.Functions = append(s.Functions, watch...)
+		s.TriggerNames = append(s.TriggerNames, p.TriggerNames(e.Name)...)
 		if !e.Config.ExternalTriggers {
 			s.Entities = append(s.Entities, scriptEntity{
 				Entity: e, Version: version, Marker: s.Marker, Own: p.Objects(e), Functions: watch,
-				Sequence: sequenceOf(e), Columns: auditColumns(e), MayShadow: !slices.Contains([]string{"auditrelay", p.Role}, e.Audit.Table.Schema),
+				Sequence: sequenceOf(e), Columns: auditColumns(e),
+				MayShadow: !slices.Contains([]string{"auditrelay", p.Role}, e.Audit.Table.Schema),
 			})
 		}
-		for _, g := range p.Grants(e) {
-			if !slices.Contains(s.Grants, g) {
-				s.Grants = append(s.Grants, g)
-			}
-		}
+		s.Grants = addGrants(s.Grants, p.Grants(e)...)
 	}
-	return render("install.sql", s)
+	return execute(templates(), "install.sql", s)
 }
 
 // Uninstall returns a script that removes the triggers and functions of the named entities.
@@ -60,7 +59,7 @@ func (p Postgres) Uninstall(entities []string) (string, error) {
 	for _, name := range entities {
 		s.TriggerNames = append(s.TriggerNames, p.TriggerNames(name)...)
 	}
-	return render("uninstall.sql", s)
+	return execute(templates(), "uninstall.sql", s)
 }
 
 func (p Postgres) script() script {
@@ -135,13 +134,8 @@ func (p Postgres) Grants(e *entity.Entity) []Grant {
 // Grants returns the rights on an entity's tables and on its audit table.
 func Grants(e *entity.Entity) []Grant {
 	var grants []Grant
-	use := func(schema string) {
-		if g := (Grant{"USAGE", "SCHEMA", ident(schema)}); !slices.Contains(grants, g) {
-			grants = append(grants, g)
-		}
-	}
 	add := func(kind string, name entity.TableName, privileges ...string) {
-		use(name.Schema)
+		grants = addGrants(grants, Grant{"USAGE", "SCHEMA", ident(name.Schema)})
 		for _, privilege := range privileges {
 			grants = append(grants, Grant{privilege, kind, qualified(name)})
 		}
@@ -150,7 +144,7 @@ func Grants(e *entity.Entity) []Grant {
 		add("TABLE", t.Name, "SELECT")
 	}
 	for _, schema := range e.TypeSchemas() {
-		use(schema)
+		grants = addGrants(grants, Grant{"USAGE", "SCHEMA", ident(schema)})
 	}
 	add("TABLE", e.Audit.Table, "SELECT")
 	if e.Config.Audit.Keep > 0 {
@@ -164,7 +158,7 @@ func Grants(e *entity.Entity) []Grant {
 		return grants
 	}
 	add("TABLE", e.Audit.Queue, "SELECT", "UPDATE", "DELETE")
-	if slices.ContainsFunc(e.Routes(), func(r entity.Route) bool { return r.Queue != "" }) {
+	if len(e.QueuedRoutes()) > 0 {
 		add("TABLE", e.Audit.Table, "INSERT")
 		if sequence.Name != "" {
 			add("SEQUENCE", sequence, "USAGE")
@@ -173,15 +167,23 @@ func Grants(e *entity.Entity) []Grant {
 	return grants
 }
 
+// addGrants appends the grants that the list does not have yet.
+func addGrants(list []Grant, grants ...Grant) []Grant {
+	for _, g := range grants {
+		if !slices.Contains(list, g) {
+			list = append(list, g)
+		}
+	}
+	return list
+}
+
 func sequenceOf(e *entity.Entity) entity.TableName {
 	a := e.Audit
 	if a.Existing == nil {
 		return entity.TableName{Schema: a.Table.Schema, Name: entity.Shorten(a.Table.Name + "_seq")}
 	}
-	return a.Existing.Columns[slices.Index(entity.Names(a.Existing.Columns), a.ID)].Sequence
+	return a.Column(a.ID).Sequence
 }
-
-func render(name string, data any) (string, error) { return execute(templates(), name, data) }
 
 func parseTemplates() *template.Template {
 	t := template.New("")
@@ -203,27 +205,15 @@ func execute(t *template.Template, name string, data any) (string, error) {
 	return b.String(), err
 }
 
-func ident(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+func ident(name string) string { return sqltext.Postgres.Ident(name) }
 
-func qualified(name entity.TableName) string { return ident(name.Schema) + "." + ident(name.Name) }
+func qualified(name entity.TableName) string { return sqltext.Postgres.Ident(name.Schema, name.Name) }
 
-// literal quotes text so that it means the same under either setting of
-// standard_conforming_strings.
-func literal(text string) string {
-	quoted := "'" + strings.ReplaceAll(text, "'", "''") + "'"
-	if strings.Contains(text, `\`) {
-		return "E" + strings.ReplaceAll(quoted, `\`, `\\`)
-	}
-	return quoted
-}
+func literal(text string) string { return sqltext.Postgres.Literal(text) }
 
 // literals writes an array of text.
 func literals(texts []string) string {
-	quoted := make([]string, len(texts))
-	for i, text := range texts {
-		quoted[i] = literal(text)
-	}
-	return "ARRAY[" + strings.Join(quoted, ", ") + "]::text[]"
+	return "ARRAY[" + sqltext.Postgres.Literals(texts) + "]::text[]"
 }
 
 // comment keeps a name that holds a line break from ending the comment it is in.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
@@ -20,7 +21,7 @@ var sqlServerFiles embed.FS
 var sqlServerTemplates = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{
 		"ident": tsql.Ident, "qualified": tsql.Qualified, "literal": tsql.Literal, "objectID": tsql.ObjectID,
-		"exact": func() string { return tsql.Exact }, "comment": comment, "literals": tsqlLiterals,
+		"exact": func() string { return tsql.Exact }, "comment": comment, "literals": sqltext.TSQL.Literals,
 		"entityLine": entityLine, "lower": strings.ToLower, "typeName": func() string { return tsql.TypeName },
 	}).ParseFS(sqlServerFiles, "sqlserver/*.sql"))
 })
@@ -66,13 +67,10 @@ func (s SQLServer) Install(entities []*entity.Entity, prune bool) (string, error
 		if err != nil {
 			return "", fmt.Errorf("entity %s: %w", e.Name, err)
 		}
-		script.Names, script.Triggers = append(script.Names, e.Name), append(script.Triggers, watch...)
+		script.Names = append(script.Names, e.Name)
+		script.Triggers = append(script.Triggers, watch...)
 		script.Entities = append(script.Entities, sqlServerEntity{e, watch, sequenceOf(e), SQLServerQueueSequence(e)})
-		for _, g := range s.Grants(e) {
-			if !slices.Contains(script.Grants, g) {
-				script.Grants = append(script.Grants, g)
-			}
-		}
+		script.Grants = addGrants(script.Grants, s.Grants(e)...)
 	}
 	return script.render("install.sql")
 }
@@ -106,20 +104,17 @@ func (SQLServer) Grants(e *entity.Entity) []Grant {
 	var grants []Grant
 	for _, g := range Grants(e) {
 		if g.Kind == "TABLE" {
-			grants = append(grants, Grant{Privilege: g.Privilege, Kind: "OBJECT", Object: bracketed(g.Object)})
+			name, _ := entity.ParseTableName(g.Object) // Grants has quoted it, so it is valid
+			grants = append(grants, Grant{Privilege: g.Privilege, Kind: "OBJECT", Object: tsql.Qualified(name)})
 		}
 	}
 	return grants
 }
 
-func bracketed(quoted string) string {
-	name, _ := entity.ParseTableName(quoted) // we wrote it
-	return tsql.Qualified(name)
-}
-
 // AdoptsIdentity reports whether the triggers will change @@IDENTITY.
 func (e sqlServerEntity) AdoptsIdentity() bool {
-	return len(e.Triggers) > 0 && e.Audit.Existing != nil && slices.ContainsFunc(e.Audit.Existing.Columns, func(c *entity.Column) bool { return c.Identity })
+	return len(e.Triggers) > 0 && e.Audit.Existing != nil &&
+		slices.ContainsFunc(e.Audit.Existing.Columns, func(c *entity.Column) bool { return c.Identity })
 }
 
 // Targets returns the tables that the triggers write to.

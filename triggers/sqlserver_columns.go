@@ -7,6 +7,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
@@ -41,7 +42,7 @@ func (columns namedColumns) Tests() []string {
 	var types []string
 	names := map[string][]string{}
 	for _, c := range columns {
-		family := tsqlLiterals(familyOf(c))
+		family := sqltext.TSQL.Literals(familyOf(c))
 		if names[family] == nil {
 			types = append(types, family)
 		}
@@ -49,17 +50,9 @@ func (columns namedColumns) Tests() []string {
 	}
 	tests := make([]string, len(types))
 	for i, family := range types {
-		tests[i] = fmt.Sprintf("c.name IN (%s) AND t.name IN (%s)", tsqlLiterals(names[family]), family)
+		tests[i] = fmt.Sprintf("c.name IN (%s) AND t.name IN (%s)", sqltext.TSQL.Literals(names[family]), family)
 	}
 	return tests
-}
-
-func tsqlLiterals(texts []string) string {
-	quoted := make([]string, len(texts))
-	for i, text := range texts {
-		quoted[i] = tsql.Literal(text)
-	}
-	return strings.Join(quoted, ", ")
 }
 
 // textOf is tsql.Text of a column, in a form that still compiles once the column
@@ -79,8 +72,8 @@ func textOf(c *entity.Column) string {
 
 // storedColumn returns a column of the audit table, or the one that it will be modelled on.
 func storedColumn(e *entity.Entity, name string, model *entity.Column) *entity.Column {
-	if t := e.Audit.Existing; t != nil {
-		return t.Columns[slices.Index(entity.Names(t.Columns), name)]
+	if e.Audit.Existing != nil {
+		return e.Audit.Column(name)
 	}
 	return model
 }

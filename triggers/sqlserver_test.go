@@ -11,6 +11,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/triggers"
 )
 
@@ -39,7 +40,7 @@ func resolveForSQLServer(t *testing.T, ad string, edits ...func(ad *entity.Table
 		edit(tables[0])
 	}
 	cfg := must(config.Parse("test.yaml", []byte("entities: {ad: {"+ad+"}}"), config.EntitiesSection, os.LookupEnv, nil))(t)
-	catalog := &entity.Catalog{SearchPath: []string{"shop"}, OwnSchema: "auditrelay", Tables: tables, KeepsCase: true, Brackets: true}
+	catalog := &entity.Catalog{SearchPath: []string{"shop"}, OwnSchema: "auditrelay", Tables: tables, Dialect: sqltext.TSQL}
 	return must(entity.Resolve(cfg.Entities[0], "", catalog))(t)
 }
 

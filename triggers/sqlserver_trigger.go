@@ -1,11 +1,14 @@
 package triggers
 
 import (
+	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
+	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
@@ -17,22 +20,11 @@ type SQLServerTrigger struct {
 
 // Watch returns the triggers that an entity needs: one on each watched table.
 func (s SQLServer) Watch(e *entity.Entity) ([]SQLServerTrigger, error) {
-	if e.Config.ExternalTriggers {
-		return nil, nil
-	}
-	if err := checkAdopted(e); err != nil {
-		return nil, err
-	}
-	var triggers []SQLServerTrigger
-	for _, table := range e.Tables() {
+	return eachWatched(e, func(table *entity.Table, routes []entity.Route) (SQLServerTrigger, error) {
 		t := SQLServerTrigger{Function: Function{Table: table, marker: marker(s.Name)}}
-		for _, r := range e.Routes() {
-			if r.Node.Table == table {
-				t.logs, t.manifest.Logs = append(t.logs, sqlServerLogOf(e, r)), append(t.manifest.Logs, manifestOf(e, r))
-			}
-		}
-		if len(t.logs) == 0 {
-			continue
+		for _, r := range routes {
+			t.logs = append(t.logs, sqlServerLogOf(e, r))
+			t.manifest.Logs = append(t.manifest.Logs, manifestOf(e, r))
 		}
 		// A trigger is always in its table's schema.
 		t.Name = entity.TableName{Schema: table.Name.Schema, Name: functionName(s.Name, e, table)}
@@ -41,14 +33,10 @@ func (s SQLServer) Watch(e *entity.Entity) ([]SQLServerTrigger, error) {
 		if err == nil {
 			code, err = t.sign(code)
 		}
-		if err != nil {
-			return nil, err
-		}
 		t.Body = fmt.Sprintf("CREATE TRIGGER %s ON %s WITH EXECUTE AS '%s' AFTER INSERT, UPDATE, DELETE AS%s",
 			tsql.Qualified(t.Name), tsql.Qualified(table.Name), s.User(), strings.TrimRight(code, "\n"))
-		triggers = append(triggers, t)
-	}
-	return triggers, nil
+		return t, err
+	})
 }
 
 // sqlServerLog is one route, as SQL fragments about a changed row.
@@ -76,7 +64,9 @@ func sqlServerLogOf(e *entity.Entity, r entity.Route) sqlServerLog {
 			l.Logged = append(l.Logged, c)
 		}
 		alias := fmt.Sprint("k", i+1)
-		keys, aliases, present = append(keys, alias), append(aliases, alias), append(present, alias+" IS NOT NULL")
+		keys = append(keys, alias)
+		aliases = append(aliases, alias)
+		present = append(present, alias+" IS NOT NULL")
 		values = append(values, textOf(c)+" AS "+alias)
 		if c.Loose {
 			// Compared as bytes too, so that a key changing from 'abc' to 'ABC' or
@@ -110,9 +100,75 @@ func sqlServerLogOf(e *entity.Entity, r entity.Route) sqlServerLog {
 	var texts []string
 	for _, c := range r.Node.Table.Columns {
 		if slices.Contains(l.Logged, c) || !c.Opaque && !slices.Contains(r.Ignore, c) {
-			l.Known, texts = append(l.Known, c), append(texts, fmt.Sprintf("%s AS c%d", textOf(c), len(texts)+1))
+			l.Known = append(l.Known, c)
+			texts = append(texts, fmt.Sprintf("%s AS c%d", textOf(c), len(texts)+1))
 		}
 	}
 	l.Digest = "HASHBYTES('SHA2_256', (SELECT " + strings.Join(texts, ", ") + " FOR JSON PATH))"
 	return l
+}
+
+// entityLine says whose trigger this is. Version 1 has no such line.
+func entityLine(name string) string { return "-- entity: " + name + ";" }
+
+var (
+	markerPattern = regexp.MustCompile(`\n-- auditrelay:(\S+) \{.*\n(?:-- entity: (\w+);)?`)
+	headerPattern = regexp.MustCompile(`\]\.\[((?:[^\]]|\]\])*)\] AFTER INSERT`)
+)
+
+// Origin is what an installed SQL Server trigger says of itself.
+type Origin struct {
+	Config string // the name of the config that installed it; "" if it is not auditrelay's
+	Entity string // in lower case for version 1, and "" if its name was cut too short to tell
+	// Guarded is set from version 2 on. Such a trigger runs as a user of its own, and
+	// lets a write through that it cannot log.
+	Guarded bool
+}
+
+// OriginOf reads a trigger's name and definition. The template "chosen" does the same in T-SQL.
+func OriginOf(name, definition string) Origin {
+	m := markerPattern.FindStringSubmatch(definition)
+	if m == nil {
+		return Origin{}
+	}
+	o := Origin{Config: m[1], Entity: m[2], Guarded: m[2] != ""}
+	header := headerPattern.FindStringSubmatch(definition)
+	if o.Guarded || header == nil {
+		return o
+	}
+	// The name is that of the config, the entity and the table as it was then, and a digest.
+	table := "_" + strings.ToLower(strings.ReplaceAll(header[1], "]]", "]"))
+	stem := strings.TrimPrefix(name[:max(0, strings.LastIndex(name, "_"))], strings.ToLower(o.Config)+"_")
+	if whole, ok := strings.CutSuffix(stem, table); ok {
+		o.Entity = whole
+	}
+	return o
+}
+
+// Accepts does what Function.Accepts does. It also checks that the installed trigger expects
+// the types that the logged columns have now, without which it logs no keys.
+func (t SQLServerTrigger) Accepts(installed string) error {
+	if err := t.Function.Accepts(installed); err != nil || !OriginOf("", installed).Guarded {
+		return err
+	}
+	for _, l := range t.logs {
+		for _, test := range l.Logged.Tests() {
+			if !strings.Contains(withoutSpace(installed), withoutSpace(test)) {
+				return errors.New("was written for another type of a key or join column, so it cannot tell which rows change")
+			}
+		}
+	}
+	return nil
+}
+
+// CheckAuditKey refuses an audit table that cannot store the entity's key, as after the key's type has changed.
+func (SQLServer) CheckAuditKey(e *entity.Entity) error {
+	for i, key := range e.KeyColumns {
+		if stored := storedColumn(e, e.Audit.Key[i], key); !holds(stored, key) && !e.Config.ExternalTriggers {
+			return health.Stopf("column %s of the audit table %s is of type %s, which cannot hold the key %s of type %s",
+				stored.Name, e.Audit.Table, stored.SQLType, key.Name, key.SQLType).
+				WithFix("undo the change to the key, or %s", entity.NewEntityFix)
+		}
+	}
+	return nil
 }

@@ -7,9 +7,32 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
+
+// Audit describes the tables that record an entity's changes.
+type Audit struct {
+	Table TableName
+	Queue TableName // changes that need a join to find their entities
+	// Existing is nil until the audit table has been created.
+	Existing *Table
+
+	// The columns.
+	ID   string
+	Key  []string
+	Date string
+
+	// Fields are the key's fields on the audit topic.
+	Fields []row.Field
+}
+
+// Column returns the id, date or key column of this name. The audit table must exist.
+func (a Audit) Column(name string) *Column {
+	return a.Existing.Columns[slices.Index(Names(a.Existing.Columns), name)]
+}
 
 // maxName is the longest identifier, in bytes, that every source keeps whole.
 const maxName = 63
@@ -94,7 +117,7 @@ func (e *Entity) findAudit(schema string, catalog *Catalog) (TableName, error) {
 
 // fold spells a new name so that it works unquoted.
 func (c *Catalog) fold(name string) string {
-	if c.KeepsCase {
+	if c.Dialect == sqltext.TSQL {
 		return name
 	}
 	return strings.ToLower(name)
@@ -116,7 +139,8 @@ func (e *Entity) adopt(columns []string) error {
 		}
 		kind := c.Type.Kind
 		if i == 0 && kind != row.Long || i == 1 && kind != row.Timestamp && kind != row.LocalTimestamp && kind != row.Date && !c.Fine {
-			return health.Usagef("column %q of the audit table %s is of type %s, but the id must be an integer and the date a timestamp", c.Name, table.Name, c.SQLType).
+			return health.Usagef("column %q of the audit table %s is of type %s, but the id must be an integer and the date a timestamp",
+				c.Name, table.Name, c.SQLType).
 				WithFix(fix, all)
 		}
 		if i >= 2 && !e.Config.ExternalTriggers && !holds(c, e.KeyColumns[i-2]) {
@@ -136,4 +160,23 @@ func holds(audit, key *Column) bool {
 		return c.Type.Kind == row.Long || c.Type.Kind == row.Decimal || c.SQLType == "numeric"
 	}
 	return audit.Type.Kind == key.Type.Kind || audit.Type.Kind == row.String || number(audit) && number(key)
+}
+
+// FindAuditTable finds an entity's audit table as Resolve would, although the rest of the
+// config may not fit the catalog.
+func FindAuditTable(cfg config.Entity, schema string, catalog *Catalog) (TableName, error) {
+	root, err := catalog.Table(cfg.Table)
+	if err != nil {
+		name, _ := ParseTableName(cfg.Table) // only its schema matters, if it has one
+		root = &Table{Name: TableName{Schema: cmp.Or(name.Schema, catalog.Known.AuditSchema)}}
+	}
+	e := &Entity{Config: cfg, Root: &Node{Table: root}}
+	name, err := e.findAudit(schema, catalog)
+	if err != nil {
+		return name, err
+	}
+	if e.Audit.Existing == nil {
+		return name, health.Stopf("the audit table %s does not exist", name)
+	}
+	return e.Audit.Existing.Name, nil
 }

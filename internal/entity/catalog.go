@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // Catalog is what a database says about some of its tables.
@@ -20,9 +22,8 @@ type Catalog struct {
 	OwnSchema string
 	// Known is what the entity's config meant before. It is zero if nothing is known.
 	Known Memory
-
-	KeepsCase bool // unquoted names are not folded to lower case
-	Brackets  bool // a condition may quote a name as [name]
+	// Dialect says how a condition is read, and whether unquoted names are folded to lower case.
+	Dialect sqltext.Dialect
 }
 
 // Table describes a table.
@@ -105,14 +106,14 @@ func (n TableName) String() string {
 }
 
 func quoteIfNeeded(name string) string {
-	if strings.ContainsFunc(name, func(r rune) bool { return !isWord(r) }) {
-		return `"` + strings.ReplaceAll(name, `"`, `""`) + `"`
+	if strings.ContainsFunc(name, func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }) {
+		return sqltext.Postgres.Ident(name)
 	}
 	return name
 }
 
 // ParseTableName reads a name that may be qualified and quoted as in SQL: with
-// double quotes, or with brackets.
+// double quotes, or with brackets. It is laxer than SQL, since a hyphen or a space needs no quotes.
 func ParseTableName(text string) (TableName, error) {
 	var parts []string
 	var part []byte
@@ -132,7 +133,8 @@ func ParseTableName(text string) (TableName, error) {
 		case c == '[' && len(part) == 0:
 			closer = ']'
 		case c == '.':
-			parts, part = append(parts, string(part)), nil
+			parts = append(parts, string(part))
+			part = nil
 		default:
 			part = append(part, c)
 		}
@@ -227,7 +229,7 @@ func (t *Table) Column(name string) (*Column, error) {
 		return nil, health.Usagef("column %q of %s could be %q or %q", name, t.Name, near[0].Name, near[1].Name).
 			WithFix("spell it exactly")
 	case len(name) > 2 && name[0] == '"' && name[len(name)-1] == '"':
-		return t.Column(strings.ReplaceAll(name[1:len(name)-1], `""`, `"`))
+		return t.Column(sqltext.Unquote(name))
 	}
 	return nil, health.Usagef("%s %w %q", t.Name, errNoColumn, name).
 		WithFix("use one of: %s", strings.Join(Names(t.Columns), ", "))

@@ -32,6 +32,8 @@ type Entity struct {
 
 	// Key holds the fields of the public topic's key.
 	Key []row.Field
+	// KeyAt says where those fields are in Type, and where their columns are in Fetched.
+	KeyAt []int
 	// Type is the record that a fetch yields. Under fetch.http it has only the
 	// key's fields, since the backend answers with a row.Document.
 	Type row.Type
@@ -45,22 +47,6 @@ type Entity struct {
 	Memory Memory
 
 	keyNames []string // of KeyColumns, when they were first published
-}
-
-// Audit describes the tables that record an entity's changes.
-type Audit struct {
-	Table TableName
-	Queue TableName // changes that need a join to find their entities
-	// Existing is nil until the audit table has been created.
-	Existing *Table
-
-	// The columns.
-	ID   string
-	Key  []string
-	Date string
-
-	// Fields are the key's fields on the audit topic.
-	Fields []row.Field
 }
 
 // Node is one use of a table in an entity.
@@ -129,6 +115,15 @@ func (n *Node) All() []*Node {
 		all = append(all, nested.All()...)
 	}
 	return all
+}
+
+// Alias is the node's name in generated SQL: t0 for the root, t1 for the tables below it, and so on.
+func (n *Node) Alias() string {
+	depth := 0
+	for ; n.Parent != nil; n = n.Parent {
+		depth++
+	}
+	return fmt.Sprint("t", depth)
 }
 
 // Inner returns the node's side of its join.

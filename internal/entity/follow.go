@@ -10,15 +10,16 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
-// The config goes by names, and a migration changes them. A name means the table
-// or column that has it. Where none has, it means the one that had it last.
+// The config refers to tables and columns by name, and a migration can rename them. A name
+// means the table or column that has it now or, if there is none, the one that had it last.
 
 // errDropped marks a name whose table or column is known to have been dropped.
 var errDropped = errors.New("has been dropped")
 
-// resolver looks up a config's names in the catalog, and else in the memory.
+// resolver looks up a config's names in the catalog or, failing that, in the memory.
 type resolver struct {
 	*Catalog
 	next  Memory // what is to be remembered
@@ -92,7 +93,8 @@ func (n *Node) column(name string) (*Column, error) {
 		if !slices.Contains(n.gone, former) {
 			n.gone = append(n.gone, former)
 		}
-		return nil, health.Stopf("column %q of %s %w", former, n.Table.Name, errDropped).WithFix("bring it back, or name another in the config")
+		return nil, health.Stopf("column %q of %s %w", former, n.Table.Name, errDropped).
+			WithFix("bring it back, or name another in the config")
 	}
 	if c, err = n.Table.Column(n.former[former]); err == nil {
 		n.fieldNames[c] = former
@@ -150,33 +152,26 @@ func (r *resolver) keyNames(root *Node, key []*Column) []string {
 	return names
 }
 
-// followWhere puts the present names in a condition.
-func (n *Node) followWhere(where string, brackets bool) string {
-	pattern := sqlToken
-	if brackets {
-		pattern = bracketToken
-	}
-	configured, _ := ParseTableName(n.configured) // it has been found
-	var followed strings.Builder
-	var done int
-	for _, at := range pattern.FindAllStringIndex(where, -1) {
-		name, rest := unquote(strings.Trim(where[at[0]:at[1]], "[]")), strings.TrimSpace(where[at[1]:])
+// followWhere replaces the former names of the table and its columns in a condition with their present ones.
+func (n *Node) followWhere(where string, dialect sqltext.Dialect) string {
+	configured, _ := ParseTableName(n.configured) // the table has been found by this name, so it is valid
+	return sqltext.Join(dialect.Tokenize(where), "", func(_ int, token sqltext.Token) string {
+		name := nameOf(token)
 		present := name
-		if strings.HasPrefix(rest, ".") {
-			if strings.EqualFold(name, configured.Name) {
-				present = n.Table.Name.Name
-			}
-		} else if !strings.HasPrefix(rest, "(") {
+		switch rest := strings.TrimSpace(where[token.Pos+len(token.Text):]); {
+		case token.Kind != sqltext.Word && token.Kind != sqltext.Quoted, strings.HasPrefix(rest, "("):
+		case !strings.HasPrefix(rest, "."):
 			if c, err := n.column(name); err == nil {
 				present = c.Name
 			}
+		case strings.EqualFold(name, configured.Name):
+			present = n.Table.Name.Name
 		}
-		if !strings.EqualFold(present, name) {
-			followed.WriteString(where[done:at[0]] + `"` + strings.ReplaceAll(present, `"`, `""`) + `"`)
-			done = at[1]
+		if strings.EqualFold(present, name) {
+			return token.Text
 		}
-	}
-	return followed.String() + where[done:]
+		return sqltext.Postgres.Ident(present) // T-SQL takes double quotes too
+	})
 }
 
 // warnOfColumns reports the node's columns that the config knows by a name that they no longer have.
@@ -194,7 +189,8 @@ func (r *resolver) warnOfColumns(n *Node, cfg config.Node) {
 		r.warn(edit, "column %q of %s is now %q, and is followed", former, n.Table.Name, c.Name)
 	}
 	for _, former := range n.gone {
-		r.warn(fmt.Sprintf("under %s, take out %s", n.place(), former), "column %q of %s has been dropped, and is null", former, n.Table.Name)
+		r.warn(fmt.Sprintf("under %s, take out %s", n.place(), former),
+			"column %q of %s has been dropped, and is null", former, n.Table.Name)
 	}
 }
 

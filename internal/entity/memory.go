@@ -43,9 +43,34 @@ type KnownTable struct {
 func (m Memory) Sought(cfg config.Entity) (names, ids []string) {
 	names = TablesOf(cfg)
 	for _, known := range m.Tables {
-		names, ids = append(names, known.Name.Name), append(ids, known.ID)
+		names = append(names, known.Name.Name)
+		ids = append(ids, known.ID)
 	}
 	return names, ids
+}
+
+// TablesOf returns the unqualified names of the tables that Resolve will look
+// for in its catalog.
+func TablesOf(cfg config.Entity) []string {
+	var names []string
+	add := func(text string) {
+		if name, err := ParseTableName(text); err == nil { // Resolve reports the others
+			names = append(names, name.Name)
+		}
+	}
+	var walk func(config.Node)
+	walk = func(n config.Node) {
+		add(n.Table)
+		for _, r := range slices.Concat(n.Children, n.Lookups) {
+			if r.Through != nil {
+				add(r.Through.Table)
+			}
+			walk(r.Node)
+		}
+	}
+	walk(cfg.Node)
+	add(cfg.Audit.Table)
+	return names
 }
 
 // find returns the table that a remembered one has become, or nil.
@@ -84,11 +109,12 @@ func (k KnownTable) update(t *Table) KnownTable {
 	var unfamiliar bool
 	for _, c := range t.Columns {
 		_, familiar := k.Numbers[c.Name]
-		now.Numbers[c.Name], unfamiliar = c.Number, unfamiliar || !familiar
+		now.Numbers[c.Name] = c.Number
+		unfamiliar = unfamiliar || !familiar
 	}
 	changed := k.Moved(t)
 	for name := range k.Numbers {
-		// A copy numbers its columns anew, so there a missing column may be an unfamiliar one.
+		// A copied table numbers its columns anew, so there a column that seems to have gone may be one of the new names.
 		if _, kept := now.Numbers[name]; !kept && changed[name] == "" && (k.ID == t.ID || !unfamiliar) {
 			changed[name] = ""
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // relate resolves a child (many) or a lookup of n.
@@ -68,7 +69,8 @@ func (r *resolver) dropRelation(n *Node, name string, many bool, cause error) {
 
 // join sets n.Join from pairs, or else from a foreign key.
 func (r *resolver) join(n *Node, pairs []config.Pair, belongs bool, taken []string) (err error) {
-	if n.handJoined = len(pairs) > 0; n.handJoined {
+	n.handJoined = len(pairs) > 0
+	if n.handJoined {
 		n.Join, err = n.joinOn(pairs)
 		return err
 	}
@@ -79,17 +81,19 @@ func (r *resolver) join(n *Node, pairs []config.Pair, belongs bool, taken []stri
 		if err != nil {
 			return err
 		}
-		known, r.next.Joins[id] = pairs, pairs
+		known = pairs
+		r.next.Joins[id] = pairs
 	}
 	// The config does not name these columns, so their fields follow their names.
 	inner, outer := *n, *n.Parent
-	inner.fieldNames, outer.fieldNames, inner.Parent = map[*Column]string{}, map[*Column]string{}, &outer
+	inner.fieldNames, outer.fieldNames = map[*Column]string{}, map[*Column]string{}
+	inner.Parent = &outer
 	n.Join, err = inner.joinOn(known)
 	if errors.Is(err, errDropped) && pairs != nil {
 		// The other foreign key may have replaced ours, or may mean something else.
 		return health.Stopf("%v, and another foreign key connects the tables", err).
-			WithFix("if that is its successor, set %s; if not, take this out of the config; then run `auditrelay triggers install` and restart",
-				describeJoins([][]config.Pair{pairs}))
+			WithFix("if that is its successor, set %s; if not, take this out of the config; "+
+				"then run `auditrelay triggers install` and restart", describeJoin(pairs))
 	}
 	if err != nil {
 		return err
@@ -99,7 +103,7 @@ func (r *resolver) join(n *Node, pairs []config.Pair, belongs bool, taken []stri
 		used = append(used, config.Pair{From: j.Inner.Name, To: j.Outer.Name})
 	}
 	if !slices.Equal(used, pairs) {
-		r.warn(fmt.Sprintf("under %s, set %s", n.place(), describeJoins([][]config.Pair{used})),
+		r.warn(fmt.Sprintf("under %s, set %s", n.place(), describeJoin(used)),
 			"foreign keys no longer say how %s joins %s, so the join stays as it was", n.Table.Name, n.Parent.Table.Name)
 	}
 	return nil
@@ -139,7 +143,8 @@ func (n *Node) foreignKey(belongs bool, taken []string) ([]config.Pair, error) {
 			WithFix("choose one: %s", describeJoins(joins))
 	case table.hasPeriodKeyTo(parent) || parent.hasPeriodKeyTo(table):
 		return nil, health.Usagef("the foreign key between %s and %s has a PERIOD, which can match several rows", table.Name, parent.Name).
-			WithFix("publish all periods under children, with a join of the other columns: {column of %s: column of %s}", table.Name, parent.Name)
+			WithFix("publish all periods under children, with a join of the other columns: {column of %s: column of %s}",
+				table.Name, parent.Name)
 	default:
 		return nil, health.Usagef("no foreign key connects %s with %s", table.Name, parent.Name).
 			WithFix("set join: {column of %s: column of %s}", table.Name, parent.Name)
@@ -179,15 +184,12 @@ func sameSet(a, b []string) bool {
 }
 
 func describeJoins(joins [][]config.Pair) string {
-	var choices []string
-	for _, pairs := range joins {
-		var terms []string
-		for _, p := range pairs {
-			terms = append(terms, p.From+": "+p.To)
-		}
-		choices = append(choices, "join: {"+strings.Join(terms, ", ")+"}")
-	}
-	return strings.Join(choices, " or ")
+	return sqltext.Join(joins, " or ", func(_ int, pairs []config.Pair) string { return describeJoin(pairs) })
+}
+
+// describeJoin writes a join as the config has it.
+func describeJoin(pairs []config.Pair) string {
+	return "join: {" + sqltext.Join(pairs, ", ", func(_ int, p config.Pair) string { return p.From + ": " + p.To }) + "}"
 }
 
 // order ends with the primary key, so that equal states give equal arrays.

@@ -12,30 +12,6 @@ import (
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
-// TablesOf returns the unqualified names of the tables that Resolve will look
-// for in its catalog.
-func TablesOf(cfg config.Entity) []string {
-	var names []string
-	add := func(text string) {
-		if name, err := ParseTableName(text); err == nil { // Resolve reports the others
-			names = append(names, name.Name)
-		}
-	}
-	var walk func(config.Node)
-	walk = func(n config.Node) {
-		add(n.Table)
-		for _, r := range slices.Concat(n.Children, n.Lookups) {
-			if r.Through != nil {
-				add(r.Through.Table)
-			}
-			walk(r.Node)
-		}
-	}
-	walk(cfg.Node)
-	add(cfg.Audit.Table)
-	return names
-}
-
 // Resolve checks an entity's config against the catalog. Our own tables go in
 // schema, or where the catalog says if that is "".
 func Resolve(cfg config.Entity, schema string, catalog *Catalog) (*Entity, error) {
@@ -65,7 +41,8 @@ func Resolve(cfg config.Entity, schema string, catalog *Catalog) (*Entity, error
 	}
 	if err := e.resolveAudit(schema, catalog); err != nil {
 		if was := catalog.Known.Key; was != nil && !slices.Equal(was, e.keyNames) {
-			err = health.Stopf("the key of %s is now (%s), and was (%s)", root.Table.Name, strings.Join(e.keyNames, ", "), strings.Join(was, ", ")).
+			err = health.Stopf("the key of %s is now (%s), and was (%s)",
+				root.Table.Name, strings.Join(e.keyNames, ", "), strings.Join(was, ", ")).
 				WithFix("if the old key still has a unique index, set key: [%s] and restart; or %s", strings.Join(was, ", "), NewEntityFix)
 		}
 		return nil, err
@@ -76,49 +53,13 @@ func Resolve(cfg config.Entity, schema string, catalog *Catalog) (*Entity, error
 	return e, nil
 }
 
-func keyOf(root *Node, names []string) ([]*Column, error) {
-	table := root.Table
-	if len(names) == 0 {
-		names = table.PrimaryKey
-	}
-	if len(names) == 0 {
-		return nil, health.Usagef("table %s has no primary key", table.Name).
-			WithFix("set key: [column, …] to NOT NULL columns that have a unique index, or add a primary key")
-	}
-	var key []*Column
-	for _, name := range names {
-		c, err := root.keyColumn(name)
-		if err != nil {
-			return nil, err
-		}
-		if !slices.Contains(key, c) {
-			key = append(key, c)
-		}
-	}
-	if !table.IsUnique(Names(key)) {
-		return nil, health.Usagef("key (%s) of %s has no unique index", strings.Join(Names(key), ", "), table.Name).
-			WithFix("create a unique index on those columns, or choose another key")
-	}
-	for _, c := range key {
-		if !c.NotNull {
-			return nil, health.Usagef("key column %q of %s can be NULL, and such a row would have no Kafka key", c.Name, table.Name).
-				WithFix("make the column NOT NULL, or choose another key")
-		}
-		if k := c.Type.Kind; c.Unstable || k == row.Array || k == row.Float || k == row.Double {
-			return nil, health.Usagef("key column %q of %s is of type %s, which has no stable form as a Kafka key", c.Name, table.Name, c.SQLType).
-				WithFix("choose another key")
-		}
-	}
-	return key, nil
-}
-
 // fill resolves what a node takes from its table, and the nodes below it.
 func (r *resolver) fill(n *Node, cfg config.Node, key []*Column) (err error) {
 	if n.Ignore, err = n.columns(cfg.Ignore); err != nil {
 		return n.Table.inKey("ignore", err)
 	}
-	n.Where = n.followWhere(strings.TrimSpace(cfg.Where), r.Brackets)
-	if n.inWhere, err = whereColumns(n.Where, n.Table, r.Brackets); err != nil {
+	n.Where = n.followWhere(strings.TrimSpace(cfg.Where), r.Dialect)
+	if n.inWhere, err = whereColumns(n.Where, n.Table, r.Dialect); err != nil {
 		return err
 	}
 	for i, relation := range slices.Concat(cfg.Children, cfg.Lookups) {
@@ -152,7 +93,8 @@ func (r *resolver) fill(n *Node, cfg config.Node, key []*Column) (err error) {
 
 func (n *Node) pickColumns(cfg config.Node, key []*Column) error {
 	n.Columns = n.Table.Columns
-	if n.selected = cfg.Columns != nil; n.selected {
+	n.selected = cfg.Columns != nil
+	if n.selected {
 		listed, err := n.columns(cfg.Columns)
 		if err != nil {
 			return n.Table.inKey("columns", err)
@@ -172,7 +114,8 @@ func (n *Node) pickColumns(cfg config.Node, key []*Column) error {
 	}
 	for _, c := range n.Columns {
 		name := cmp.Or(renamed[c], n.fieldNames[c], c.Name)
-		n.fields = append(n.fields, row.Field{Name: name, Type: c.Type, Required: slices.Contains(key, c), Ignored: slices.Contains(n.Ignore, c)})
+		field := row.Field{Name: name, Type: c.Type, Required: slices.Contains(key, c), Ignored: slices.Contains(n.Ignore, c)}
+		n.fields = append(n.fields, field)
 	}
 	for _, former := range n.gone {
 		if !n.selected || slices.ContainsFunc(cfg.Columns, func(name string) bool { return n.formerName(name) == former }) {
@@ -182,7 +125,7 @@ func (n *Node) pickColumns(cfg config.Node, key []*Column) error {
 	return nil
 }
 
-// resolveFetch settles what is read, and so the entity's key and value types.
+// resolveFetch decides what is read, and so the entity's key and value types.
 func (e *Entity) resolveFetch(catalog *Catalog) error {
 	e.Fetched = e.Root
 	key := e.KeyColumns
@@ -209,30 +152,11 @@ func (e *Entity) resolveFetch(catalog *Catalog) error {
 	}
 	e.Type = e.Fetched.Type()
 	for _, c := range key {
-		e.Key = append(e.Key, e.Type.Fields[slices.Index(e.Fetched.Columns, c)])
+		at := slices.Index(e.Fetched.Columns, c)
+		e.Key = append(e.Key, e.Type.Fields[at])
+		e.KeyAt = append(e.KeyAt, at)
 	}
 	return nil
-}
-
-func queryKey(query *Table, tableKey []*Column, names []string) ([]*Column, error) {
-	if query == nil {
-		return nil, health.Usagef("the columns of fetch.sql are not known").WithFix("write one SELECT that the database can describe")
-	}
-	for i, c := range query.Columns {
-		if slices.Index(Names(query.Columns), c.Name) != i {
-			return nil, health.Usagef("fetch.sql returns two columns named %q", c.Name).WithFix("name one of them with AS")
-		}
-	}
-	key := make([]*Column, len(tableKey))
-	for i, want := range tableKey {
-		c, err := query.Column(names[i])
-		if err != nil || !sameType(c.Type, want.Type) {
-			return nil, health.Usagef("fetch.sql does not return the key column %q as it is in the table", names[i]).
-				WithFix("add it to the select list, with no cast")
-		}
-		key[i] = c
-	}
-	return key, nil
 }
 
 // checkWatched refuses what triggers could not keep up to date.
@@ -251,11 +175,13 @@ func (e *Entity) checkWatched() error {
 		}
 		for _, c := range n.Ignore {
 			if slices.Contains(e.structural(n), c) {
-				return health.Usagef("column %q of %s is ignored, but a key, join, where or order_by depends on it, so the topic could never converge", c.Name, n.Table.Name).
+				return health.Usagef("column %q of %s is ignored, but a key, join, where or order_by depends on it, "+
+					"so the topic could never converge", c.Name, n.Table.Name).
 					WithFix("take it out of ignore")
 			}
 			if c.Constrained {
-				return health.Usagef("column %q of %s cannot be ignored, because its domain may refuse the NULL that the trigger masks it with", c.Name, n.Table.Name).
+				return health.Usagef("column %q of %s cannot be ignored, "+
+					"because its domain may refuse the NULL that the trigger masks it with", c.Name, n.Table.Name).
 					WithFix("take it out of ignore")
 			}
 		}

@@ -38,6 +38,11 @@ func (e *Entity) Routes() []Route {
 	return routes
 }
 
+// QueuedRoutes returns the routes whose changes go to the queue.
+func (e *Entity) QueuedRoutes() []Route {
+	return slices.DeleteFunc(e.Routes(), func(r Route) bool { return r.Queue == "" })
+}
+
 // keyIn returns the columns of n that hold the entity's key exactly as the root
 // spells it, or nil.
 func (e *Entity) keyIn(n *Node) []*Column {
@@ -93,4 +98,31 @@ func (e *Entity) ignored(n *Node) []*Column {
 		}
 	}
 	return ignored
+}
+
+// MissingIndex is a join that no index serves.
+type MissingIndex struct {
+	Table   *Table
+	Columns []*Column
+	Reader  string // what reads the whole table for the lack of it
+}
+
+// MissingIndexes looks at both ends of each join: fetches go down the tree, and
+// queued changes come up it.
+func (e *Entity) MissingIndexes() (missing []MissingIndex) {
+	need := func(table *Table, columns []*Column, reader string) {
+		listed := slices.ContainsFunc(missing, func(m MissingIndex) bool { return slices.Equal(m.Columns, columns) })
+		if !table.View && !table.HasIndex(Names(columns)) && !listed {
+			missing = append(missing, MissingIndex{table, columns, reader})
+		}
+	}
+	for _, n := range e.Root.All()[1:] {
+		need(n.Table, n.Inner(), "the fetch of each entity")
+	}
+	for _, r := range e.QueuedRoutes() {
+		for n := r.Node; n.Parent != nil; n = n.Parent {
+			need(n.Parent.Table, n.Outer(), "each change to "+r.Node.Table.Name.String())
+		}
+	}
+	return missing
 }

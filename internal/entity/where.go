@@ -4,63 +4,43 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
-// sqlToken matches one token: a comment's start, a string, a quoted name, a
-// word, or any other character.
-var sqlToken = regexp.MustCompile(`(?s)--|/\*|[eE]'(?:[^'\\]|\\.|'')*'|'(?:[^']|'')*'|"(?:[^"]|"")*"|[\pL\pN_][\pL\pN_$]*|\S`)
-
-// bracketToken is sqlToken where [name] is a quoted name and no string has escapes.
-var bracketToken = regexp.MustCompile(`(?s)--|/\*|'(?:[^']|'')*'|"(?:[^"]|"")*"|\[(?:[^\]]|\]\])*\]|[\pL\pN_][\pL\pN_$#@]*|\S`)
-
-// bracketTokens writes each quoted name as sqlToken would have it. Quotes need
-// not make case matter there, so a column gets its own spelling.
-func bracketTokens(where string, table *Table) []string {
-	tokens := bracketToken.FindAllString(where, -1)
-	for i, token := range tokens {
-		if len(token) < 2 || token[0] != '[' && token[0] != '"' {
-			continue
-		}
-		closer := token[len(token)-1:]
-		name := strings.ReplaceAll(token[1:len(token)-1], closer+closer, closer)
-		if c, err := table.Column(name); err == nil {
-			name = c.Name
-		}
-		tokens[i] = `"` + strings.ReplaceAll(name, `"`, `""`) + `"`
-	}
-	return tokens
+// whereTokens splits a condition. It keeps the comments, so that they can be refused.
+func whereTokens(where string, dialect sqltext.Dialect) []sqltext.Token {
+	return slices.DeleteFunc(dialect.Tokenize(where), func(t sqltext.Token) bool { return t.Kind == sqltext.Space })
 }
 
 // relativeLiteral matches a string that, read as a date or a time, depends on
 // when it is read: one of four words, alone or with a time of day.
 var relativeLiteral = regexp.MustCompile(`(?is)^e?'\s*(.*\d:\d.*\b)?(now|today|tomorrow|yesterday)(\b.*\d:\d.*)?\s*'$`)
 
-func isWord(r rune) bool { return r == '_' || unicode.IsLetter(r) || unicode.IsDigit(r) }
-
 var systemColumns = []string{"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
 
-// unquote returns the name that a token stands for.
-func unquote(token string) string {
-	if len(token) > 1 && token[0] == '"' {
-		return strings.ReplaceAll(token[1:len(token)-1], `""`, `"`)
+// nameOf returns the name that a token stands for.
+func nameOf(token sqltext.Token) string {
+	if token.Kind == sqltext.Quoted && !token.Unclosed {
+		return sqltext.Unquote(token.Text)
 	}
-	return strings.ToLower(token)
+	return strings.ToLower(token.Text)
 }
 
-func spells(token, name string) bool { return strings.EqualFold(token, name) || unquote(token) == name }
+func spells(token sqltext.Token, name string) bool {
+	return strings.EqualFold(token.Text, name) || nameOf(token) == name
+}
 
-func (t *Table) hasColumn(token string) bool {
-	return slices.ContainsFunc(t.Columns, func(c *Column) bool { return unquote(token) == c.Name })
+func (t *Table) hasColumn(token sqltext.Token) bool {
+	return slices.Contains(Names(t.Columns), nameOf(token))
 }
 
 // readsSession finds the functions that are called without parentheses, which
 // Calls cannot see.
-func readsSession(token string, table *Table) bool {
-	switch strings.ToLower(token) {
+func readsSession(token sqltext.Token, table *Table) bool {
+	switch strings.ToLower(token.Text) {
 	case "user", "current_user", "session_user", "current_role", "current_schema", "current_catalog":
 		return true
 	case "system_user": // an ordinary name before PostgreSQL 16
@@ -71,11 +51,11 @@ func readsSession(token string, table *Table) bool {
 
 // isWholeRow finds ad, ad.* and ad.f, which calls f(ad). A bare name means a
 // column if there is one, and a schema may be named like its table.
-func isWholeRow(token string, rest []string, table *Table) bool {
+func isWholeRow(token sqltext.Token, rest []sqltext.Token, table *Table) bool {
 	if !spells(token, table.Name.Name) {
 		return false
 	}
-	if len(rest) > 1 && rest[0] == "." {
+	if len(rest) > 1 && rest[0].Text == "." {
 		return !table.hasColumn(rest[1]) && !spells(rest[1], table.Name.Name)
 	}
 	return !table.hasColumn(token)
@@ -85,7 +65,7 @@ func isWholeRow(token string, rest []string, table *Table) bool {
 // condition whose truth can change while the row does not, since no trigger
 // would fire, and one that would not stay inside the parentheses it is put in.
 // The back end checks the rest: its syntax, and the functions that it calls.
-func whereColumns(where string, table *Table, brackets bool) ([]*Column, error) {
+func whereColumns(where string, table *Table, dialect sqltext.Dialect) ([]*Column, error) {
 	refuse := func(why string) error {
 		return health.Usagef("where %q %s", where, why).
 			WithFix("write one condition on this row's own columns, and leave other filters to subscribers")
@@ -93,19 +73,32 @@ func whereColumns(where string, table *Table, brackets bool) ([]*Column, error) 
 	var columns []*Column
 	var depth int
 	var temporal, relativeDate bool
-	tokens := sqlToken.FindAllString(where, -1)
-	if brackets {
-		tokens = bracketTokens(where, table)
+	tokens := whereTokens(where, dialect)
+	for i, token := range tokens {
+		// In T-SQL quotes need not make case matter, so a quoted column gets the table's spelling.
+		if dialect == sqltext.TSQL && token.Kind == sqltext.Quoted && !token.Unclosed {
+			name := nameOf(token)
+			if c, err := table.Column(name); err == nil {
+				name = c.Name
+			}
+			tokens[i].Text = sqltext.Postgres.Ident(name)
+		}
 	}
 	for i, token := range tokens {
 		switch rest := tokens[i+1:]; {
-		case i > 0 && tokens[i-1] == "." && table.hasColumn(token):
+		case token.Text[0] == '$', token.Text == ";":
+			return nil, refuse("holds a stray " + token.Text[:1])
+		case token.Kind == sqltext.Comment, token.Unclosed:
+			return nil, refuse("holds a stray " + token.Opener())
+		case i > 0 && tokens[i-1].Text == "." && table.hasColumn(token):
 		case readsSession(token, table):
-			return nil, health.Usagef("where %q reads %s, which depends on who connects, so the topic could never converge", where, token).
-				WithFix("write the value out; if you mean a column, put its name in double quotes")
-		case len(rest) > 0 && rest[0] == "(": // a function
-		case slices.Contains(systemColumns, unquote(token)) && !table.hasColumn(token):
-			return nil, refuse("reads the system column " + token + ", which can change with no trigger, so the topic could never converge")
+			return nil,
+				health.Usagef("where %q reads %s, which depends on who connects, so the topic could never converge", where, token.Text).
+					WithFix("write the value out; if you mean a column, put its name in double quotes")
+		case len(rest) > 0 && rest[0].Text == "(": // a function
+		case slices.Contains(systemColumns, nameOf(token)) && !table.hasColumn(token):
+			return nil, refuse("reads the system column " + token.Text + ", which can change with no trigger, " +
+				"so the topic could never converge")
 		case isWholeRow(token, rest, table):
 			columns = append(columns, table.Columns...)
 		}
@@ -115,13 +108,11 @@ func whereColumns(where string, table *Table, brackets bool) ([]*Column, error) 
 				temporal = temporal || c.Type.Kind >= row.Date && c.Type.Kind <= row.LocalTimestamp || c.Unstable
 			}
 		}
-		switch strings.ToLower(token) {
+		switch strings.ToLower(token.Text) {
 		case "(":
 			depth++
 		case ")":
 			depth--
-		case ";", "--", "/*", "$", "'", `"`:
-			return nil, refuse("holds a stray " + token)
 		case "select", "table":
 			return nil, refuse("depends on other tables, so the topic could never converge")
 		case "current_date", "current_time", "current_timestamp", "localtime", "localtimestamp":
@@ -129,7 +120,7 @@ func whereColumns(where string, table *Table, brackets bool) ([]*Column, error) 
 		case "date", "timestamp", "timestamptz", "time", "timetz":
 			temporal = true
 		}
-		relativeDate = relativeDate || relativeLiteral.MatchString(token)
+		relativeDate = relativeDate || relativeLiteral.MatchString(token.Text)
 		if depth < 0 {
 			break
 		}
@@ -143,12 +134,12 @@ func whereColumns(where string, table *Table, brackets bool) ([]*Column, error) 
 	return columns, nil
 }
 
-// Calls returns the names of the functions that the node's where may call.
+// Calls returns the names of the functions that the node's where may call in PostgreSQL.
 func (n *Node) Calls() []string {
 	var names []string
-	tokens := sqlToken.FindAllString(n.Where, -1)
+	tokens := sqltext.Postgres.Code(n.Where)
 	for i := 1; i < len(tokens); i++ {
-		if name := unquote(tokens[i-1]); tokens[i] == "(" && !slices.Contains(names, name) {
+		if name := nameOf(tokens[i-1]); tokens[i].Text == "(" && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}

@@ -1,6 +1,10 @@
 package entity
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/auditrelay/auditrelay/internal/sqltext"
+)
 
 func TestWhereColumns(t *testing.T) {
 	ad := table("ad", `status:text Views created:timestamptz select a"b`)
@@ -15,7 +19,7 @@ func TestWhereColumns(t *testing.T) {
 		`status IN (E'it\'s )', 'it''s (')`:            "[status]",
 		`created > '2020-01-01' AND status='now here'`: "[created status]",
 	} {
-		columns, err := whereColumns(where, ad, false)
+		columns, err := whereColumns(where, ad, sqltext.Postgres)
 		if err != nil {
 			t.Errorf("%s: %v", where, err)
 		}
@@ -54,7 +58,7 @@ func TestWhereThatCannotConvergeOrStayPut(t *testing.T) {
 		`status = 'a`:                                 "stray '",
 	} {
 		t.Run(where, func(t *testing.T) {
-			_, err := whereColumns(where, ad, false)
+			_, err := whereColumns(where, ad, sqltext.Postgres)
 			wantUsage(t, err, want)
 		})
 	}
@@ -66,7 +70,7 @@ func TestCalls(t *testing.T) {
 }
 
 func TestColumnsNamedLikeSomethingElse(t *testing.T) {
-	columns, err := whereColumns(`"user" = ad.user AND ad > system_user AND "XMIN" > 0`, table("ad", "id user ad system_user XMIN"), false)
+	columns, err := whereColumns(`"user" = ad.user AND ad > system_user AND "XMIN" > 0`, table("ad", "id user ad system_user XMIN"), sqltext.Postgres)
 	same(t, err, "<nil>")
 	same(t, Names(columns), "[user ad user ad system_user XMIN]")
 }

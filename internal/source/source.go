@@ -1,11 +1,10 @@
 // Package source is the seam between the pipeline and a database: a few domain
-// operations, for which each back end owns its SQL and sorts its errors into
+// operations, for which each back end owns its SQL and classifies its errors into
 // the kinds of package health.
 package source
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
@@ -20,7 +19,7 @@ type Database interface {
 	Catalog(ctx context.Context, names []string) (*entity.Catalog, error)
 	// Open resolves one of the config's entities against the catalog as it is now,
 	// and follows what has been renamed or dropped since it was known. If nothing is
-	// known, a back end may go by what it noted when the triggers were installed.
+	// known, a back end may use what it noted when the triggers were installed.
 	Open(ctx context.Context, name string, known entity.Memory) (*Entity, error)
 	// InstallScript returns the SQL that gives the entities their triggers. It
 	// leaves those of other entities alone, unless prune is set.
@@ -76,43 +75,6 @@ func (t Types) Alters(earlier Types) bool {
 // was opened, or that another database answers. Open it again.
 var ErrChanged error = health.Stopf("the entity's tables have just changed, or the database has restarted or failed over").
 	WithFix("run the command again")
-
-// ErrNotTried is the Result.Err of a key that a fetch did not get to within its
-// share of time or memory. Nothing is wrong with the key: ask again at once.
-var ErrNotTried = errors.New("the fetch ended before this key's turn")
-
-// NextBatch adapts a batch size, up to most, after a fetch got to tried of the
-// keys that it was asked for. Asking for more large or slow entities than fit
-// makes the source read them for nothing.
-func NextBatch(size, asked, tried, most int) int {
-	if tried < asked {
-		return max(1, tried)
-	}
-	if asked < size {
-		return size
-	}
-	return min(size+size/2+1, most)
-}
-
-// Fetcher reads the current state of entities.
-type Fetcher interface {
-	// Fetch returns one result for each key, in order. An error concerns them
-	// all, and says nothing about any of them.
-	Fetch(ctx context.Context, keys []row.Key) ([]Result, error)
-}
-
-// Result is the state of one entity.
-type Result struct {
-	// Value is a []any of the entity's type or a row.Document. It is nil if the
-	// entity is known to be gone, or if Err is set.
-	Value any
-	// Key is the key as the database spells it, if the entity exists. Under a
-	// case-insensitive collation that can differ from the key asked for.
-	Key row.Key
-	// Err is why this one entity could not be read: of kind Park if trying again
-	// is pointless, and Wait if not.
-	Err error
-}
 
 // Position is a place in an entity's key order. Only the back end can read it,
 // but it may be stored. The start is nil.

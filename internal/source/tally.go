@@ -3,13 +3,13 @@ package source
 import "context"
 
 // Tallier is a Checker whose database has writes that fire no trigger and need not
-// show in the layout. It finds most of them by setting the tables against what the
+// show in the layout. It finds most of them by comparing the tables with what the
 // triggers have logged, and says when it cannot tell.
 type Tallier interface {
 	// Tally takes one look at the catalog. It inspects a table only if that look calls
-	// for it, or if inspect is set. Every transaction that took an audit id up to settled
+	// for it, or if inspect is set. Every transaction that took an audit id up to finalID
 	// has ended.
-	Tally(ctx context.Context, last Tally, settled int64, inspect bool) (TallyResult, error)
+	Tally(ctx context.Context, last Tally, finalID int64, inspect bool) (TallyResult, error)
 }
 
 // TallyResult is what has happened since the last tally.

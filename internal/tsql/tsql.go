@@ -5,10 +5,10 @@ package tsql
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // Exact is a collation under which only trailing spaces are ignored.
@@ -22,13 +22,13 @@ const MaxKey = 1700
 const TypeName = "TYPE_NAME(CASE WHEN c.user_type_id > 255 AND c.system_type_id <> 240 THEN c.system_type_id ELSE c.user_type_id END)"
 
 // Ident quotes a name.
-func Ident(name string) string { return "[" + strings.ReplaceAll(name, "]", "]]") + "]" }
+func Ident(name string) string { return sqltext.TSQL.Ident(name) }
 
 // Qualified quotes a table's name.
-func Qualified(name entity.TableName) string { return Ident(name.Schema) + "." + Ident(name.Name) }
+func Qualified(name entity.TableName) string { return sqltext.TSQL.Ident(name.Schema, name.Name) }
 
 // Literal quotes text.
-func Literal(text string) string { return "N'" + strings.ReplaceAll(text, "'", "''") + "'" }
+func Literal(text string) string { return sqltext.TSQL.Literal(text) }
 
 // ObjectID is the id of a named object, or NULL.
 func ObjectID(name entity.TableName) string { return "OBJECT_ID(" + Literal(Qualified(name)) + ")" }

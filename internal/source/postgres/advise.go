@@ -4,23 +4,29 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/source"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/triggers"
 )
 
-// limits say from where on the checks have something to report.
+// limits are the thresholds above which the checks have something to report.
 type limits struct {
 	oldTransaction  time.Duration
 	largeAuditTable int64 // in bytes
-	missPatience    time.Duration
+	stopAfterMiss   time.Duration
 }
 
 // Advise implements source.Checker.
 func (c checker) Advise(ctx context.Context) (health.Findings, error) {
 	var found health.Findings
-	c.adviseIndexes(&found)
+	source.AdviseIndexes(&found, c.entity, func(table entity.TableName, columns []string) string {
+		return fmt.Sprintf("CREATE INDEX CONCURRENTLY ON %s (%s)", qualified(table), sqltext.Postgres.Idents(columns))
+	})
 	adviseTLS(&found, &c.conn.pool.Config().ConnConfig.Config)
 	err := errors.Join(c.adviseOthers(ctx, &found), c.adviseLastval(ctx, &found))
 	if err != nil || c.entity.Audit.Existing == nil {
@@ -44,33 +50,30 @@ func (c checker) Advise(ctx context.Context) (health.Findings, error) {
 		'lingered', (SELECT json_agg(t) FROM (
 			SELECT format('pid %%s (%%s)', pid, application_name) AS who, format('SELECT pg_terminate_backend(%%s)', pid) AS fix,
 				(extract(epoch FROM now() - xact_start) / 60)::int AS minutes
-			FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend' AND xact_start < now() - $3::interval
+			FROM pg_stat_activity
+			WHERE datname = current_database() AND backend_type = 'client backend' AND xact_start < now() - $3::interval
 			UNION ALL
-			SELECT format('prepared transaction %%L', gid), format('COMMIT PREPARED or ROLLBACK PREPARED %%L', gid), (extract(epoch FROM now() - prepared) / 60)::int
+			SELECT format('prepared transaction %%L', gid), format('COMMIT PREPARED or ROLLBACK PREPARED %%L', gid),
+				(extract(epoch FROM now() - prepared) / 60)::int
 			FROM pg_prepared_xacts WHERE database = current_database() AND prepared < now() - $3::interval) t))`,
 		qualified(a.Table), ident(a.ID), ident(a.Date)),
 		qualified(a.Table), seconds(c.entity.Config.Audit.Keep), seconds(c.oldTransaction))
 	if sqlState(err) == codeNoPrivilege {
-		found.Skip("audit table growth", "", "the role may not read %s", a.Table) // Check names the grant
+		found.Skip(source.GrowthCheck, "", "the role may not read %s", a.Table) // Check names the grant
 		return found, nil
 	}
 	if err != nil {
 		return found, err
 	}
 
-	const growth = "audit table growth"
-	switch keep := c.entity.Config.Audit.Keep; {
-	case keep == 0 && f.Bytes > c.largeAuditTable:
-		found.Warn(growth, "set audit.keep, for example to 7d", "%s takes %d MiB and is never pruned", a.Table, f.Bytes>>20)
-	case keep > 0 && f.Overdue:
-		found.Warn(growth, "check that `auditrelay run` is running, and look for an old hole with `auditrelay cursor show`",
-			"%s holds rows far older than audit.keep", a.Table)
-	}
-	found.Pass(growth, "%s takes %d MiB", a.Table, f.Bytes>>20)
+	size := fmt.Sprintf("takes %d MiB", f.Bytes>>20)
+	source.AdviseGrowth(&found, c.entity, size, f.Bytes > c.largeAuditTable, f.Overdue)
+	found.Pass(source.GrowthCheck, "%s %s", a.Table, size)
 
 	const open = "open transactions"
 	for _, t := range f.Lingered {
-		found.Warn(open, "if it is abandoned: "+t.Fix, "%s has been open for %d minutes, and any changes that it made wait for it", t.Who, t.Minutes)
+		found.Warn(open, "if it is abandoned: "+t.Fix,
+			"%s has been open for %d minutes, and any changes that it made wait for it", t.Who, t.Minutes)
 	}
 	if !f.SeesAll {
 		found.Skip(open, "for this check alone, grant the role pg_read_all_stats", "the role may not see other roles' transactions")
@@ -79,14 +82,53 @@ func (c checker) Advise(ctx context.Context) (health.Findings, error) {
 	return found, nil
 }
 
-func (c checker) adviseIndexes(found *health.Findings) {
-	const check = "join indexes"
-	for _, need := range c.entity.MissingIndexes() {
-		names := entity.Names(need.Columns)
-		found.Warn(check, fmt.Sprintf("CREATE INDEX CONCURRENTLY ON %s (%s)", qualified(need.Table.Name), idents(names)),
-			"%s has no index on %q, so %s reads the whole table", need.Table.Name, names, need.Reader)
+func seconds(d time.Duration) string { return fmt.Sprintf("%f seconds", d.Seconds()) }
+
+// adviseOthers lists the triggers of entities that this config does not have.
+func (c checker) adviseOthers(ctx context.Context, found *health.Findings) error {
+	var installed []struct{ Trigger, Owner, Tables string }
+	err := c.conn.json(ctx, &installed, `SELECT json_agg(t ORDER BY trigger) FROM (
+		SELECT tgname AS trigger, substring(prosrc FROM '-- auditrelay:(\S+) \{') AS owner,
+			string_agg(tgrelid::regclass::text, ', ' ORDER BY tgrelid) AS tables
+		FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid WHERE tgtype = 32 AND prosrc ~ '-- auditrelay:\S+ \{' GROUP BY 1, 2) t`)
+	if err != nil {
+		return err
 	}
-	found.Pass(check, "every join has one")
+	const check = "other triggers"
+	for _, t := range installed {
+		name := triggers.Postgres{Name: t.Owner}.EntityOf(t.Trigger)
+		ours := t.Owner == c.scripts.Name
+		reads := func(name string) bool { return slices.Contains(c.scripts.TriggerNames(name), t.Trigger) }
+		if ours && slices.ContainsFunc(c.configured, reads) {
+			continue
+		}
+		fix := fmt.Sprintf("if no other config reads them: `auditrelay triggers uninstall %s`, or `auditrelay triggers install --prune`",
+			name)
+		if !ours {
+			fix = fmt.Sprintf("if no other config reads them: `auditrelay triggers uninstall %s`, with name: %s in the config",
+				name, t.Owner)
+		}
+		found.Warn(check, fix, "this config does not read the triggers of entity %s on %s, and their audit table grows", name, t.Tables)
+	}
+	found.Pass(check, "none")
+	return nil
 }
 
-func seconds(d time.Duration) string { return fmt.Sprintf("%f seconds", d.Seconds()) }
+// adviseLastval finds the sequences whose lastval() a trigger could not give back.
+func (c checker) adviseLastval(ctx context.Context, found *health.Findings) error {
+	ids := sqltext.Join(c.entity.Tables(), ",", func(_ int, t *entity.Table) string { return t.ID })
+	var unreadable struct{ Owner, Sequences string }
+	err := c.conn.json(ctx, &unreadable, `SELECT json_build_object('owner', own.relowner::regrole, 'sequences', string_agg(s.name, ', '))
+		FROM pg_class own, LATERAL (
+			SELECT format('%s.%I', relnamespace::regnamespace, relname) AS name FROM pg_sequence JOIN pg_class ON oid = seqrelid
+			WHERE relnamespace = ANY (ARRAY(SELECT relnamespace FROM pg_class WHERE oid::text = ANY ($2::text[])))
+				AND NOT has_sequence_privilege(own.relowner, seqrelid, 'SELECT, USAGE') ORDER BY 1 LIMIT 20) s
+		WHERE own.oid = `+fmt.Sprintf(oidOf, "$1")+` GROUP BY own.relowner`,
+		qualified(c.scripts.Objects(c.entity).Lastval), "{"+ids+"}")
+	if unreadable.Sequences != "" {
+		found.Warn("lastval", fmt.Sprintf("GRANT SELECT ON SEQUENCE %s TO %s", unreadable.Sequences, unreadable.Owner),
+			"the triggers run as %s, who may not read %s: a lastval() from there would not outlast a write",
+			unreadable.Owner, unreadable.Sequences)
+	}
+	return err
+}

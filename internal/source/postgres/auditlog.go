@@ -6,15 +6,17 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
-// auditLog reads an entity's audit table.
+// auditLog reads an entity's audit table. It is the entity's source.AuditLog and its source.History.
 type auditLog struct {
 	conn     conn
 	entity   *entity.Entity
@@ -35,26 +37,22 @@ func newAuditLog(c conn, e *entity.Entity, zone string) *auditLog {
 	if a.Existing == nil {
 		return l // its conn refuses every statement
 	}
-	if auditColumn(e, a.Date).Type.Kind != row.Timestamp {
+	if a.Column(a.Date).Type.Kind != row.Timestamp {
 		// A date with no zone is in the one that sessions start with, not guard's.
 		l.date = "(" + l.date + "::timestamp AT TIME ZONE " + literal(zone) + ")"
 	}
-	if l.latest = l.date; auditColumn(e, a.Date).Type.Kind == row.Date {
+	l.latest = l.date
+	if a.Column(a.Date).Type.Kind == row.Date {
 		l.latest = "(" + l.date + " + interval '1 day')"
 	}
 	l.columns = fmt.Sprintf("a.%s::bigint, %s", l.id, l.date)
-	l.sequence = qualified(auditColumn(e, a.ID).Sequence)
+	l.sequence = qualified(a.Column(a.ID).Sequence)
 	for _, name := range a.Key {
-		c := auditColumn(e, name)
+		c := e.Audit.Column(name)
 		l.columns += ", " + selected("a."+ident(name), c)
 		l.stored = append(l.stored, row.Field{Type: c.Type})
 	}
 	return l
-}
-
-func auditColumn(e *entity.Entity, name string) *entity.Column {
-	columns := e.Audit.Existing.Columns
-	return columns[slices.Index(entity.Names(columns), name)]
 }
 
 func (l *auditLog) decode(d *decoder, v [][]byte) source.AuditRow {
@@ -82,28 +80,28 @@ func (l *auditLog) inRanges(prefix, firsts, lasts, limit string) string {
 }
 
 func rangeArgs(ranges []source.Range) (firsts, lasts string) {
-	return "{" + each(ranges, ",", func(_ int, r source.Range) string { return itoa(r.First) }) + "}",
-		"{" + each(ranges, ",", func(_ int, r source.Range) string { return itoa(r.Last) }) + "}"
+	return "{" + sqltext.Join(ranges, ",", func(_ int, r source.Range) string { return itoa(r.First) }) + "}",
+		"{" + sqltext.Join(ranges, ",", func(_ int, r source.Range) string { return itoa(r.Last) }) + "}"
 }
 
-// glanceTimeout stands in for the guard's lock_timeout. It is below the default
+// quickPollTimeout stands in for the guard's lock_timeout. It is below the default
 // deadlock_timeout.
-const glanceTimeout = 500 * time.Millisecond
+const quickPollTimeout = 500 * time.Millisecond
 
 // Poll implements source.AuditLog.
 //
-// While nothing happens, a poll is one bare statement. That glance is believed
+// While nothing happens, a poll is one bare statement. That quick poll is believed
 // only if it finds nothing, since it lacks the guard that makes rows trustworthy.
 func (l *auditLog) Poll(ctx context.Context, mark int64, holes []source.Range, limit int) (source.Page, error) {
 	if last := l.quiet.Load(); last != nil && last.mark == mark && len(holes) == 0 {
-		glance, cancel := context.WithTimeout(ctx, glanceTimeout)
+		quick, cancel := context.WithTimeout(ctx, quickPollTimeout)
 		defer cancel()
-		if page, err := l.poll(glance, l.conn.single, mark, nil, 2); err == nil && reflect.DeepEqual(page, last.page) {
+		if page, err := l.poll(quick, l.conn.unguarded, mark, nil, 2); err == nil && reflect.DeepEqual(page, last.page) {
 			return page, nil
 		}
 	}
 	l.quiet.Store(nil)
-	page, err := l.poll(ctx, func(ctx context.Context, s statement) error { return l.conn.read(ctx, s) }, mark, holes, limit)
+	page, err := l.poll(ctx, l.conn.read, mark, holes, limit)
 	if n := len(page.Rows); err == nil && len(holes) == 0 && n < limit && (n == 0 || page.Rows[n-1].ID == mark) {
 		l.quiet.Store(&quietPoll{mark, page})
 	}
@@ -118,8 +116,8 @@ type quietPoll struct {
 
 // poll is one statement, whose rows start with a tag: "r" from the mark upwards,
 // "h" in a hole, and else the server's id. That is NULL on the wrong database,
-// which a glance has no guard to notice.
-func (l *auditLog) poll(ctx context.Context, run func(context.Context, statement) error, mark int64, holes []source.Range, limit int) (source.Page, error) {
+// which a quick poll has no guard to notice.
+func (l *auditLog) poll(ctx context.Context, run runner, mark int64, holes []source.Range, limit int) (source.Page, error) {
 	queued := "false"
 	if !l.entity.Config.ExternalTriggers {
 		queued = "EXISTS (SELECT FROM " + qualified(l.entity.Audit.Queue) + ")"
@@ -128,7 +126,7 @@ func (l *auditLog) poll(ctx context.Context, run func(context.Context, statement
 	server, serverOf := l.server.query(&s)
 	s.sql = fmt.Sprintf(`(SELECT 'r', %s FROM %s a WHERE a.%s >= $1::bigint ORDER BY a.%[3]s LIMIT $2::bigint)
 		UNION ALL SELECT CASE WHEN %s = $3 AND NOT %s THEN %s END, %s::int, NULL%s`,
-		l.columns, l.table, l.id, identity, readOnly, server, queued, each(l.stored, "", func(int, row.Field) string { return ", NULL" }))
+		l.columns, l.table, l.id, identity, readOnly, server, queued, strings.Repeat(", NULL", len(l.stored)))
 
 	var page source.Page
 	var d decoder

@@ -10,14 +10,15 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/triggers"
 )
 
-// The checks that every change is being logged.
+// This file checks that every change is being logged.
 
-// missPatience is how long after a change that could not be logged the entity
-// stays stopped. While such changes keep coming, no repair could ever finish.
-const missPatience = 15 * time.Second
+// stopAfterMiss is how long the entity stays stopped after a change that could not
+// be logged. While such changes keep coming, no repair could ever finish.
+const stopAfterMiss = 15 * time.Second
 
 type installedTrigger struct {
 	Name       string
@@ -29,15 +30,16 @@ type installedTrigger struct {
 	Stamp      string // changes when the trigger or its function is made again or altered
 }
 
-// progress is what the entity's sequences tell.
+// progress is what the entity's sequences tell about the triggers' work.
 type progress struct {
-	Started bool       // the audit table's has handed out an id
+	Started bool       // the audit table's sequence has handed out an id
 	Missed  *time.Time // when a change last went unlogged
 	Missing bool       // that was just now, or its transaction is still open
 	Stamp   string     // changes with Missed
 }
 
-// progress reads the time before the locks: whoever set it holds a lock until they commit.
+// progress reads the time of the last miss before it reads the locks, since whoever set
+// that time holds a lock until they commit.
 func (c checker) progress(ctx context.Context) (p progress, err error) {
 	missed := qualified(c.scripts.Objects(c.entity).Missed)
 	err = c.conn.json(ctx, &p, fmt.Sprintf(`SELECT json_build_object(
@@ -46,11 +48,11 @@ func (c checker) progress(ctx context.Context) (p progress, err error) {
 			SELECT FROM pg_locks WHERE locktype = 'relation' AND mode = 'RowExclusiveLock' AND relation = $1::regclass
 				AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))))
 		FROM (SELECT last_value, CASE WHEN is_called AND last_value > 1e15 THEN to_timestamp(last_value / 1e6) END AS at FROM %s) missed`,
-		qualified(c.sequence()), missed), missed, fmt.Sprint(c.missPatience.Seconds()))
+		qualified(c.sequence()), missed), missed, fmt.Sprint(c.stopAfterMiss.Seconds()))
 	return p, changedIfMissing(err)
 }
 
-// checkCapture returns its part of the layout.
+// checkCapture checks the triggers, and returns their part of the layout (see source.Checker).
 func (c checker) checkCapture(ctx context.Context, found *health.Findings, f facts, functions []triggers.Function) (string, error) {
 	const check = "triggers"
 	e := c.entity
@@ -65,27 +67,30 @@ func (c checker) checkCapture(ctx context.Context, found *health.Findings, f fac
 		}
 	}
 	if outdated > 0 {
-		found.Warn(check, installFix, "the triggers are those of an earlier release, which change lastval() and can fail a write after a migration")
+		found.Warn(check, source.InstallFix,
+			"the triggers are those of an earlier release, which change lastval() and can fail a write after a migration")
 	}
 	if e.Audit.Existing != nil && !f.HasQueue {
-		found.Fail(check, installFix, "the queue table %s does not exist", e.Audit.Queue)
+		found.Fail(check, source.InstallFix, "the queue table %s does not exist", e.Audit.Queue)
 	}
 	for _, table := range f.Foreign {
 		found.Warn(check, "write to it only through this database, or run `auditrelay verify --repair` after other changes",
 			"partition %s is a foreign table, and changes made on its own server are not captured", table)
 	}
 	if f.LastvalDenied {
-		found.Warn(check, installFix, "PUBLIC may not read %s, so the application's lastval() can fail after a write", c.scripts.Objects(e).Lastval)
+		found.Warn(check, source.InstallFix,
+			"PUBLIC may not read %s, so the application's lastval() can fail after a write", c.scripts.Objects(e).Lastval)
 	}
 	if c.restored() {
-		found.Warn(check, c.reinstallFix(), "the database has been restored since the install, so the triggers cannot follow a renamed key or join column")
+		found.Warn(check, c.reinstallFix(),
+			"the database has been restored since the install, so the triggers cannot follow a renamed key or join column")
 	}
 	var p progress
 	switch {
 	case outdated == len(functions) || e.Audit.Existing == nil:
 	case len(f.Absent) > 0:
-		found.Fail(check, installFix, "%s, which the triggers use, does not exist", f.Absent[0])
-	case len(f.Denied) == 0 && f.Sequence != nil: // else other checks have a finding
+		found.Fail(check, source.InstallFix, "%s, which the triggers use, does not exist", f.Absent[0])
+	case len(f.Denied) == 0 && f.Sequence != nil: // otherwise another check has a finding
 		var err error
 		if p, err = c.progress(ctx); err != nil {
 			return "", err
@@ -98,26 +103,28 @@ func (c checker) checkCapture(ctx context.Context, found *health.Findings, f fac
 
 // restored reports whether the numbers that the install noted are those of another database.
 func (c checker) restored() bool {
-	return len(c.notes.Tables) > 0 && !slices.ContainsFunc(slices.Collect(maps.Values(c.notes.Tables)), func(k entity.KnownTable) bool { return k.ID != "" })
+	tables := slices.Collect(maps.Values(c.notes.Tables))
+	return len(tables) > 0 && !slices.ContainsFunc(tables, func(k entity.KnownTable) bool { return k.ID != "" })
 }
 
-// reinstallFix is installFix, after any step without which the install could not resolve the config.
+// reinstallFix is source.InstallFix, after any step without which the install could not resolve the config.
 func (c checker) reinstallFix() string {
 	if c.restored() && len(c.entity.Drift) > 0 {
-		return "edit the config as `auditrelay doctor` shows under migrations; then: " + installFix
+		return "edit the config as `auditrelay doctor` shows under migrations; then: " + source.InstallFix
 	}
-	return installFix
+	return source.InstallFix
 }
 
 func (c checker) checkProgress(found *health.Findings, p progress) {
 	const check = "triggers"
 	switch {
 	case !p.Started:
-		found.Fail(check, "if this database is still being loaded or replicated into, finish that; then: "+installFix,
+		found.Fail(check, "if this database is still being loaded or replicated into, finish that; then: "+source.InstallFix,
 			"the triggers log nothing, because the sequence %s has not started, as in a restored schema", c.sequence())
 	case p.Missing:
 		found.Fail(check, "this ends by itself, with a repair, once every change is logged again; if it lasts, "+
-			"see that the audit table can hold the key, and then: "+c.reinstallFix(), "the triggers have just failed to log a change, and let the write go on")
+			"see that the audit table can hold the key, and then: "+c.reinstallFix(),
+			"the triggers have just failed to log a change, and let the write go on")
 	case p.Missed != nil:
 		found.Warn(check, "none is needed, since `run` repairs; `auditrelay triggers install` clears this",
 			"the triggers failed to log a change, last at %s", p.Missed.UTC().Format(time.RFC3339))
@@ -143,11 +150,13 @@ func (c checker) checkFunction(found *health.Findings, function triggers.Functio
 	for _, want := range wanted {
 		i := find(want)
 		if i < 0 {
-			found.Fail(check, installFix, "table %s has no audit trigger %s, so its changes are not captured", want.Table, want.Name)
+			found.Fail(check, source.InstallFix, "table %s has no audit trigger %s, so its changes are not captured", want.Table, want.Name)
 			return body
 		}
-		if body = installed[i].Body; installed[i].Type != want.Type {
-			found.Fail(check, installFix, "trigger %s on %s has been edited, so some changes may not be captured", want.Name, want.Table)
+		body = installed[i].Body
+		if installed[i].Type != want.Type {
+			found.Fail(check, source.InstallFix,
+				"trigger %s on %s has been edited, so some changes may not be captured", want.Name, want.Table)
 			return body
 		}
 		if err := function.Accepts(body); errors.Is(err, triggers.ErrNewer) {
@@ -162,59 +171,15 @@ func (c checker) checkFunction(found *health.Findings, function triggers.Functio
 			switch {
 			case !ours || t.Enabled == want.Enabled || t.Enabled == "A":
 			case t.Enabled != "O" || t.Subscribed:
-				found.Fail(check, installFix, "trigger %s on %s is disabled for some or all sessions, so their changes are not captured", t.Name, t.Table)
+				found.Fail(check, source.InstallFix,
+					"trigger %s on %s is disabled for some or all sessions, so their changes are not captured", t.Name, t.Table)
 				return body
 			case !warned:
 				warned = true
-				found.Warn(check, installFix, "since ENABLE TRIGGER on %s, a session with session_replication_role = replica would not be captured", t.Table)
+				found.Warn(check, source.InstallFix,
+					"since ENABLE TRIGGER on %s, a session with session_replication_role = replica would not be captured", t.Table)
 			}
 		}
 	}
 	return body
-}
-
-// adviseOthers lists the triggers of entities that this config does not have.
-func (c checker) adviseOthers(ctx context.Context, found *health.Findings) error {
-	var installed []struct{ Trigger, Owner, Tables string }
-	err := c.conn.json(ctx, &installed, `SELECT json_agg(t ORDER BY trigger) FROM (
-		SELECT tgname AS trigger, substring(prosrc FROM '-- auditrelay:(\S+) \{') AS owner,
-			string_agg(tgrelid::regclass::text, ', ' ORDER BY tgrelid) AS tables
-		FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid WHERE tgtype = 32 AND prosrc ~ '-- auditrelay:\S+ \{' GROUP BY 1, 2) t`)
-	if err != nil {
-		return err
-	}
-	const check = "other triggers"
-	for _, t := range installed {
-		name := triggers.Postgres{Name: t.Owner}.EntityOf(t.Trigger)
-		ours := t.Owner == c.scripts.Name
-		reads := func(name string) bool { return slices.Contains(c.scripts.TriggerNames(name), t.Trigger) }
-		if ours && slices.ContainsFunc(c.configured, reads) {
-			continue
-		}
-		fix := fmt.Sprintf("if no other config reads them: `auditrelay triggers uninstall %s`, or `auditrelay triggers install --prune`", name)
-		if !ours {
-			fix = fmt.Sprintf("if no other config reads them: `auditrelay triggers uninstall %s`, with name: %s in the config", name, t.Owner)
-		}
-		found.Warn(check, fix, "this config does not read the triggers of entity %s on %s, and their audit table grows", name, t.Tables)
-	}
-	found.Pass(check, "none")
-	return nil
-}
-
-// adviseLastval finds the sequences whose lastval() a trigger could not give back.
-func (c checker) adviseLastval(ctx context.Context, found *health.Findings) error {
-	ids := each(c.entity.Tables(), ",", func(_ int, t *entity.Table) string { return t.ID })
-	var unreadable struct{ Owner, Sequences string }
-	err := c.conn.json(ctx, &unreadable, `SELECT json_build_object('owner', own.relowner::regrole, 'sequences', string_agg(s.name, ', '))
-		FROM pg_class own, LATERAL (
-			SELECT format('%s.%I', relnamespace::regnamespace, relname) AS name FROM pg_sequence JOIN pg_class ON oid = seqrelid
-			WHERE relnamespace = ANY (ARRAY(SELECT relnamespace FROM pg_class WHERE oid::text = ANY ($2::text[])))
-				AND NOT has_sequence_privilege(own.relowner, seqrelid, 'SELECT, USAGE') ORDER BY 1 LIMIT 20) s
-		WHERE own.oid = `+fmt.Sprintf(oidOf, "$1")+` GROUP BY own.relowner`,
-		qualified(c.scripts.Objects(c.entity).Lastval), "{"+ids+"}")
-	if unreadable.Sequences != "" {
-		found.Warn("lastval", fmt.Sprintf("GRANT SELECT ON SEQUENCE %s TO %s", unreadable.Sequences, unreadable.Owner),
-			"the triggers run as %s, who may not read %s: a lastval() from there would not outlast a write", unreadable.Owner, unreadable.Sequences)
-	}
-	return err
 }

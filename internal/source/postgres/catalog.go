@@ -19,7 +19,8 @@ const tableDigest = `coalesce((
 				SELECT atttypid AS oid FROM pg_attribute WHERE attrelid = digested.oid AND attnum > 0 AND attnotnull
 				UNION SELECT (SELECT typbasetype FROM pg_type WHERE pg_type.oid = based.oid) FROM based)
 			SELECT enumlabel FROM pg_enum WHERE enumtypid = ANY (ARRAY(SELECT oid FROM based)) ORDER BY pg_enum.oid),
-		digested.oid, ARRAY(SELECT DISTINCT indkey::text FROM pg_index WHERE indrelid = digested.oid AND indisunique AND indisvalid ORDER BY 1),
+		digested.oid,
+		ARRAY(SELECT DISTINCT indkey::text FROM pg_index WHERE indrelid = digested.oid AND indisunique AND indisvalid ORDER BY 1),
 		ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = digested.oid ORDER BY 1),
 		ARRAY(SELECT heir.oid FROM %[2]s heir WHERE digested.relkind = 'r' ORDER BY 1)), 'UTF8')), 'hex')
 	FROM pg_class digested WHERE digested.oid = %[1]s), '')`
@@ -69,7 +70,8 @@ func catalogQuery() string {
 WITH tables AS (
 	SELECT c.oid, c.relkind, c.relispartition FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 	WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^(pg_|information_schema$)'
-		AND ($2::boolean OR lower(c.relname::text COLLATE "default") IN (SELECT lower(unnest($1::text[]))) OR c.oid::text = ANY ($3::text[]))
+		AND ($2::boolean OR lower(c.relname::text COLLATE "default") IN (SELECT lower(unnest($1::text[])))
+			OR c.oid::text = ANY ($3::text[]))
 ), used AS (
 	SELECT atttypid AS oid FROM pg_attribute WHERE attrelid IN (SELECT oid FROM tables) AND attnum > 0
 )
@@ -90,12 +92,14 @@ SELECT json_build_object('searchPath', current_schemas(false), 'types', ` + type
 				'notNull', a.attnotnull, 'defaulted', a.atthasdef OR a.attidentity <> '',
 				'loose', (SELECT NOT collisdeterministic FROM pg_collation WHERE oid = a.attcollation),
 				'collation', (
-					SELECT json_build_object('schema', nspname, 'name', collname) FROM pg_collation co JOIN pg_namespace cn ON cn.oid = collnamespace
+					SELECT json_build_object('schema', nspname, 'name', collname)
+					FROM pg_collation co JOIN pg_namespace cn ON cn.oid = collnamespace
 					WHERE co.oid = a.attcollation AND collname <> 'default'),
 				'virtual', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE oid = ` + virtual + `),
 				'reads', CASE WHEN a.attgenerated = 'v' THEN ARRAY(
 					SELECT r.attname FROM pg_depend JOIN pg_attribute r ON r.attrelid = refobjid AND r.attnum = refobjsubid
-					WHERE classid = 'pg_attrdef'::regclass AND objid = ` + virtual + ` AND refobjid = c.oid AND refobjsubid <> a.attnum) END,
+					WHERE classid = 'pg_attrdef'::regclass AND objid = ` + virtual + `
+						AND refobjid = c.oid AND refobjsubid <> a.attnum) END,
 				'sequence', ` + fmt.Sprintf(nameOf, sequenceOf) + `
 			) ORDER BY a.attnum)
 			FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
@@ -112,7 +116,8 @@ SELECT json_build_object('searchPath', current_schemas(false), 'types', ` + type
 				'references', ` + fmt.Sprintf(attributeNames, "k.confrelid", "k.confkey") + `,
 				'period', to_jsonb(k)->'conperiod'
 			) ORDER BY k.conname)
-			FROM pg_constraint k WHERE k.contype = 'f' AND k.conparentid = 0 AND k.conrelid IN ` + fmt.Sprintf(descendants, "c.oid") + `)
+			FROM pg_constraint k
+			WHERE k.contype = 'f' AND k.conparentid = 0 AND k.conrelid IN ` + fmt.Sprintf(descendants, "c.oid") + `)
 	) ORDER BY c.oid::regclass::text) FROM tables c))`
 }
 
@@ -153,7 +158,8 @@ func (d *Database) catalog(ctx context.Context, names, ids []string) (*entity.Ca
 	if err := d.conn.json(ctx, &reply, catalogQuery(), array(names), fmt.Sprint(names == nil), array(ids)); err != nil {
 		return nil, nil, err
 	}
-	catalog, sums := &entity.Catalog{SearchPath: reply.SearchPath, OwnSchema: d.cfg.Name}, digests{}
+	catalog := &entity.Catalog{SearchPath: reply.SearchPath, OwnSchema: d.cfg.Name}
+	sums := digests{}
 	for _, t := range reply.Tables {
 		catalog.Tables = append(catalog.Tables, t.table(reply.Types))
 		sums[t.Name] = t.Digest
@@ -165,8 +171,11 @@ func (t catalogTable) table(types pgTypes) *entity.Table {
 	table := t.Table
 	for _, a := range t.Attributes {
 		c := types.column(a.Name, a.Type, a.Modifier, a.Dimensions)
-		c.NotNull, c.Defaulted, c.Sequence, c.Loose = a.NotNull, a.Defaulted, a.Sequence, c.Loose || a.Loose
-		c.Collation, c.Number, c.Virtual, c.Reads = a.Collation, a.Number, a.Virtual, a.Reads
+		c.Number = a.Number
+		c.NotNull = a.NotNull
+		c.Defaulted, c.Sequence = a.Defaulted, a.Sequence
+		c.Collation, c.Loose = a.Collation, c.Loose || a.Loose
+		c.Virtual, c.Reads = a.Virtual, a.Reads
 		table.Columns = append(table.Columns, c)
 	}
 	for _, index := range t.AllIndexes {
@@ -199,7 +208,8 @@ func (sums digests) unchanged(e *entity.Entity, same *bool, tables ...entity.Tab
 	}
 	var names, wants []string
 	for _, t := range tables {
-		names, wants = append(names, qualified(t)), append(wants, sums[t])
+		names = append(names, qualified(t))
+		wants = append(wants, sums[t])
 	}
 	return statement{
 		sql: `SELECT bool_and(want = ` + digestOf(fmt.Sprintf(oidOf, "t.name")) + `)

@@ -14,8 +14,6 @@ import (
 	"github.com/auditrelay/auditrelay/triggers"
 )
 
-const installFix = "auditrelay triggers install, or have a DBA run the output of `auditrelay triggers print`"
-
 // checker implements source.Checker.
 type checker struct {
 	conn       conn
@@ -67,7 +65,8 @@ SELECT json_build_object(
 	'version', current_setting('server_version_num')::int,
 	'role', current_user,
 	'filtered', ARRAY(SELECT name FROM unnest($2::text[] || $3::text[]) name WHERE row_security_active(` + named + `)),
-	'unlogged', ARRAY(SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class c WHERE c.oid = ANY (oids) AND relpersistence <> 'p'),
+	'unlogged', ARRAY(SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class c
+		WHERE c.oid = ANY (oids) AND relpersistence <> 'p'),
 	'foreign', ARRAY(SELECT oid::regclass::text FROM pg_class WHERE relkind = 'f' AND oid IN (TABLE watched)),
 	'hasQueue', oids[2] IS NOT NULL,
 	'storage', (
@@ -75,7 +74,8 @@ SELECT json_build_object(
 		FROM pg_class WHERE relkind IN ('r', 'S') AND oid = ANY (ARRAY(TABLE watched) || oids)),
 	'identity', attidentity,
 	'sequence', (
-		SELECT json_build_object('name', ` + fmt.Sprintf(nameOf, "seqrelid") + `, 'cache', seqcache, 'increment', seqincrement, 'cycle', seqcycle)
+		SELECT json_build_object('name', ` + fmt.Sprintf(nameOf, "seqrelid") + `,
+			'cache', seqcache, 'increment', seqincrement, 'cycle', seqcycle)
 		FROM pg_sequence WHERE seqrelid = oids[3]),
 	'triggers', (
 		SELECT json_agg(json_build_object(
@@ -118,7 +118,7 @@ func (c checker) Check(ctx context.Context) (health.Findings, string, error) {
 	}
 
 	var found health.Findings
-	// Earlier releases give a transaction a new id when it is prepared.
+	// Earlier releases of PostgreSQL give a transaction a new id when it is prepared.
 	if f.Version < 130005 || f.Version == 140000 {
 		found.Fail("server", "upgrade to PostgreSQL 13.5, 14.1 or later", "PostgreSQL %d.%d is too old", f.Version/10000, f.Version%10000)
 	}
@@ -152,7 +152,8 @@ func (c checker) facts(ctx context.Context, grants []triggers.Grant) (facts, err
 	e := c.entity
 	var watched, read, sequences, kinds, objects, privileges []string
 	for _, n := range e.Root.All() {
-		if read = append(read, qualified(n.Table.Name)); n.Watch {
+		read = append(read, qualified(n.Table.Name))
+		if n.Watch {
 			watched = append(watched, qualified(n.Table.Name))
 		}
 	}
@@ -162,17 +163,20 @@ func (c checker) facts(ctx context.Context, grants []triggers.Grant) (facts, err
 		sequences = append(sequences, qualified(name))
 	}
 	for _, g := range grants {
-		kinds, objects, privileges = append(kinds, g.Kind), append(objects, g.Object), append(privileges, g.Privilege)
+		kinds = append(kinds, g.Kind)
+		objects = append(objects, g.Object)
+		privileges = append(privileges, g.Privilege)
 	}
 	var f facts
 	var decodeErr error
 	err := c.conn.read(ctx,
 		statement{factsQuery(), []string{
 			array(watched), array(slices.Compact(slices.Sorted(slices.Values(read)))), array(own), e.Audit.ID,
-			array(c.scripts.TriggerNames(e.Name)), array(kinds), array(objects), array(privileges), array(sequences), qualified(shared.Columns),
+			array(c.scripts.TriggerNames(e.Name)), array(kinds), array(objects), array(privileges),
+			array(sequences), qualified(shared.Columns),
 		}, func(v [][]byte) { decodeErr = json.Unmarshal(v[0], &f) }},
 		c.digests.unchanged(e, &f.Same, e.Audit.Table))
-	switch err = errors.Join(err, decodeErr); {
+	switch err := errors.Join(err, decodeErr); {
 	case err != nil:
 		return f, err
 	case !f.Same, f.Sequence != nil && f.Sequence.Name != c.sequence():
@@ -185,7 +189,7 @@ func (c checker) sequence() entity.TableName {
 	if c.entity.Audit.Existing == nil {
 		return entity.TableName{}
 	}
-	return auditColumn(c.entity, c.entity.Audit.ID).Sequence
+	return c.entity.Audit.Column(c.entity.Audit.ID).Sequence
 }
 
 // checkAuditTable checks what the cursor's proof rests on: that ids are taken
@@ -193,8 +197,7 @@ func (c checker) sequence() entity.TableName {
 func (c checker) checkAuditTable(found *health.Findings, f facts) {
 	const check = "audit table"
 	a := c.entity.Audit
-	if a.Existing == nil {
-		found.Add(check, errNoAuditTable(c.entity))
+	if !found.Add(check, source.RequireAuditTable(c.entity)) {
 		return
 	}
 	for _, name := range f.Unlogged {
@@ -208,7 +211,8 @@ func (c checker) checkAuditTable(found *health.Findings, f facts) {
 
 	switch s := f.Sequence; {
 	case s == nil:
-		found.Fail("sequence", fmt.Sprintf("ALTER TABLE %s ALTER %s ADD GENERATED ALWAYS AS IDENTITY (START WITH <above the highest id>)", qualified(a.Table), ident(a.ID)),
+		const fix = "ALTER TABLE %s ALTER %s ADD GENERATED ALWAYS AS IDENTITY (START WITH <above the highest id>)"
+		found.Fail("sequence", fmt.Sprintf(fix, qualified(a.Table), ident(a.ID)),
 			"column %s of %s does not take its default from a sequence, so missing ids cannot be accounted for", a.ID, a.Table)
 	case s.Cache != 1 || s.Increment != 1 || s.Cycle:
 		found.Fail("sequence", "ALTER SEQUENCE "+qualified(c.sequence())+" CACHE 1 INCREMENT 1 NO CYCLE",

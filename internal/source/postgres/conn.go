@@ -11,6 +11,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // conn runs statements on the pool. Arguments go as text and results come back
@@ -29,6 +31,9 @@ type statement struct {
 	args []string
 	row  func(values [][]byte) // the values are valid during the call only
 }
+
+// runner is conn.read or one of its siblings.
+type runner func(context.Context, ...statement) error
 
 // replyGrace is how long after the statement timeout a silent server counts as gone.
 const replyGrace = 5 * time.Second
@@ -82,8 +87,11 @@ func (c conn) write(ctx context.Context, statements ...statement) error {
 func (c conn) transaction(ctx context.Context, mode string, statements []statement) error {
 	var guarded bool
 	var wrong error
-	opening := c.opening(mode, func(v [][]byte) { guarded, wrong = true, c.checkDatabase(v) })
-	err := c.send(ctx, slices.Concat(opening, statements, []statement{{sql: "COMMIT"}}))
+	opening := c.opening(mode, func(v [][]byte) {
+		guarded = true
+		wrong = c.checkDatabase(v)
+	})
+	err := c.unguarded(ctx, slices.Concat(opening, statements, []statement{{sql: "COMMIT"}})...)
 	if !guarded && sqlState(err) == codeUnsupported { // a standby's answer to BEGIN READ WRITE
 		return c.errStandby()
 	}
@@ -91,7 +99,7 @@ func (c conn) transaction(ctx context.Context, mode string, statements []stateme
 }
 
 func (c conn) opening(mode string, guarded func([][]byte)) []statement {
-	return []statement{{sql: begin + mode}, {guard, []string{itoa(c.timeout.Milliseconds()), idents(c.schemas)}, guarded}}
+	return []statement{{sql: begin + mode}, {guard, []string{itoa(c.timeout.Milliseconds()), sqltext.Postgres.Idents(c.schemas)}, guarded}}
 }
 
 // describe has the server parse a query without running it. That locks its
@@ -109,11 +117,6 @@ func (c conn) describe(ctx context.Context, sql string) (description *pgconn.Sta
 	return description, err
 }
 
-// single runs one statement by itself, with no guard.
-func (c conn) single(ctx context.Context, s statement) error {
-	return c.send(ctx, []statement{s})
-}
-
 // json runs a query that returns one JSON value.
 func (c conn) json(ctx context.Context, into any, sql string, args ...string) error {
 	var decodeErr error
@@ -125,7 +128,8 @@ func (c conn) json(ctx context.Context, into any, sql string, args ...string) er
 	return errors.Join(err, decodeErr)
 }
 
-func (c conn) send(ctx context.Context, statements []statement) error {
+// unguarded runs statements as they are, with no transaction and no guard.
+func (c conn) unguarded(ctx context.Context, statements ...statement) error {
 	return c.with(ctx, func(ctx context.Context, pg *pgconn.PgConn) error { return runBatch(ctx, pg, statements) })
 }
 
@@ -151,7 +155,7 @@ func runBatch(ctx context.Context, pg *pgconn.PgConn, statements []statement) er
 	return results.Close()
 }
 
-// with lends out a connection, and sorts the error that comes back.
+// with lends out a connection, and classifies the error that comes back.
 func (c conn) with(parent context.Context, use func(context.Context, *pgconn.PgConn) error) error {
 	if c.refusal != nil {
 		return c.refusal

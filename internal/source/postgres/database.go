@@ -5,11 +5,11 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"strconv"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -17,7 +17,6 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/triggers"
 )
@@ -51,7 +50,7 @@ func New(cfg *config.Config) (*Database, error) {
 	}
 	return &Database{
 		cfg:     cfg,
-		limits:  limits{oldTransaction: 5 * time.Minute, largeAuditTable: 1 << 30, missPatience: missPatience},
+		limits:  limits{oldTransaction: source.OldTransaction, largeAuditTable: 1 << 30, stopAfterMiss: stopAfterMiss},
 		scripts: triggers.Postgres{Name: cfg.Name, Role: cfg.Source.Role},
 		conn: conn{
 			pool:    pool,
@@ -84,12 +83,9 @@ func (d *Database) Open(ctx context.Context, name string, known entity.Memory) (
 		return nil, err
 	}
 	catalog.Known = known
-	if cfg.Fetch.SQL != "" {
-		if catalog.Query, err = d.describe(ctx, cfg, catalog); err != nil {
-			return nil, err
-		}
-	}
-	e, err := entity.Resolve(cfg, d.cfg.Source.Schema, catalog)
+	e, err := source.Resolve(cfg, d.cfg.Source.Schema, catalog, func(plain *entity.Entity) ([]*entity.Column, error) {
+		return d.describe(ctx, plain, cfg.Fetch.SQL)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -103,22 +99,20 @@ func (d *Database) Open(ctx context.Context, name string, known entity.Memory) (
 		return nil, err
 	}
 	var zone string
-	if err := c.single(ctx, statement{sql: "SHOW TimeZone", row: func(v [][]byte) { zone = string(v[0]) }}); err != nil {
+	if err := c.unguarded(ctx, statement{sql: "SHOW TimeZone", row: func(v [][]byte) { zone = string(v[0]) }}); err != nil {
 		return nil, err
 	}
 	if c.database, err = c.identify(ctx); err != nil {
 		return nil, err
 	}
 	own := c // for the audit table and the queue
-	if e.Audit.Existing == nil {
-		own.refusal = errNoAuditTable(e)
-	}
+	own.refusal = source.RequireAuditTable(e)
 	log := newAuditLog(own, e, zone)
 	return &source.Entity{
 		Entity:  e,
 		Log:     log,
-		History: history{log},
-		Queue:   queue{own, e, zone},
+		History: log,
+		Queue:   source.QueueOf(e, queue{own, e, zone}),
 		Fetcher: newFetcher(c, e, digests),
 		Scanner: scanner{c, e},
 		Checker: checker{c, e, d.scripts, digests, types, notes, d.cfg.EntityNames(), d.limits},
@@ -138,20 +132,12 @@ func (d *Database) UninstallScript(entities []string) (string, error) {
 	return d.scripts.Uninstall(entities)
 }
 
-// Apply implements source.Database. It tries again while a table is busy, with
-// pauses in which the application's queries flow.
+// Apply implements source.Database.
 func (d *Database) Apply(ctx context.Context, script string) error {
-	const patience, pause = 30 * time.Second, time.Second
-	for start := time.Now(); ; {
-		err := d.conn.single(ctx, statement{sql: script})
+	isLocked := func(err error) bool { return sqlState(err) == codeLockTimeout }
+	return source.RetryWhileLocked(ctx, "pg_stat_activity", isLocked, func() error {
+		err := d.conn.unguarded(ctx, statement{sql: script})
 		switch code := sqlState(err); {
-		case code == codeLockTimeout && time.Since(start) < patience:
-			if err := retry.Sleep(ctx, pause); err != nil {
-				return err
-			}
-		case code == codeLockTimeout:
-			return health.Waitf("a watched table stayed locked for %s, so nothing was changed", patience).
-				WithFix("end the open transaction that pg_stat_activity shows, and run this again")
 		case code == codeNoPrivilege:
 			return health.Stopf("%w", err).
 				WithFix("connect as the owner of the tables, or give a DBA the output of `auditrelay triggers print`")
@@ -160,8 +146,33 @@ func (d *Database) Apply(ctx context.Context, script string) error {
 			return health.Stopf("%s", refusal.Message).WithFix("%s", refusal.Hint)
 		case err != nil:
 			return fmt.Errorf("applying the trigger script: %w", err)
-		default:
-			return nil
+		}
+		return nil
+	})
+}
+
+// notes returns what the install script has noted of an entity's tables, in the
+// comment on one of its sequences. It is zero if there is no such comment.
+func (d *Database) notes(ctx context.Context, name string) (entity.Memory, error) {
+	var found struct{ Schema, OID, Comment string }
+	err := d.conn.json(ctx, &found, `SELECT json_build_object('schema', nspname, 'oid', c.oid::text,
+			'comment', obj_description(c.oid, 'pg_class'))
+		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+		WHERE relname = $1 AND relkind = 'S' ORDER BY nspname = $2 DESC, c.oid DESC LIMIT 1`,
+		d.scripts.MissedName(name), d.cfg.Source.Schema)
+	var notes struct {
+		entity.Memory
+		OID string
+	}
+	if err != nil || json.Unmarshal([]byte(found.Comment), &notes) != nil {
+		return entity.Memory{}, err
+	}
+	notes.AuditSchema = found.Schema
+	for name, known := range notes.Tables {
+		if notes.OID != found.OID { // the database has been restored, with other oids
+			known.ID = ""
+			notes.Tables[name] = known
 		}
 	}
+	return notes.Memory, nil
 }

@@ -6,8 +6,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/pgurl"
 	"github.com/auditrelay/auditrelay/internal/source"
 )
 
@@ -30,10 +30,12 @@ func sqlState(err error) string {
 	return ""
 }
 
+func isTimeout(err error) bool { return sqlState(err) == codeCanceled }
+
 // classify turns a driver's error into one of ours. A Park error is caused by
 // some row's data, so it goes away when that row is left out.
 func (c conn) classify(err error) error {
-	if _, sorted := errors.AsType[*health.Error](err); sorted || err == nil {
+	if _, classified := errors.AsType[*health.Error](err); classified || err == nil {
 		return err
 	}
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
@@ -41,7 +43,7 @@ func (c conn) classify(err error) error {
 		if errors.Is(err, errReadOnlyHost) {
 			return health.Waitf("each host in source.url that answers is a standby or read-only").WithFix(readOnlyFix)
 		}
-		if explained := explainTLS(err, c.address); explained != nil {
+		if explained := pgurl.ExplainTLS(err, c.address, "source.url"); explained != nil {
 			return explained
 		}
 		return health.Waitf("cannot reach PostgreSQL at %s: %w", c.address, cause{err}).
@@ -85,17 +87,6 @@ func changedIfMissing(err error) error {
 		return source.ErrChanged
 	}
 	return err
-}
-
-// isDataError reports whether err is down to some row, rather than to the server.
-func isDataError(err error) bool { return err != nil && health.KindOf(err) == health.Park }
-
-func errNoAuditTable(e *entity.Entity) error {
-	fix := installFix
-	if e.Config.ExternalTriggers {
-		fix = "set audit.table to the table that your triggers fill"
-	}
-	return health.Stopf("the audit table %s does not exist", e.Audit.Table).WithFix("%s", health.Plain(fix))
 }
 
 // errStandby is a Wait error because after a failover the name in source.url

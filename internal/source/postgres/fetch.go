@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
@@ -13,12 +12,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/source"
 )
 
-const (
-	// maxEntityBytes is the largest entity that the server may send us.
-	maxEntityBytes = 32 << 20
-	// maxFetchBytes bounds what one fetch keeps. The keys beyond it are asked for again.
-	maxFetchBytes = 8 << 20
-)
+// maxEntityBytes is the largest entity that the server may send us.
+const maxEntityBytes = 32 << 20
 
 // fetcher reads whole entities in one statement, and so from one snapshot.
 type fetcher struct {
@@ -27,19 +22,17 @@ type fetcher struct {
 	digests digests
 	sql     string
 	sorter  sorter
-	keyAt   []int // where the key's fields are in the entity's record
 }
 
 func newFetcher(c conn, e *entity.Entity, sums digests) *fetcher {
 	f := &fetcher{conn: c, entity: e, digests: sums, sorter: newSorter(e.Fetched)}
 	var key []*entity.Column
-	for _, k := range e.Key {
-		i := slices.IndexFunc(e.Type.Fields, func(f row.Field) bool { return f.Name == k.Name })
-		f.keyAt, key = append(f.keyAt, i), append(key, e.Fetched.Columns[i])
+	for _, at := range e.KeyAt {
+		key = append(key, e.Fetched.Columns[at])
 	}
 	rows := from(e.Fetched)
 	if e.Config.Fetch.SQL != "" {
-		rows = userQuery(e.Config)
+		rows = source.UserQuery(e.Config.Fetch.SQL)
 	}
 	// OFFSET 0 keeps the planner from building each record once per use.
 	f.sql = fmt.Sprintf(`SELECT ord, CASE WHEN octet_length(value) <= %d THEN value END FROM (
@@ -78,12 +71,9 @@ func record(n *entity.Node, maxRows int) string {
 // children builds an array of records. It stops one row past the limit, before
 // sorting, so an entity with millions of children costs no more than that.
 func children(n *entity.Node, maxRows int) string {
-	first := n
+	first, rows := n, from(n)
 	if n.Parent.Link {
 		first = n.Parent
-	}
-	rows := from(n)
-	if first != n {
 		rows = from(first) + " JOIN " + rows + " ON " + joined(n)
 	}
 	if ownOrder(n) != nil {
@@ -108,44 +98,17 @@ func children(n *entity.Node, maxRows int) string {
 		strings.Join(columns, ", "), rows, joined(first), maxRows+1, strings.Join(order, ", "))
 }
 
-// Fetch implements source.Fetcher. When one entity's data fails the statement,
-// or makes it time out, it halves the batch until that entity stands alone.
+// Fetch implements source.Fetcher. After a timeout it hands over what it has, rather than risk another.
 func (f *fetcher) Fetch(ctx context.Context, keys []row.Key) ([]source.Result, error) {
-	results, err := f.fetch(ctx, keys)
-	slow := sqlState(err) == codeCanceled
-	if err == nil || !slow && !isDataError(err) {
-		return results, err
-	}
-	if len(keys) == 1 {
-		return []source.Result{{Err: err}}, nil
-	}
-	half := len(keys) / 2
-	if results, err = f.Fetch(ctx, keys[:half]); err != nil {
-		return nil, err
-	}
-	if slow { // hand over what we have rather than risk another timeout
-		return append(results, slices.Repeat([]source.Result{{Err: source.ErrNotTried}}, len(keys)-half)...), nil
-	}
-	rest, err := f.Fetch(ctx, keys[half:])
-	return append(results, rest...), err
+	return source.Bisect(keys, func(keys []row.Key) ([]source.Result, error) { return f.fetch(ctx, keys) }, isTimeout, isTimeout)
 }
 
 func (f *fetcher) fetch(ctx context.Context, keys []row.Key) ([]source.Result, error) {
-	results := make([]source.Result, len(keys))
-	var kept int
+	reply := source.Collector{Results: make([]source.Result, len(keys)), MaxEntityBytes: maxEntityBytes}
 	d := decoder{maxRows: f.entity.Config.MaxChildRows}
 	keep := func(v [][]byte) {
-		r := &results[int64Of(v[0])-1]
-		switch {
-		case r.Value != nil || r.Err != nil && r.Err != source.ErrNotTried: //nolint:errorlint // set just below
-			*r = source.Result{Err: health.Parkf("several rows have this key")}
-		case v[1] == nil:
-			r.Err = health.Parkf("the entity is larger than %d MiB", maxEntityBytes>>20)
-		case kept > maxFetchBytes:
-			r.Err = source.ErrNotTried
-		default:
-			kept += len(v[1])
-			*r = f.decode(&d, v[1])
+		if i := int(int64Of(v[0])) - 1; reply.Accept(i, len(v[1])) {
+			reply.Results[i] = f.decode(&d, v[1])
 		}
 	}
 	// The tables are compared second, when the fetch holds their locks.
@@ -164,14 +127,14 @@ func (f *fetcher) fetch(ctx context.Context, keys []row.Key) ([]source.Result, e
 	if !same {
 		return nil, source.ErrChanged
 	}
-	return results, nil
+	return reply.Results, nil
 }
 
 func (f *fetcher) decode(d *decoder, b []byte) source.Result {
 	record := d.decode(&f.entity.Type, b)
 	f.sorter.sort(record)
-	key := d.values(len(f.keyAt))
-	for i, at := range f.keyAt {
+	key := d.values(len(f.entity.KeyAt))
+	for i, at := range f.entity.KeyAt {
 		key[i] = record.([]any)[at]
 	}
 	return source.Result{Value: record, Key: key}

@@ -8,14 +8,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
-)
-
-const (
-	resolveBatch = 200
-	blindBatch   = 100_000
-	// narrowLimit is the most entities that an entry may concern and still be
-	// served as a live change.
-	narrowLimit = 25
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // queue follows queued changes to their entities. An entry's progress is NULL
@@ -40,8 +33,8 @@ func (q queue) table() string { return qualified(q.entity.Audit.Queue) }
 func labelStart(r entity.Route) string { return r.Node.Path + "(" }
 
 func (q queue) node(label string) (n *entity.Node) {
-	for _, r := range q.entity.Routes() {
-		if r.Queue != "" && strings.HasPrefix(label, labelStart(r)) && (n == nil || len(r.Node.Path) > len(n.Path)) {
+	for _, r := range q.entity.QueuedRoutes() {
+		if strings.HasPrefix(label, labelStart(r)) && (n == nil || len(r.Node.Path) > len(n.Path)) {
 			n = r.Node
 		}
 	}
@@ -50,14 +43,14 @@ func (q queue) node(label string) (n *entity.Node) {
 
 // leadsTo is true of the parent's rows that an entry with these vals joins.
 func leadsTo(n *entity.Node, vals string) string {
-	return each(n.Join, " AND ", func(i int, j entity.Join) string {
+	return sqltext.Join(n.Join, " AND ", func(i int, j entity.Join) string {
 		return column(n.Parent, j.Outer) + " = " + as(fmt.Sprintf("(%s)[%d]", vals, i+1), j.Inner) + collate(j)
 	})
 }
 
 // keys selects the root's key as k1, k2, ….
 func (q queue) keys() string {
-	return each(q.entity.KeyColumns, ", ", func(i int, c *entity.Column) string {
+	return sqltext.Join(q.entity.KeyColumns, ", ", func(i int, c *entity.Column) string {
 		return column(q.entity.Root, c) + " AS k" + itoa(i+1)
 	})
 }
@@ -66,26 +59,21 @@ func (q queue) keys() string {
 func (q queue) log(rows string) string {
 	a := q.entity.Audit
 	now := "clock_timestamp()"
-	if auditColumn(q.entity, a.Date).Type.Kind != row.Timestamp {
+	if a.Column(a.Date).Type.Kind != row.Timestamp {
 		now += " AT TIME ZONE " + literal(q.zone)
 	}
 	return fmt.Sprintf("INSERT INTO %s (%s, %s) SELECT %s, %s FROM %s", qualified(a.Table),
-		idents(a.Key), ident(a.Date),
-		each(a.Key, ", ", func(i int, name string) string {
-			return fmt.Sprintf("concat(k%d)::%s", i+1, auditColumn(q.entity, name).SQLType)
+		sqltext.Postgres.Idents(a.Key), ident(a.Date),
+		sqltext.Join(a.Key, ", ", func(i int, name string) string {
+			return fmt.Sprintf("concat(k%d)::%s", i+1, a.Column(name).SQLType)
 		}), now, rows)
 }
 
 // Resolve implements source.Queue.
 func (q queue) Resolve(ctx context.Context) (source.Backlog, error) {
-	if q.entity.Config.ExternalTriggers {
-		return source.Backlog{}, nil
-	}
 	var routes []string
-	for _, r := range q.entity.Routes() {
-		if r.Queue != "" {
-			routes = append(routes, labelStart(r))
-		}
+	for _, r := range q.entity.QueuedRoutes() {
+		routes = append(routes, labelStart(r))
 	}
 	// The other entries are blind: a TRUNCATE, or a route that has left the config.
 	// There can be one for each changed row, so they must not take up the batch.
@@ -94,9 +82,10 @@ func (q queue) Resolve(ctx context.Context) (source.Backlog, error) {
 		Blind []int64
 	}
 	err := q.conn.json(ctx, &queued, fmt.Sprintf(`SELECT json_build_object(
-		'known', (SELECT json_agg(e) FROM (SELECT id, route FROM %[1]s WHERE route ^@ ANY ($1::text[]) AND progress IS NULL ORDER BY id LIMIT %[2]d) e),
+		'known', (SELECT json_agg(e) FROM (
+			SELECT id, route FROM %[1]s WHERE route ^@ ANY ($1::text[]) AND progress IS NULL ORDER BY id LIMIT %[2]d) e),
 		'blind', ARRAY(SELECT id FROM %[1]s WHERE NOT route ^@ ANY ($1::text[]) ORDER BY id LIMIT %[3]d))`,
-		q.table(), resolveBatch, blindBatch), array(routes))
+		q.table(), source.ResolveBatch, source.BlindBatch), array(routes))
 	if err != nil {
 		return source.Backlog{}, changedIfMissing(err)
 	}
@@ -106,15 +95,16 @@ func (q queue) Resolve(ctx context.Context) (source.Backlog, error) {
 	}
 	for route, ids := range byRoute {
 		err := q.resolve(ctx, q.node(route), ids)
-		if sqlState(err) == codeCanceled || isDataError(err) {
+		if isTimeout(err) || source.IsDataError(err) {
 			// FanOut takes them one by one, so the entry at fault delays only itself.
-			err = q.conn.write(ctx, statement{sql: "UPDATE " + q.table() + " SET progress = '{}' WHERE id = ANY ($1::bigint[])", args: idArgs(ids)})
+			sql := "UPDATE " + q.table() + " SET progress = '{}' WHERE id = ANY ($1::bigint[])"
+			err = q.conn.write(ctx, statement{sql: sql, args: idArgs(ids)})
 		}
 		if err != nil {
 			return source.Backlog{}, changedIfMissing(err)
 		}
 	}
-	return source.Backlog{Fresh: len(queued.Known) == resolveBatch, Blind: queued.Blind}, nil
+	return source.Backlog{Fresh: len(queued.Known) == source.ResolveBatch, Blind: queued.Blind}, nil
 }
 
 func (q queue) resolve(ctx context.Context, n *entity.Node, ids []int64) error {
@@ -122,7 +112,8 @@ func (q queue) resolve(ctx context.Context, n *entity.Node, ids []int64) error {
 		WITH entry AS MATERIALIZED (
 			SELECT id, vals FROM %[1]s WHERE id = ANY ($1::bigint[]) AND progress IS NULL
 		), found AS (
-			SELECT v.vals, keys.* FROM (SELECT DISTINCT vals FROM entry) v, LATERAL (SELECT %[2]s FROM %[3]s WHERE %[4]s LIMIT %[5]d + 1) keys
+			SELECT v.vals, keys.* FROM (SELECT DISTINCT vals FROM entry) v,
+				LATERAL (SELECT %[2]s FROM %[3]s WHERE %[4]s LIMIT %[5]d + 1) keys
 		), wide AS (
 			SELECT vals FROM found GROUP BY vals HAVING count(*) > %[5]d
 		), logged AS (
@@ -131,15 +122,12 @@ func (q queue) resolve(ctx context.Context, n *entity.Node, ids []int64) error {
 			UPDATE %[1]s SET progress = '{}' WHERE id IN (SELECT id FROM entry WHERE vals IN (TABLE wide))
 		)
 		DELETE FROM %[1]s WHERE id IN (SELECT id FROM entry WHERE vals NOT IN (TABLE wide))`,
-		q.table(), q.keys(), towardsRoot(n.Parent), leadsTo(n, "v.vals"), narrowLimit,
+		q.table(), q.keys(), towardsRoot(n.Parent), leadsTo(n, "v.vals"), source.NarrowLimit,
 		q.log("(SELECT DISTINCT "+eachKey(q.entity, "%s")+" FROM found WHERE vals NOT IN (TABLE wide)) narrow"))})
 }
 
 // FanOut implements source.Queue.
 func (q queue) FanOut(ctx context.Context, limit int) (int, bool, error) {
-	if q.entity.Config.ExternalTriggers {
-		return 0, false, nil
-	}
 	var entry queueEntry
 	err := q.conn.json(ctx, &entry, "SELECT row_to_json(e) FROM "+q.table()+" e WHERE progress IS NOT NULL ORDER BY id LIMIT 1")
 	if err != nil || entry.Progress == nil {
@@ -150,9 +138,10 @@ func (q queue) FanOut(ctx context.Context, limit int) (int, bool, error) {
 	if n != nil {
 		written, err = q.fanOut(ctx, n, entry, limit)
 	}
-	if n == nil || sqlState(err) == codeCanceled || isDataError(err) {
+	if n == nil || isTimeout(err) || source.IsDataError(err) {
 		// It cannot be followed, so hand it back to Resolve as a blind entry.
-		err = q.conn.write(ctx, statement{sql: "UPDATE " + q.table() + " SET route = 'lost', progress = NULL WHERE id = $1", args: []string{itoa(entry.ID)}})
+		sql := "UPDATE " + q.table() + " SET route = 'lost', progress = NULL WHERE id = $1"
+		err = q.conn.write(ctx, statement{sql: sql, args: []string{itoa(entry.ID)}})
 	}
 	return written, true, changedIfMissing(err)
 }
@@ -160,8 +149,8 @@ func (q queue) FanOut(ctx context.Context, limit int) (int, bool, error) {
 func (q queue) fanOut(ctx context.Context, n *entity.Node, entry queueEntry, limit int) (int, error) {
 	var statements []statement
 	if len(entry.Progress) == 0 {
-		// Whatever its twins stand for is committed, so this fan-out covers it,
-		// unless another process has started on the entry since we read it.
+		// Whatever its duplicates stand for is committed, so this fan-out covers it,
+		// unless another instance has started on the entry since we read it.
 		statements = append(statements, statement{
 			sql: fmt.Sprintf(`DELETE FROM %[1]s WHERE route = $1 AND vals = $2::text[] AND id > $3
 				AND EXISTS (SELECT FROM %[1]s WHERE id = $3 AND progress = '{}' FOR UPDATE)`, q.table()),
@@ -200,10 +189,7 @@ func (q queue) Waiting(ctx context.Context, keys []row.Key) ([]bool, error) {
 	e := q.entity
 	waiting := make([]bool, len(keys))
 	var statements []statement
-	for _, r := range e.Routes() {
-		if r.Queue == "" || e.Config.ExternalTriggers {
-			continue
-		}
+	for _, r := range e.QueuedRoutes() {
 		statements = append(statements, statement{
 			sql: fmt.Sprintf(`WITH entry AS MATERIALIZED (SELECT DISTINCT vals FROM %s WHERE route ^@ $%d)
 				SELECT DISTINCT k.ord FROM %s, entry, %s WHERE %s AND %s`,
@@ -220,12 +206,9 @@ func (q queue) Waiting(ctx context.Context, keys []row.Key) ([]bool, error) {
 
 // Span implements source.Queue.
 func (q queue) Span(ctx context.Context) (source.Range, error) {
-	if q.entity.Config.ExternalTriggers {
-		return source.Range{}, nil
-	}
 	return idSpan(ctx, q.conn, q.table(), "id")
 }
 
 func idArgs(ids []int64) []string {
-	return []string{"{" + each(ids, ",", func(_ int, id int64) string { return itoa(id) }) + "}"}
+	return []string{"{" + sqltext.Join(ids, ",", func(_ int, id int64) string { return itoa(id) }) + "}"}
 }

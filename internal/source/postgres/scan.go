@@ -8,6 +8,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // scanner pages through the root table's keys.
@@ -20,7 +21,7 @@ type scanner struct {
 // where, so that a page costs the same however few of them match.
 func (s scanner) Keys(ctx context.Context, after source.Position, limit int) ([]row.Key, source.Position, error) {
 	keys, next, err := s.page(ctx, cmp.Or(s.entity.Root.Where, "true"), after, limit)
-	if isDataError(err) {
+	if source.IsDataError(err) {
 		// The where fails on some row. List them all: the fetch parks that one, and
 		// finds those that do not match gone.
 		keys, next, err = s.page(ctx, "true", after, limit)
@@ -31,9 +32,9 @@ func (s scanner) Keys(ctx context.Context, after source.Position, limit int) ([]
 func (s scanner) page(ctx context.Context, where string, after source.Position, limit int) ([]row.Key, source.Position, error) {
 	e := s.entity
 	list := eachKey(e, "%s")
+	keyValues := sqltext.Join(e.KeyColumns, ", ", func(i int, c *entity.Column) string { return selected("k"+itoa(i+1), c) })
 	sql := fmt.Sprintf("SELECT matches, %s, %s FROM (SELECT (%s) IS TRUE, %s FROM %s) t0(matches, %s) WHERE %s ORDER BY %s LIMIT $2",
-		each(e.KeyColumns, ", ", func(i int, c *entity.Column) string { return selected("k"+itoa(i+1), c) }), eachKey(e, "concat(%s)"),
-		where, idents(entity.Names(e.KeyColumns)), qualified(e.Root.Table.Name), list,
+		keyValues, eachKey(e, "concat(%s)"), where, sqltext.Postgres.Idents(entity.Names(e.KeyColumns)), qualified(e.Root.Table.Name), list,
 		keyAfter(e, list, "$1"), eachKey(e, "t0.%s"))
 
 	var keys []row.Key
@@ -45,10 +46,9 @@ func (s scanner) page(ctx context.Context, where string, after source.Position, 
 		for i := range next {
 			next[i] = string(v[1+len(next)+i])
 		}
-		if v[0][0] == 0 {
-			return
+		if v[0][0] != 0 {
+			keys = append(keys, d.decodeKey(e.Key, v[1:]))
 		}
-		keys = append(keys, d.decodeKey(e.Key, v[1:]))
 	}})
 	if err != nil {
 		return nil, nil, err

@@ -52,9 +52,6 @@ func followLogin(file config.Secret, name string) func(context.Context, *pgx.Con
 	}
 }
 
-// explainTLS returns the cause and the fix of a connection that failed over TLS, or nil.
-func explainTLS(err error, address string) error { return pgurl.ExplainTLS(err, address, "source.url") }
-
 // adviseTLS warns of a URL whose sslmode checks no certificate.
 func adviseTLS(found *health.Findings, c *pgconn.Config) {
 	if host := pgurl.UnverifiedHost(c); host != "" {

@@ -4,74 +4,50 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
-// Fragments of SQL. Every name goes through ident, and row data is always an argument.
+// This file holds fragments of SQL. Every name goes through ident, and row data is always an argument.
 
-func ident(name string) string { return pgx.Identifier{name}.Sanitize() }
+func ident(name string) string { return sqltext.Postgres.Ident(name) }
 
-func idents(names []string) string {
-	return each(names, ", ", func(_ int, name string) string { return ident(name) })
-}
+func qualified(name entity.TableName) string { return sqltext.Postgres.Ident(name.Schema, name.Name) }
 
-func qualified(name entity.TableName) string {
-	return pgx.Identifier{name.Schema, name.Name}.Sanitize()
-}
-
+// literal always writes an escape string, which reads the same whatever standard_conforming_strings says.
 func literal(text string) string {
 	return "E'" + strings.NewReplacer(`\`, `\\`, `'`, `''`).Replace(text) + "'"
 }
 
-// each formats every item and joins the results.
-func each[T any](items []T, separator string, format func(int, T) string) string {
-	parts := make([]string, len(items))
-	for i, item := range items {
-		parts[i] = format(i, item)
-	}
-	return strings.Join(parts, separator)
-}
-
 // array writes a text[] argument.
 func array(items []string) string {
-	return "{" + each(items, ",", func(_ int, s string) string { return element(s) }) + "}"
+	return "{" + sqltext.Join(items, ",", func(_ int, s string) string { return element(s) }) + "}"
 }
 
 var elementEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 
 func element(text string) string { return `"` + elementEscaper.Replace(text) + `"` }
 
-// alias names a node by its distance from the root, which is t0.
-func alias(n *entity.Node) string {
-	depth := 0
-	for ; n.Parent != nil; n = n.Parent {
-		depth++
-	}
-	return "t" + itoa(depth)
-}
-
-func column(n *entity.Node, c *entity.Column) string { return alias(n) + "." + ident(c.Name) }
+func column(n *entity.Node, c *entity.Column) string { return n.Alias() + "." + ident(c.Name) }
 
 // from returns the node's rows as a FROM item. The condition has a subquery to
 // itself, so that its names can mean only that table's columns.
 func from(n *entity.Node) string {
 	if n.Where == "" {
-		return qualified(n.Table.Name) + " " + alias(n)
+		return qualified(n.Table.Name) + " " + n.Alias()
 	}
-	return fmt.Sprintf("(SELECT * FROM %s WHERE (%s)) %s", qualified(n.Table.Name), n.Where, alias(n))
+	return fmt.Sprintf("(SELECT * FROM %s WHERE (%s)) %s", qualified(n.Table.Name), n.Where, n.Alias())
 }
 
 // joined is the condition that ties a node to its parent.
 func joined(n *entity.Node) string {
-	return each(n.Join, " AND ", func(_ int, j entity.Join) string {
+	return sqltext.Join(n.Join, " AND ", func(_ int, j entity.Join) string {
 		return column(n, j.Inner) + " = " + column(n.Parent, j.Outer) + collate(j)
 	})
 }
 
-// collate settles a join whose sides differ in collation. If either side takes
+// collate picks the collation of a join whose sides differ in it. If either side takes
 // 'abc' for 'ABC', so does the join.
 func collate(j entity.Join) string {
 	inner, outer := j.Inner.Collation, j.Outer.Collation
@@ -106,19 +82,19 @@ func as(text string, c *entity.Column) string {
 
 // keyList lists the root's key columns.
 func keyList(e *entity.Entity) string {
-	return each(e.KeyColumns, ", ", func(_ int, c *entity.Column) string { return column(e.Root, c) })
+	return sqltext.Join(e.KeyColumns, ", ", func(_ int, c *entity.Column) string { return column(e.Root, c) })
 }
 
 // eachKey applies a format to k1, k2, …, one for each key column.
 func eachKey(e *entity.Entity, format string) string {
-	return each(e.KeyColumns, ", ", func(i int, _ *entity.Column) string { return fmt.Sprintf(format, "k"+itoa(i+1)) })
+	return sqltext.Join(e.KeyColumns, ", ", func(i int, _ *entity.Column) string { return fmt.Sprintf(format, "k"+itoa(i+1)) })
 }
 
 // keyAfter is true if a list of key values comes after a source.Position, given
 // as a text[] argument.
 func keyAfter(e *entity.Entity, list, arg string) string {
 	return fmt.Sprintf("(cardinality(%s::text[]) = 0 OR (%s) > (%s))", arg, list,
-		each(e.KeyColumns, ", ", func(i int, c *entity.Column) string {
+		sqltext.Join(e.KeyColumns, ", ", func(i int, c *entity.Column) string {
 			return as(fmt.Sprintf("(%s::text[])[%d]", arg, i+1), c)
 		}))
 }
@@ -126,13 +102,13 @@ func keyAfter(e *entity.Entity, list, arg string) string {
 // wanted is the FROM item k, which numbers the keys of keyArgs in k.ord.
 func wanted(e *entity.Entity) string {
 	return fmt.Sprintf("unnest(%s) WITH ORDINALITY k(%s, ord)",
-		each(e.KeyColumns, ", ", func(i int, c *entity.Column) string { return as("$"+itoa(i+1), c) + "[]" }),
+		sqltext.Join(e.KeyColumns, ", ", func(i int, c *entity.Column) string { return as("$"+itoa(i+1), c) + "[]" }),
 		eachKey(e, "%s"))
 }
 
 // isWanted matches the given key columns of t0 with k.
 func isWanted(columns []*entity.Column) string {
-	return each(columns, " AND ", func(i int, c *entity.Column) string {
+	return sqltext.Join(columns, " AND ", func(i int, c *entity.Column) string {
 		have, want := "t0."+ident(c.Name), "k.k"+itoa(i+1)
 		lowest, highest, ok := finiteBounds(c.Type)
 		if !ok {
@@ -150,7 +126,7 @@ func keyArgs(e *entity.Entity, keys []row.Key) []string {
 	args := make([]string, len(e.Key))
 	for i, f := range e.Key {
 		labels := e.KeyColumns[i].Labels
-		args[i] = "{" + each(keys, ",", func(_ int, key row.Key) string {
+		args[i] = "{" + sqltext.Join(keys, ",", func(_ int, key row.Key) string {
 			text := keyText(f.Type, key[i])
 			if labels != nil && !labels[text] {
 				return "NULL"

@@ -1,13 +1,16 @@
 package postgres
 
 import (
+	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/source"
 )
 
 // pgType is a row of pg_type.
@@ -50,7 +53,8 @@ func (types pgTypes) column(name string, oid uint32, modifier, dimensions int) *
 		modifier, dimensions = max(modifier, t.Modifier), max(dimensions, t.Dimensions)
 		oid, t = t.Base, types[t.Base]
 	}
-	c.SQLType, c.SizedType, c.TypeSchema, c.Labels = t.Name, t.Name+size(oid, modifier), t.Schema, t.Labels
+	c.SQLType, c.SizedType = t.Name, t.Name+size(oid, modifier)
+	c.TypeSchema, c.Labels = t.Schema, t.Labels
 	if t.Element != 0 {
 		c.Type = types.column(name, t.Element, modifier, 0).Type
 		if c.Type.Kind == row.Array { // of a domain over an array
@@ -103,4 +107,53 @@ func scalarType(oid uint32, modifier int) row.Type {
 		kind = row.String
 	}
 	return row.Type{Kind: kind}
+}
+
+// userTypesQuery takes two arrays, of tables and of their columns. It gives each label of the enums
+// that those build on, and the attributes of each composite type, by oid. Built-in types, whose
+// oids are below 16384, cannot be altered.
+const userTypesQuery = `
+WITH RECURSIVE closure AS (
+	SELECT atttypid AS oid FROM unnest($1::text[], $2::text[]) c(tab, col), pg_attribute
+	WHERE attrelid = %s AND attname = col::name AND atttypid >= 16384
+	UNION
+	SELECT part FROM closure, LATERAL (SELECT * FROM pg_type WHERE pg_type.oid = closure.oid OFFSET 0) t,
+		unnest(ARRAY[typbasetype, typelem]
+			|| ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0)
+			|| ARRAY(SELECT rngsubtype FROM pg_range r WHERE t.oid::text IN (rngtypid::text, to_jsonb(r)->>'rngmultitypid'))) part
+	WHERE part >= 16384)
+SELECT coalesce(json_object_agg(oid, definition), '{}') FROM (
+	SELECT oid, enumlabel::text AS definition FROM pg_enum WHERE enumtypid = ANY (ARRAY(TABLE closure))
+	UNION ALL
+	SELECT oid, ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped ORDER BY 1)::text
+	FROM pg_type WHERE oid = ANY (ARRAY(TABLE closure)) AND typtype = 'c') parts`
+
+// userTypes describes the types of the columns that are published.
+func userTypes(ctx context.Context, c conn, e *entity.Entity) (types source.Types, err error) {
+	var tables, columns []string
+	for _, n := range e.Root.All() {
+		published := n.Columns
+		if e.Fetched != e.Root { // The user's query may read any of them.
+			published = n.Table.Columns
+		}
+		for _, column := range published {
+			tables = append(tables, qualified(n.Table.Name))
+			columns = append(columns, column.Name)
+		}
+	}
+	err = c.json(ctx, &types, fmt.Sprintf(userTypesQuery, fmt.Sprintf(oidOf, "tab")), array(tables), array(columns))
+	return types, err
+}
+
+// checkTypes reports a change to the user-defined types. It asks only if the entity has any,
+// since a column that gets such a type changes its table's digest.
+func (c checker) checkTypes(ctx context.Context) error {
+	if len(c.types) == 0 {
+		return nil
+	}
+	now, err := userTypes(ctx, c.conn, c.entity)
+	if err == nil && !maps.Equal(now, c.types) {
+		return source.ErrChanged
+	}
+	return err
 }

@@ -190,6 +190,7 @@ func (d *decoder) decodeKey(fields []row.Field, values [][]byte) row.Key {
 	return usable(key)
 }
 
+// usable returns the key, or nil if one of its values is NULL or unfit.
 func usable(key row.Key) row.Key {
 	for _, v := range key {
 		if _, unfit := v.(row.Unfit); unfit || v == nil {

@@ -15,15 +15,15 @@ import (
 	"github.com/auditrelay/auditrelay/internal/source"
 )
 
-// allowance counts the bytes that one call holds.
-type allowance struct {
+// memoryBudget counts the bytes that one call holds.
+type memoryBudget struct {
 	mu   sync.Mutex
 	used int
 }
 
 // resize changes what one reply holds. A reply that does not fit gives up its
 // share in the same step, so the last one that is still reading always fits.
-func (a *allowance) resize(from, to int) bool {
+func (a *memoryBudget) resize(from, to int) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.used -= from
@@ -36,7 +36,7 @@ func (a *allowance) resize(from, to int) bool {
 
 // readDocument counts bytes as they arrive, after decompression, since a reply's
 // stated length says nothing about either.
-func readDocument(body io.Reader, memory *allowance) (row.Document, error) {
+func readDocument(body io.Reader, memory *memoryBudget) (row.Document, error) {
 	var text bytes.Buffer
 	for {
 		held := text.Len()

@@ -25,7 +25,8 @@ func checkIdentity(e *entity.Entity, key row.Key, document row.Document) error {
 			// The value is not shown: a backend can echo credentials.
 			if named && !isValue(value, e.KeyColumns[i], f.Type, key[i]) {
 				return health.Parkf("the backend's reply has another %q than the key that was asked for", name).
-					WithFix("check that fetch.http.url selects by this key; if that member means something else, give the key's field another name with rename")
+					WithFix("check that fetch.http.url selects by this key; " +
+						"if that member means something else, give the key's field another name with rename")
 			}
 		}
 	}
@@ -51,7 +52,8 @@ func isValue(member json.RawMessage, c *entity.Column, t row.Type, value any) bo
 	}
 	if b, ok := value.([]byte); ok {
 		text = strings.TrimRight(text, "=")
-		return strings.EqualFold(text, want) || text == base64.RawStdEncoding.EncodeToString(b) || text == base64.RawURLEncoding.EncodeToString(b)
+		return strings.EqualFold(text, want) ||
+			text == base64.RawStdEncoding.EncodeToString(b) || text == base64.RawURLEncoding.EncodeToString(b)
 	}
 	got, err := row.Parse(t, text)
 	if err != nil || !quoted {

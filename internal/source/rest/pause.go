@@ -38,12 +38,12 @@ func (p *pause) active() bool {
 	return time.Now().Before(p.until)
 }
 
-// wait sits out a pause of at most patience, and returns the cause of a longer one.
-func (p *pause) wait(ctx context.Context, patience time.Duration) error {
+// wait sits out a pause of at most maxWait, and returns the cause of a longer one.
+func (p *pause) wait(ctx context.Context, maxWait time.Duration) error {
 	p.mu.Lock()
 	left, cause := time.Until(p.until), p.cause
 	p.mu.Unlock()
-	if left > patience {
+	if left > maxWait {
 		return fmt.Errorf("%w; the next request is due in %s", cause, left.Round(100*time.Millisecond))
 	}
 	return retry.Sleep(ctx, left)

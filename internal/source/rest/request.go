@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/auditrelay/auditrelay/internal/auth"
+	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
@@ -95,7 +97,7 @@ func (c *call) get(callCtx context.Context, address string, exists bool) (row.Do
 		defer func() { _ = response.Body.Close() }() // it is only read
 		document, err = c.interpret(response, exists)
 	}
-	if _, sorted := errors.AsType[*health.Error](err); err == nil || sorted || errors.Is(err, source.ErrNotTried) {
+	if _, classified := errors.AsType[*health.Error](err); err == nil || classified || errors.Is(err, source.ErrNotTried) {
 		return document, err
 	}
 
@@ -110,7 +112,8 @@ func (c *call) get(callCtx context.Context, address string, exists bool) (row.Do
 		return nil, source.ErrNotTried
 	case !reached.Load() && (!connected.Load() || refusedByTLS):
 		return nil, outage{health.Waitf("cannot connect to the backend %s: %w", c.url.origin, err).
-			WithFix("check that it is up, that fetch.http.url is right, and that its certificate is trusted (SSL_CERT_FILE names a private CA)")}
+			WithFix("check that it is up, that fetch.http.url is right, " +
+				"and that its certificate is trusted (SSL_CERT_FILE names a private CA)")}
 	case ctx.Err() != nil:
 		return nil, health.Waitf("the backend %s did not answer within %s", c.url.origin, c.timeout).
 			WithFix("if that is usual for it, raise fetch.http.timeout")
@@ -147,11 +150,23 @@ func (c *call) interpret(response *http.Response, exists bool) (row.Document, er
 		}
 		return nil, outage{health.Stopf("%s", answered).WithFix("%s", fix)}
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
-		err := health.Waitf("%s", answered).WithFix("check that it is up; if it is overloaded, lower fetch.http.rate or fetch.http.concurrency")
+		err := health.Waitf("%s", answered).
+			WithFix("check that it is up; if it is overloaded, lower fetch.http.rate or fetch.http.concurrency")
 		c.pause.extend(retryAfter(response.Header, time.Now()), err)
 		return nil, outage{err}
 	case http.StatusBadRequest, http.StatusRequestURITooLong, http.StatusUnprocessableEntity:
 		return nil, health.Parkf("%s", answered).WithFix("check that fetch.http.url is right for this key")
 	}
 	return nil, health.Waitf("%s", answered).WithFix("it must answer 200 with the entity, or 404 or 410; look for the cause in its log")
+}
+
+// withToken adds the bearer token as it is now, if there is one.
+func withToken(header http.Header, secret config.Secret) (http.Header, error) {
+	if !secret.IsSet() {
+		return header, nil
+	}
+	token, err := auth.Read(secret)
+	header = header.Clone()
+	header.Set("Authorization", "Bearer "+strings.TrimSpace(token))
+	return header, err
 }

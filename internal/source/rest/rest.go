@@ -101,7 +101,7 @@ func (f *fetcher) Fetch(ctx context.Context, keys []row.Key) ([]source.Result, e
 // call is the state of one Fetch.
 type call struct {
 	*fetcher
-	memory allowance
+	memory memoryBudget
 
 	mu       sync.Mutex
 	results  []source.Result

@@ -158,7 +158,8 @@ func (t *template) fill(key row.Key) (string, error) {
 	for i, terms := range t.segments {
 		segments[i] = t.join(terms, key)
 		if slices.ContainsFunc(terms, func(t term) bool { return t.field != noField }) && leavesPath(segments[i]) {
-			return "", health.Parkf("the key %.80q cannot stand in a URL's path, where it would name another resource", row.FormatKey(t.fields, key)).
+			return "", health.Parkf("the key %.80q cannot stand in a URL's path, where it would name another resource",
+				row.FormatKey(t.fields, key)).
 				WithFix("move its placeholder to the query of fetch.http.url")
 		}
 	}

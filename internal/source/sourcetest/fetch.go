@@ -29,7 +29,8 @@ func testFetch(t *testing.T, f *Fixture) {
 	e.WantState("2", "(2 sofa [(top [])] [] (null))")
 	e.WantState("1", "gone")
 
-	f.Exec("INSERT INTO image VALUES (20, 4, 1, 'a'), (22, 4, 2, 'c'), (21, 4, 2, 'b'), (23, 4, 3, 'hidden')", "INSERT INTO ad_tag VALUES (4, 1), (4, 2)")
+	f.Exec("INSERT INTO image VALUES (20, 4, 1, 'a'), (22, 4, 2, 'c'), (21, 4, 2, 'b'), (23, 4, 3, 'hidden')",
+		"INSERT INTO ad_tag VALUES (4, 1), (4, 2)")
 	f.Source(`ad:
   table: ad
   columns: [status]
@@ -37,13 +38,15 @@ func testFetch(t *testing.T, f *Fixture) {
     images: {table: image, columns: [url], where: "url <> 'hidden'", order_by: [place desc]}
     tags: {table: tag, through: ad_tag, columns: [name], order_by: [name]}
   lookups:
-    seller: {table: seller, columns: [id], where: name IS NOT NULL}`).Entity().WantState("4", "(4 draft [(b) (c) (a)] [(cheap) (used)] null)")
+    seller: {table: seller, columns: [id], where: name IS NOT NULL}`).Entity().
+		WantState("4", "(4 draft [(b) (c) (a)] [(cheap) (used)] null)")
 }
 
 func testFetchOneSnapshot(t *testing.T, f *Fixture) {
 	e := f.Install(Ad)
 	write := func(n int) string {
-		return fmt.Sprintf("%s; UPDATE ad SET title = 'v%d'; UPDATE image SET url = 'v%[2]d'; UPDATE seller SET name = 'v%[2]d'; COMMIT", f.backend.Begin, n)
+		return fmt.Sprintf("%s; UPDATE ad SET title = 'v%d'; UPDATE image SET url = 'v%[2]d'; UPDATE seller SET name = 'v%[2]d'; COMMIT",
+			f.backend.Begin, n)
 	}
 	f.Exec(write(0))
 	var writer sync.WaitGroup

@@ -71,7 +71,8 @@ type Source struct {
 func (f *Fixture) Source(entities string, edits ...func(*config.Config)) *Source {
 	f.t.Helper()
 	text := "source: {url: '${URL}'}\nentities:\n  " + strings.ReplaceAll(entities, "\n", "\n  ")
-	cfg, err := config.Parse("test.yaml", []byte(text), config.SourceSection|config.EntitiesSection, func(string) (string, bool) { return f.URL, true }, nil)
+	lookup := func(string) (string, bool) { return f.URL, true }
+	cfg, err := config.Parse("test.yaml", []byte(text), config.SourceSection|config.EntitiesSection, lookup, nil)
 
 	Must(f.t, err)
 	for _, edit := range edits {
@@ -275,7 +276,8 @@ func (e *Entity) Scan(limit int) []string {
 		for _, key := range keys {
 			all = append(all, row.FormatKey(e.Key, key))
 		}
-		if position = next; next == nil {
+		position = next
+		if next == nil {
 			return all
 		}
 	}

@@ -71,7 +71,8 @@ func Shop(t *testing.T, backend Backend) *Fixture {
 	f := New(t, backend, backend.Schema...)
 	f.Exec(
 		"INSERT INTO seller VALUES (1, 'Ann', 0), (2, 'Bob', 0)",
-		"INSERT INTO ad VALUES (1, 1, 'bike', 'active', 0), (2, 1, 'sofa', 'active', 0), (3, NULL, 'lamp', 'active', 0), (4, 2, 'desk', 'draft', 0)",
+		"INSERT INTO ad VALUES (1, 1, 'bike', 'active', 0), (2, 1, 'sofa', 'active', 0), "+
+			"(3, NULL, 'lamp', 'active', 0), (4, 2, 'desk', 'draft', 0)",
 		"INSERT INTO image VALUES (10, 1, 2, 'back'), (11, 1, 1, 'front'), (12, 2, 1, 'top')",
 		"INSERT INTO caption VALUES (101, 11, 'shiny'), (100, 11, 'red')",
 		"INSERT INTO tag VALUES (1, 'used'), (2, 'cheap')",

@@ -11,13 +11,14 @@ import (
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/source"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
 // serverID changes when the server restarts or another takes over.
 const serverID = "(SELECT CONCAT(@@SERVERNAME, '/', CONVERT(nvarchar(30), sqlserver_start_time, 121)) FROM sys.dm_os_sys_info)"
 
-// auditLog reads an entity's audit table.
+// auditLog reads an entity's audit table. It is the entity's source.AuditLog and its source.History.
 type auditLog struct {
 	conn    conn
 	entity  *entity.Entity
@@ -30,7 +31,8 @@ type auditLog struct {
 
 func newAuditLog(c conn, e *entity.Entity, zone *time.Location) *auditLog {
 	a := e.Audit
-	l := &auditLog{conn: c, entity: e, zone: zone, table: tsql.Qualified(a.Table), id: "a." + tsql.Ident(a.ID), date: "a." + tsql.Ident(a.Date)}
+	l := &auditLog{conn: c, entity: e, zone: zone, table: tsql.Qualified(a.Table)}
+	l.id, l.date = "a."+tsql.Ident(a.ID), "a."+tsql.Ident(a.Date)
 	if a.Existing == nil {
 		return l // its conn refuses every statement
 	}
@@ -43,18 +45,13 @@ func newAuditLog(c conn, e *entity.Entity, zone *time.Location) *auditLog {
 }
 
 func (l *auditLog) zoned() bool {
-	return auditColumn(l.entity, l.entity.Audit.Date).SQLType == "datetimeoffset"
-}
-
-func auditColumn(e *entity.Entity, name string) *entity.Column {
-	columns := e.Audit.Existing.Columns
-	return columns[slices.Index(entity.Names(columns), name)]
+	return l.entity.Audit.Column(l.entity.Audit.Date).SQLType == "datetimeoffset"
 }
 
 func auditKey(e *entity.Entity) []*entity.Column {
 	var key []*entity.Column
 	for _, name := range e.Audit.Key {
-		key = append(key, auditColumn(e, name))
+		key = append(key, e.Audit.Column(name))
 	}
 	return key
 }
@@ -88,7 +85,8 @@ func (l *auditLog) decode(v values) source.AuditRow {
 const listedRanges = "OPENJSON(@ranges) WITH (lo bigint, hi bigint) r"
 
 func rangeList(ranges []source.Range) string {
-	return "[" + each(ranges, ",", func(_ int, r source.Range) string { return `{"lo":` + itoa(r.First) + `,"hi":` + itoa(r.Last) + "}" }) + "]"
+	object := func(_ int, r source.Range) string { return `{"lo":` + itoa(r.First) + `,"hi":` + itoa(r.Last) + "}" }
+	return "[" + sqltext.Join(ranges, ",", object) + "]"
 }
 
 // inRanges selects the first rows in the ranges of @ranges.
@@ -102,14 +100,15 @@ ORDER BY h.id;`, listedRanges, l.columns, l.table, l.conn.committed(), l.id)
 func (l *auditLog) Poll(ctx context.Context, mark int64, holes []source.Range, limit int) (source.Page, error) {
 	queued := "0"
 	if !l.entity.Config.ExternalTriggers {
-		queued = fmt.Sprintf("CASE WHEN EXISTS (SELECT 1 FROM %s q%s) THEN 1 ELSE 0 END", tsql.Qualified(l.entity.Audit.Queue), l.conn.committed())
+		queued = "CASE WHEN EXISTS (SELECT 1 FROM " + queue{l.conn, l.entity}.entries() + ") THEN 1 ELSE 0 END"
 	}
 	// The queue comes first, so that an entry that is being resolved shows in one place or the other.
 	batch := fmt.Sprintf("SELECT 'server', %s, %s, %s;\nSELECT TOP (@limit) 'row', %s FROM %s a%s WHERE %s >= @mark ORDER BY %[7]s;",
 		serverID, writable, queued, l.columns, l.table, l.conn.committed(), l.id)
 	a := args{arg("mark", mark), arg("limit", limit)}
 	if len(holes) > 0 {
-		batch, a = batch+"\n"+l.inRanges(), append(a, arg("ranges", rangeList(holes)))
+		batch = batch + "\n" + l.inRanges()
+		a = append(a, arg("ranges", rangeList(holes)))
 	}
 	var page source.Page
 	var primary bool
@@ -146,9 +145,10 @@ func (l *auditLog) findLocked(ctx context.Context, page *source.Page, mark int64
 	if len(gaps) == 0 {
 		return nil
 	}
-	err := l.conn.send(ctx, fmt.Sprintf(`SELECT h.id FROM %s
+	batch := fmt.Sprintf(`SELECT h.id FROM %s
 CROSS APPLY (SELECT TOP (1) CONVERT(bigint, %s) AS id FROM %s a WITH (READUNCOMMITTED) WHERE %[2]s BETWEEN r.lo AND r.hi ORDER BY %[2]s) h
-ORDER BY h.id;`, listedRanges, l.id, l.table), args{arg("ranges", rangeList(gaps))}, func(v values) { page.Locked = append(page.Locked, v.int(0)) })
+ORDER BY h.id;`, listedRanges, l.id, l.table)
+	err := l.conn.send(ctx, batch, args{arg("ranges", rangeList(gaps))}, func(v values) { page.Locked = append(page.Locked, v.int(0)) })
 	if err == nil && slices.Contains(page.Locked, mark) {
 		return health.Waitf("audit row %d, the last one published, is locked by an open transaction", mark)
 	}
@@ -190,7 +190,8 @@ func (l *auditLog) Holders(ctx context.Context) (source.Holders, error) {
 	holders := source.Holders{Open: map[string]string{}}
 	var seesLocks bool
 	writes := append(watched(l.entity), l.entity.Audit.Queue)
-	err := l.conn.send(ctx, fmt.Sprintf(holdersQuery, serverID, tsql.ObjectID(l.entity.Audit.Table), objectIDs(writes)), nil, func(v values) {
+	batch := fmt.Sprintf(holdersQuery, serverID, tsql.ObjectID(l.entity.Audit.Table), objectIDs(writes))
+	err := l.conn.send(ctx, batch, nil, func(v values) {
 		switch strings.TrimSpace(v.text(0)) {
 		case "server":
 			holders.Server = v.text(1)
@@ -222,19 +223,17 @@ func (l *auditLog) Sequence(ctx context.Context) (int64, error) {
 	if l.conn.refusal != nil {
 		return 0, l.conn.refusal
 	}
-	var id any
-	if err := l.conn.send(ctx, "SELECT CONVERT(bigint, "+l.lastID()+");", nil, func(v values) { id = v[0] }); err != nil {
-		return 0, err
+	var id *int64
+	err := l.conn.send(ctx, "SELECT CONVERT(bigint, "+l.lastID()+");", nil, func(v values) { id = v.id(0) })
+	if err != nil || id == nil {
+		return 0, cmp.Or(err, source.ErrChanged)
 	}
-	if n, ok := id.(int64); ok {
-		return n, nil
-	}
-	return 0, source.ErrChanged
+	return *id, nil
 }
 
 // lastID is the highest audit id that has been handed out.
 func (l *auditLog) lastID() string {
-	if id := auditColumn(l.entity, l.entity.Audit.ID); !id.Identity {
+	if id := l.entity.Audit.Column(l.entity.Audit.ID); !id.Identity {
 		return currentValue(id.Sequence)
 	}
 	return "IDENT_CURRENT(" + tsql.Literal(l.table) + ")"

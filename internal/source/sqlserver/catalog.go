@@ -1,6 +1,7 @@
 package sqlserver
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/source"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
@@ -19,7 +21,8 @@ const minCompatibility = 130
 
 const writable = "CASE WHEN CONVERT(nvarchar(60), DATABASEPROPERTYEX(DB_NAME(), 'Updateability')) = 'READ_WRITE' THEN 1 ELSE 0 END"
 
-const databaseQuery = `SELECT 'database', is_read_committed_snapshot_on, snapshot_isolation_state, ` + writable + `, compatibility_level, SCHEMA_NAME()
+const databaseQuery = `SELECT 'database', is_read_committed_snapshot_on, snapshot_isolation_state, ` +
+	writable + `, compatibility_level, SCHEMA_NAME()
 FROM sys.databases WHERE name = DB_NAME();
 `
 
@@ -39,7 +42,8 @@ const columnsQuery = `SELECT 'column', c.object_id, c.column_id, c.name,
   c.[precision], c.scale, c.collation_name, c.is_nullable, c.is_identity,
   CASE WHEN c.is_computed = 1 OR c.default_object_id <> 0 THEN 1 ELSE 0 END,
   CASE WHEN c.is_masked = 1 OR c.encryption_type IS NOT NULL THEN 1 WHEN c.is_computed = 0 THEN 0
-    ELSE (SELECT 1 - CONVERT(int, x.is_persisted) FROM sys.computed_columns x WHERE x.object_id = c.object_id AND x.column_id = c.column_id) END
+    ELSE (SELECT 1 - CONVERT(int, x.is_persisted) FROM sys.computed_columns x ` +
+	`WHERE x.object_id = c.object_id AND x.column_id = c.column_id) END
 FROM sys.columns c WHERE c.is_hidden = 0 AND c.object_id IN (%s) ORDER BY c.object_id, c.column_id;
 `
 
@@ -55,8 +59,11 @@ FROM sys.foreign_key_columns WHERE parent_object_id IN (%[1]s)
 ORDER BY parent_object_id, constraint_object_id, constraint_column_id;
 `
 
-// nextValueFor matches a default that is just a sequence's next value.
-var nextValueFor = regexp.MustCompile(`(?is)^\(*NEXT VALUE FOR (?:\[(?:[^\]]|\]\])*\]\.)??((?:\[(?:[^\]]|\]\])*\]\.)?\[(?:[^\]]|\]\])*\])\)*$`)
+const bracketed = `\[(?:[^\]]|\]\])*\]`
+
+// nextValueFor matches a default that is just a sequence's next value, and captures the name without its database.
+var nextValueFor = regexp.MustCompile(
+	`(?is)^\(*NEXT VALUE FOR (?:` + bracketed + `\.)??((?:` + bracketed + `\.)?` + bracketed + `)\)*$`)
 
 // shape is what an open entity's statements were written for.
 type shape struct {
@@ -72,7 +79,8 @@ type shape struct {
 func (s *shape) note(v values) {
 	switch v.text(0) {
 	case "database":
-		if s.standby, s.compatibility = !v.is(3), v.int(4); v.is(1) {
+		s.standby, s.compatibility = !v.is(3), v.int(4)
+		if v.is(1) {
 			s.isolation = snapshotAlways
 		} else if v.int(2) == 1 {
 			s.isolation = snapshotOnRequest
@@ -97,7 +105,7 @@ func (s shape) compare(e *entity.Entity, tables ...entity.TableName) *comparison
 	return &comparison{sql: sql, was: s, now: shape{columns: map[int64]string{}}, tables: tables}
 }
 
-// result is nil if the rows that now has noted show no change.
+// result returns nil if the rows that c.now has taken in show no change.
 func (c *comparison) result(db conn) error {
 	if c.now.standby {
 		return db.errStandby()
@@ -125,16 +133,15 @@ func (d *Database) Catalog(ctx context.Context, names []string) (*entity.Catalog
 
 func (d *Database) catalog(ctx context.Context, names, ids []string) (*entity.Catalog, shape, error) {
 	r := catalogReader{
-		catalog: &entity.Catalog{OwnSchema: d.cfg.Name, KeepsCase: true, Brackets: true},
+		catalog: &entity.Catalog{OwnSchema: d.cfg.Name, Dialect: sqltext.TSQL},
 		shape:   shape{ids: map[entity.TableName]int64{}, columns: map[int64]string{}},
 		tables:  map[int64]*entity.Table{}, columns: map[[2]int64]*entity.Column{},
 	}
 	var filter string
 	if names != nil {
 		lower := func(_ int, name string) string { return "LOWER(" + tsql.Literal(name) + ")" }
-		literal := func(_ int, id string) string { return tsql.Literal(id) }
 		filter = fmt.Sprintf(" AND (LOWER(o.name) IN (%s) OR CONVERT(nvarchar(20), o.object_id) IN (%s))",
-			each(append([]string{""}, names...), ", ", lower), each(append([]string{""}, ids...), ", ", literal))
+			sqltext.Join(append([]string{""}, names...), ", ", lower), sqltext.TSQL.Literals(append([]string{""}, ids...)))
 	}
 	if err := d.conn.send(ctx, databaseQuery+fmt.Sprintf(tablesQuery, filter), nil, r.take); err != nil {
 		return nil, shape{}, err
@@ -142,7 +149,7 @@ func (d *Database) catalog(ctx context.Context, names, ids []string) (*entity.Ca
 	tables := r.catalog.Tables
 	slices.SortFunc(tables, func(a, b *entity.Table) int { return strings.Compare(a.Name.String(), b.Name.String()) })
 	for some := range slices.Chunk(tables, 500) { // a long IN list is slow to compile
-		ids := each(some, ", ", func(_ int, t *entity.Table) string { return itoa(r.shape.ids[t.Name]) })
+		ids := sqltext.Join(some, ", ", func(_ int, t *entity.Table) string { return itoa(r.shape.ids[t.Name]) })
 		if err := d.conn.send(ctx, fmt.Sprintf(columnsQuery, ids)+fmt.Sprintf(detailsQuery, ids), nil, r.take); err != nil {
 			return nil, shape{}, err
 		}
@@ -160,7 +167,8 @@ type catalogReader struct {
 
 func (r *catalogReader) take(v values) {
 	r.shape.note(v)
-	t, at := r.tables[v.int(1)], [2]int64{v.int(1), v.int(2)}
+	t := r.tables[v.int(1)]
+	at := [2]int64{v.int(1), v.int(2)}
 	var name string // stays "" for a hidden column, which then matches no other
 	if c := r.columns[at]; c != nil {
 		name = c.Name
@@ -170,26 +178,30 @@ func (r *catalogReader) take(v values) {
 		r.catalog.SearchPath = slices.Compact([]string{v.text(5), "dbo"})
 	case "table":
 		t = &entity.Table{Name: entity.TableName{Schema: v.text(2), Name: v.text(3)}, ID: itoa(v.int(1)), View: v.is(4)}
-		r.tables[v.int(1)], r.shape.ids[t.Name], r.catalog.Tables = t, v.int(1), append(r.catalog.Tables, t)
+		r.tables[v.int(1)] = t
+		r.shape.ids[t.Name] = v.int(1)
+		r.catalog.Tables = append(r.catalog.Tables, t)
 		if v.is(5) {
 			r.shape.columnstores = append(r.shape.columnstores, t.Name)
 		}
 	case "column":
 		c := newColumn(v.text(3), v.text(4), int(v.int(5)), int(v.int(6)))
 		c.Collation.Name, c.NotNull, c.Identity = v.text(7), !v.is(8), v.is(9)
-		c.Defaulted, c.Opaque = c.Identity || v.is(10) || c.SQLType == "timestamp", c.Opaque || v.is(11)
-		r.columns[at], c.Number, t.Columns = c, int(v.int(2)), append(t.Columns, c)
+		c.Defaulted = c.Identity || v.is(10) || c.SQLType == "timestamp"
+		c.Opaque = c.Opaque || v.is(11)
+		r.columns[at] = c
+		c.Number = int(v.int(2))
+		t.Columns = append(t.Columns, c)
 	case "default":
 		if m := nextValueFor.FindStringSubmatch(v.text(3)); m != nil && name != "" {
 			sequence, _ := entity.ParseTableName(m[1]) // the pattern admits only names
-			if sequence.Schema == "" {
-				sequence.Schema = t.Name.Schema
-			}
+			sequence.Schema = cmp.Or(sequence.Schema, t.Name.Schema)
 			r.columns[at].Sequence = sequence
 		}
 	case "index":
 		first := v.int(3) == 1
-		if t.Indexes = extend(t.Indexes, first, name); v.is(4) {
+		t.Indexes = extend(t.Indexes, first, name)
+		if v.is(4) {
 			t.Unique = extend(t.Unique, first, name)
 		}
 		if v.is(5) {
@@ -200,7 +212,8 @@ func (r *catalogReader) take(v values) {
 			t.ForeignKeys = append(t.ForeignKeys, entity.ForeignKey{Table: entity.TableName{Schema: v.text(4), Name: v.text(5)}})
 		}
 		fk := &t.ForeignKeys[len(t.ForeignKeys)-1]
-		fk.Columns, fk.References = append(fk.Columns, name), append(fk.References, v.text(6))
+		fk.Columns = append(fk.Columns, name)
+		fk.References = append(fk.References, v.text(6))
 	}
 }
 

@@ -41,11 +41,12 @@ func (c checker) Check(ctx context.Context) (health.Findings, string, error) {
 	found.Pass("server", "SQL Server %s, a primary", f.version)
 	if !f.seesDefinitions {
 		// Nothing else can be judged: what we may not see looks as if it were missing.
-		found.Fail("grants", "GRANT VIEW DEFINITION TO "+tsql.Ident(f.user), "user %s lacks VIEW DEFINITION, so it cannot see triggers, defaults or security policies", f.user)
+		found.Fail("grants", "GRANT VIEW DEFINITION TO "+tsql.Ident(f.user),
+			"user %s lacks VIEW DEFINITION, so it cannot see triggers, defaults or security policies", f.user)
 		return found, "", nil
 	}
 	if !f.hasQueue && c.entity.Audit.Existing != nil && !c.entity.Config.ExternalTriggers {
-		found.Fail("triggers", installFix, "the queue table %s does not exist", c.entity.Audit.Queue)
+		found.Fail("triggers", source.InstallFix, "the queue table %s does not exist", c.entity.Audit.Queue)
 	}
 	layout := c.checkTriggers(&found, f, wanted)
 	c.checkAuditTable(&found, f)
@@ -62,17 +63,20 @@ func (c checker) Check(ctx context.Context) (health.Findings, string, error) {
 
 func (c checker) checkGrants(ctx context.Context, found *health.Findings, f facts) error {
 	const check = "grants"
-	a, user := c.entity.Audit, tsql.Ident(f.user)
+	a := c.entity.Audit
+	user := tsql.Ident(f.user)
 	for _, g := range f.denied {
 		if g.Object == tsql.Qualified(a.Table) && a.Existing == nil || g.Object == tsql.Qualified(a.Queue) && !f.hasQueue {
 			continue // there is no right to a table that does not exist
 		}
-		found.Fail(check, fmt.Sprintf("GRANT %s ON OBJECT::%s TO %s", g.Privilege, g.Object, user), "user %s lacks %s on %s", f.user, g.Privilege, g.Object)
+		found.Fail(check, fmt.Sprintf("GRANT %s ON OBJECT::%s TO %s", g.Privilege, g.Object, user),
+			"user %s lacks %s on %s", f.user, g.Privilege, g.Object)
 	}
 	for _, column := range f.masked {
-		found.Fail(check, "GRANT UNMASK TO "+user+", or leave the column out of columns", "column %s is masked, and its mask would be published in place of its value", column)
+		found.Fail(check, "GRANT UNMASK TO "+user+", or leave the column out of columns",
+			"column %s is masked, and its mask would be published in place of its value", column)
 	}
-	// Which permission that takes differs by version and edition, so we try.
+	// The permission to see locks differs by version and edition, so we try.
 	if a.Existing != nil {
 		switch _, err := c.log.Holders(ctx); {
 		case isDenied(err):
@@ -87,7 +91,7 @@ func (c checker) checkGrants(ctx context.Context, found *health.Findings, f fact
 	return nil
 }
 
-// checkTriggers returns the layout.
+// checkTriggers checks the installed triggers, and returns the layout (see source.Checker).
 func (c checker) checkTriggers(found *health.Findings, f facts, wanted []triggers.SQLServerTrigger) string {
 	const check = "triggers"
 	layout := sha256.New()
@@ -99,7 +103,7 @@ func (c checker) checkTriggers(found *health.Findings, f facts, wanted []trigger
 		table := want.Table.Name
 		has, ok := c.installed(f, want)
 		if !ok {
-			found.Fail(check, installFix, "table %s has no audit trigger %s, so its changes are not captured", table, want.Name.Name)
+			found.Fail(check, source.InstallFix, "table %s has no audit trigger %s, so its changes are not captured", table, want.Name.Name)
 			continue
 		}
 		guarded = guarded || triggers.OriginOf(has.name, has.definition).Guarded
@@ -108,11 +112,11 @@ func (c checker) checkTriggers(found *health.Findings, f facts, wanted []trigger
 		case errors.Is(err, triggers.ErrNewer):
 			found.Fail(check, "upgrade auditrelay", "the trigger on %s %v", table, err)
 		case err != nil:
-			found.Fail(check, installFix, "the trigger on %s %v", table, err)
+			found.Fail(check, source.InstallFix, "the trigger on %s %v", table, err)
 		case !has.complete:
-			found.Fail(check, installFix, "trigger %s on %s has been edited, so some changes may not be captured", has.name, table)
+			found.Fail(check, source.InstallFix, "trigger %s on %s has been edited, so some changes may not be captured", has.name, table)
 		case has.disabled:
-			found.Fail(check, installFix, "trigger %s on %s is disabled, so changes are not captured", has.name, table)
+			found.Fail(check, source.InstallFix, "trigger %s on %s is disabled, so changes are not captured", has.name, table)
 		}
 	}
 	// Version 1 keeps the layout that it has always had, so that a new binary starts no repair.
@@ -121,10 +125,12 @@ func (c checker) checkTriggers(found *health.Findings, f facts, wanted []trigger
 		layout.Write([]byte(c.guardedLayout(f)))
 	}
 	for _, column := range f.maskedKeys {
-		found.Fail(check, "ALTER TABLE … ALTER COLUMN "+tsql.Ident(column)+" DROP MASKED", "key or join column %s is masked, so a trigger would log its mask for a writer who lacks UNMASK", column)
+		found.Fail(check, "ALTER TABLE … ALTER COLUMN "+tsql.Ident(column)+" DROP MASKED",
+			"key or join column %s is masked, so a trigger would log its mask for a writer who lacks UNMASK", column)
 	}
 	if !f.nests {
-		found.Warn(check, "EXEC sp_configure 'nested triggers', 1; RECONFIGURE", "nested triggers are off, so what another trigger writes to a watched table is not captured")
+		found.Warn(check, "EXEC sp_configure 'nested triggers', 1; RECONFIGURE",
+			"nested triggers are off, so what another trigger writes to a watched table is not captured")
 	}
 	if c.entity.Config.ExternalTriggers {
 		found.Pass(check, "not ours (triggers: external), so not checked")
@@ -177,12 +183,12 @@ func (c checker) guardedLayout(f facts) string {
 func (c checker) checkAuditTable(found *health.Findings, f facts) {
 	const check = "audit table"
 	a := c.entity.Audit
-	if a.Existing == nil {
-		found.Add(check, errNoAuditTable(c.entity))
+	if !found.Add(check, source.RequireAuditTable(c.entity)) {
 		return
 	}
 	if a.Existing.View {
-		found.Fail(check, "set audit.table to an ordinary table", "%s is a view or is memory-optimized, so its writers take no lock on it that shows them", a.Table)
+		found.Fail(check, "set audit.table to an ordinary table",
+			"%s is a view or is memory-optimized, so its writers take no lock on it that shows them", a.Table)
 	}
 	if !a.Existing.IsUnique([]string{a.ID}) {
 		found.Warn(check, fmt.Sprintf("CREATE UNIQUE CLUSTERED INDEX by_id ON %s (%s)", c.log.table, tsql.Ident(a.ID)),
@@ -190,15 +196,19 @@ func (c checker) checkAuditTable(found *health.Findings, f facts) {
 	}
 	found.Pass(check, "%s", a.Table)
 
-	switch id := auditColumn(c.entity, a.ID); {
+	switch id := a.Column(a.ID); {
 	case !f.counted:
-		found.Fail("sequence", fmt.Sprintf("create a sequence that starts above the highest id, and ALTER TABLE %s ADD DEFAULT (NEXT VALUE FOR it) FOR %s", c.log.table, tsql.Ident(a.ID)),
-			"column %s of %s is no IDENTITY and does not take its default from a sequence, so missing ids cannot be accounted for", a.ID, a.Table)
+		const fix = "create a sequence that starts above the highest id, and ALTER TABLE %s ADD DEFAULT (NEXT VALUE FOR it) FOR %s"
+		found.Fail("sequence", fmt.Sprintf(fix, c.log.table, tsql.Ident(a.ID)),
+			"column %s of %s is no IDENTITY and does not take its default from a sequence, so missing ids cannot be accounted for",
+			a.ID, a.Table)
 	case id.Identity && f.increment != 1:
-		found.Fail("sequence", "set audit.table to a new name", "the IDENTITY of %s counts in steps of %d, and the cursor needs steps of 1", a.Table, f.increment)
+		found.Fail("sequence", "set audit.table to a new name",
+			"the IDENTITY of %s counts in steps of %d, and the cursor needs steps of 1", a.Table, f.increment)
 	case f.increment != 1 || f.cycles:
 		found.Fail("sequence", "ALTER SEQUENCE "+tsql.Qualified(id.Sequence)+" INCREMENT BY 1 NO CYCLE",
-			"sequence %s (increment %d, cycle %t) can hand out ids out of order, and rows would be skipped", id.Sequence, f.increment, f.cycles)
+			"sequence %s (increment %d, cycle %t) can hand out ids out of order, and rows would be skipped",
+			id.Sequence, f.increment, f.cycles)
 	case !id.Identity && c.entity.Config.ExternalTriggers:
 		found.Warn("sequence", "have every writer leave the id to the column's default",
 			"%s lets a writer bring its own id, and a row whose id was taken in an earlier statement can be skipped", a.Table)

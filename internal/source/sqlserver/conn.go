@@ -9,6 +9,8 @@ import (
 	"time"
 
 	mssql "github.com/microsoft/go-mssqldb"
+
+	"github.com/auditrelay/auditrelay/internal/source"
 )
 
 // isolation is the best that the database's options allow a reader.
@@ -54,7 +56,7 @@ type conn struct {
 
 // args are a batch's parameters. A list goes as one JSON value, so that no batch
 // comes near the limit of 2,100.
-type args []sql.NamedArg
+type args []any // of sql.NamedArg
 
 // arg gives all text one type. The driver would declare it by its length, and the
 // server would compile and cache a plan for each length.
@@ -68,9 +70,23 @@ func arg(name string, value any) sql.NamedArg {
 // values is one row of a reply.
 type values []any
 
-func (v values) text(i int) string { s, _ := v[i].(string); return s }
-func (v values) int(i int) int64   { n, _ := v[i].(int64); return n }
+// as returns a value of a row, or zero if it is NULL or of another type.
+func as[T any](value any) T {
+	typed, _ := value.(T)
+	return typed
+}
+
+func (v values) text(i int) string { return as[string](v[i]) }
+func (v values) int(i int) int64   { return as[int64](v[i]) }
 func (v values) is(i int) bool     { return v[i] == true || v.int(i) != 0 }
+
+// id returns an integer, or nil for NULL.
+func (v values) id(i int) *int64 {
+	if id, ok := v[i].(int64); ok {
+		return &id
+	}
+	return nil
+}
 
 // read runs a batch in which each statement has a snapshot, if the database allows.
 func (c conn) read(ctx context.Context, batch string, a args, row func(values)) error {
@@ -85,7 +101,8 @@ func (c conn) read(ctx context.Context, batch string, a args, row func(values)) 
 // reading, and would keep the query's locks meanwhile.
 func (c conn) list(ctx context.Context, query string, a args) (rows []object, err error) {
 	var reply string
-	err = c.read(ctx, "DECLARE @reply nvarchar(max);\nSET @reply = ("+query+" FOR JSON PATH);\nSELECT @reply;", a, func(v values) { reply = v.text(0) })
+	batch := "DECLARE @reply nvarchar(max);\nSET @reply = (" + query + " FOR JSON PATH);\nSELECT @reply;"
+	err = c.read(ctx, batch, a, func(v values) { reply = v.text(0) })
 	if err != nil || reply == "" {
 		return nil, changedIfMissing(err)
 	}
@@ -126,7 +143,7 @@ func (c conn) send(ctx context.Context, batch string, a args, row func(values)) 
 	})
 }
 
-// query lends out a batch's reply, and sorts the error that comes back.
+// query lends out a batch's reply, and classifies the error that comes back.
 func (c conn) query(parent context.Context, batch string, a args, use func(*sql.Rows) error) error {
 	if c.refusal != nil {
 		return c.refusal
@@ -150,11 +167,7 @@ func (c conn) query(parent context.Context, batch string, a args, use func(*sql.
 }
 
 func runBatch(ctx context.Context, session *sql.Conn, batch string, a args, use func(*sql.Rows) error) error {
-	parameters := make([]any, len(a))
-	for i := range a {
-		parameters[i] = a[i]
-	}
-	rows, err := session.QueryContext(ctx, batch, parameters...)
+	rows, err := session.QueryContext(ctx, batch, a...)
 	if err != nil {
 		return err
 	}
@@ -166,3 +179,58 @@ func runBatch(ctx context.Context, session *sql.Conn, batch string, a args, use 
 }
 
 func itoa[N int | int64](n N) string { return strconv.FormatInt(int64(n), 10) }
+
+// identityQuery gives source.Entity.Identity. The server makes tempdb when it
+// starts, and any login may see that. Azure SQL hides it, but there the server's
+// name is unique.
+const identityQuery = `SELECT 'identity', CONCAT(DB_NAME(), ' (server ', CONVERT(nvarchar(128), SERVERPROPERTY('ServerName')),
+  (SELECT ', started ' + CONVERT(nvarchar(30), create_date, 121) FROM sys.databases WHERE name = 'tempdb'), ')');
+`
+
+// Identify implements source.Database.
+func (d *Database) Identify(ctx context.Context) (string, error) {
+	var now shape
+	if err := d.conn.send(ctx, databaseQuery, nil, now.note); err != nil {
+		return "", err
+	}
+	if now.standby {
+		return "", d.conn.errStandby()
+	}
+	return d.conn.identify(ctx)
+}
+
+// identify returns the identity of the database that answers now.
+func (c conn) identify(ctx context.Context) (database string, err error) {
+	err = c.send(ctx, identityQuery, nil, func(v values) { database = v.text(1) })
+	return database, err
+}
+
+// sendChecked is send for an open entity. It refuses an answer that comes from
+// another database than the one that the entity was opened on.
+func (c conn) sendChecked(ctx context.Context, batch string, a args, row func(values)) error {
+	if c.database == "" {
+		return c.send(ctx, batch, a, row)
+	}
+	var other bool
+	err := c.send(ctx, identityQuery+batch, a, func(v values) {
+		if len(v) == 2 && v.text(0) == "identity" {
+			other = v.text(1) != c.database
+		} else if row != nil {
+			row(v)
+		}
+	})
+	if other {
+		c.reconnect() // the pool may hold connections to both
+		return source.ErrChanged
+	}
+	return err
+}
+
+// Reconnect implements source.Database.
+func (d *Database) Reconnect() { d.conn.reconnect() }
+
+// reconnect closes the idle connections, so that the next one looks the name up anew.
+func (c conn) reconnect() {
+	c.pool.SetMaxIdleConns(0)
+	c.pool.SetMaxIdleConns(c.pool.Stats().MaxOpenConnections)
+}

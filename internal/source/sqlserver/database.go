@@ -13,7 +13,6 @@ import (
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/mssqlconn"
-	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/triggers"
 )
@@ -63,19 +62,22 @@ func (d *Database) Open(ctx context.Context, name string, known entity.Memory) (
 		return nil, err
 	}
 	catalog.Known = known
-	// Some editions have it at lower levels too.
-	if shape.compatibility < minCompatibility && isUsersMistake(d.conn.send(ctx, "SELECT j.id FROM OPENJSON(N'[]') WITH (id bigint) j;", nil, nil)) {
+	// Some editions have OPENJSON at lower levels too, so we try it.
+	const probe = "SELECT j.id FROM OPENJSON(N'[]') WITH (id bigint) j;"
+	if shape.compatibility < minCompatibility && isUsersMistake(d.conn.send(ctx, probe, nil, nil)) {
 		return nil, health.Stopf("the database's compatibility level is %d, at which SQL Server has no OPENJSON", shape.compatibility).
 			WithFix("ALTER DATABASE CURRENT SET COMPATIBILITY_LEVEL = %d, or higher", minCompatibility)
 	}
 	c := d.conn
 	c.isolation = shape.isolation
 	if cfg.Fetch.SQL != "" {
-		if catalog.Query, err = describe(ctx, c, cfg, d.cfg.Source.Schema, catalog); err != nil {
+		if err := checkQuery(cfg.Fetch.SQL); err != nil {
 			return nil, err
 		}
 	}
-	e, err := entity.Resolve(cfg, d.cfg.Source.Schema, catalog)
+	e, err := source.Resolve(cfg, d.cfg.Source.Schema, catalog, func(plain *entity.Entity) ([]*entity.Column, error) {
+		return describe(ctx, c, plain, cfg.Fetch.SQL)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -89,15 +91,13 @@ func (d *Database) Open(ctx context.Context, name string, known entity.Memory) (
 		return nil, err
 	}
 	own := c // for the audit table and the queue
-	if e.Audit.Existing == nil {
-		own.refusal = errNoAuditTable(e)
-	}
+	own.refusal = source.RequireAuditTable(e)
 	log := newAuditLog(own, e, d.zone)
 	return &source.Entity{
 		Entity:  e,
 		Log:     log,
-		History: history{log},
-		Queue:   queue{own, e},
+		History: log,
+		Queue:   source.QueueOf(e, queue{own, e}),
 		Fetcher: newFetcher(c, e, shape),
 		Scanner: scanner{c, e},
 		Checker: checker{c, e, d.cfg, d.scripts, shape, log},
@@ -127,26 +127,15 @@ func (d *Database) UninstallScript(entities []string) (string, error) {
 	return d.scripts.Uninstall(entities)
 }
 
-// Apply implements source.Database. It tries again while a table is busy, with
-// pauses in which the application's queries flow.
+// Apply implements source.Database.
 func (d *Database) Apply(ctx context.Context, script string) error {
-	const patience, pause = 30 * time.Second, time.Second
-	for start := time.Now(); ; {
+	return source.RetryWhileLocked(ctx, "DBCC OPENTRAN", isBlocked, func() error {
 		switch err := d.conn.send(ctx, script, nil, nil); {
-		case isBlocked(err) && time.Since(start) < patience:
-			if err := retry.Sleep(ctx, pause); err != nil {
-				return err
-			}
-		case isBlocked(err):
-			return health.Waitf("a watched table stayed locked for %s, so nothing was changed", patience).
-				WithFix("end the open transaction that DBCC OPENTRAN shows, and run this again")
 		case isDenied(err):
-			return health.Stopf("%w", err).
-				WithFix("connect as a db_owner, or give a DBA the output of `auditrelay triggers print`")
+			return health.Stopf("%w", err).WithFix("connect as a db_owner, or give a DBA the output of `auditrelay triggers print`")
 		case err != nil:
 			return fmt.Errorf("applying the trigger script: %w", err)
-		default:
-			return nil
 		}
-	}
+		return nil
+	})
 }

@@ -6,58 +6,56 @@ import (
 
 	mssql "github.com/microsoft/go-mssqldb"
 
-	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/source"
 )
 
-const installFix = "auditrelay triggers install, or have a DBA run the output of `auditrelay triggers print`"
-
 var errTimeout = errors.New("a statement took too long")
 
-// is reports whether the server gave an error of one of these numbers. One
+// hasNumber reports whether the server gave an error of one of these numbers. One
 // failure can bring several.
-func is(err error, numbers ...int32) bool {
+func hasNumber(err error, numbers ...int32) bool {
 	reply, ok := errors.AsType[mssql.Error](err)
-	return ok && slices.ContainsFunc(append([]mssql.Error{reply}, reply.All...), func(e mssql.Error) bool { return slices.Contains(numbers, e.Number) })
+	listed := func(e mssql.Error) bool { return slices.Contains(numbers, e.Number) }
+	return ok && (listed(reply) || slices.ContainsFunc(reply.All, listed))
 }
 
 // isBlocked is true of a lock timeout, and of a deadlock that we lost.
-func isBlocked(err error) bool { return is(err, 1222, 1205) }
+func isBlocked(err error) bool { return hasNumber(err, 1222, 1205) }
+
+func isTimeout(err error) bool { return errors.Is(err, errTimeout) }
 
 func isDenied(err error) bool {
-	return is(err, 229, 230, 262, 297, 300, 916, 1088, 2104, 2760, 15151, 15247)
+	return hasNumber(err, 229, 230, 262, 297, 300, 916, 1088, 2104, 2760, 15151, 15247)
 }
-
-// isDataError reports whether err is down to some row, rather than to the server.
-func isDataError(err error) bool { return err != nil && health.KindOf(err) == health.Park }
 
 // classify turns a driver's error into one of ours. A Park error is caused by
 // some row's data, so it goes away when that row is left out.
 func (c conn) classify(err error) error {
 	reply, fromServer := errors.AsType[mssql.Error](err)
 	switch {
-	case err == nil, health.Halts(err): // the latter from our connector
+	case err == nil, health.Halts(err): // only our connector gives an error that halts
 		return err
-	case errors.Is(err, errTimeout):
+	case isTimeout(err):
 		return health.Waitf("SQL Server at %s: %w", c.address, err).
 			WithFix("`auditrelay doctor` finds missing indexes; source.statement_timeout sets the limit")
 	case !fromServer:
 		return health.Waitf("cannot reach SQL Server at %s: %w", c.address, err).
 			WithFix("check that it is running, and that source.url names it")
-	case is(err, 4060, 4063): // also while the database recovers, and then with 18456
+	case hasNumber(err, 4060, 4063): // also while the database recovers, and then with 18456
 		return health.Waitf("SQL Server at %s cannot open the database: %w", c.address, err).
 			WithFix("check the database in source.url, that it is online, and that the login has a user in it")
-	case is(err, 18456, 18452, 18486, 18487, 18488):
+	case hasNumber(err, 18456, 18452, 18486, 18487, 18488):
 		return health.Stopf("SQL Server at %s refused the login: %w", c.address, err).
 			WithFix("check the user and password in source.url")
 	case isDenied(err):
 		return health.Stopf("SQL Server: %w", err).WithFix("make the grants that `auditrelay triggers print` lists")
 	case isBlocked(err):
 		return health.Waitf("a table or a row is locked: %w", err)
-	case is(err, 220, 232, 235, 241, 242, 244, 245, 248, 281, 295, 296, 512, 517, 535, 536, 537, 3623, 8114, 8115, 8134, 8169):
+	case hasNumber(err, 220, 232, 235, 241, 242, 244, 245, 248, 281, 295, 296, 512, 517, 535, 536, 537, 3623, 8114, 8115, 8134, 8169):
 		return health.Parkf("SQL Server: %w", err) // a conversion, arithmetic, or several rows for one
-	case reply.Class == 15, is(err, 206, 207, 208, 249, 305, 306, 402, 447, 468, 515, 529, 547, 2601, 2627, 2628, 8152, 11728, 33277, 33299, 50000):
+	case reply.Class == 15,
+		hasNumber(err, 206, 207, 208, 249, 305, 306, 402, 447, 468, 515, 529, 547, 2601, 2627, 2628, 8152, 11728, 33277, 33299, 50000):
 		// A statement that does not fit the tables, as when it sorts xml or reads an
 		// encrypted column; a constraint; a sequence at its end; or our own THROW.
 		return health.Stopf("SQL Server: %w", err).WithFix("run `auditrelay doctor`")
@@ -70,24 +68,17 @@ func (c conn) classify(err error) error {
 // whose hints suit the options that the database had.
 func changedIfMissing(err error) error {
 	const noColumn, noTable, badReadPast, noSnapshots = 207, 208, 650, 3952
-	if is(err, noColumn, noTable, badReadPast, noSnapshots) {
+	if hasNumber(err, noColumn, noTable, badReadPast, noSnapshots) {
 		return source.ErrChanged
 	}
 	return err
-}
-
-func errNoAuditTable(e *entity.Entity) error {
-	fix := installFix
-	if e.Config.ExternalTriggers {
-		fix = "set audit.table to the table that your triggers fill"
-	}
-	return health.Stopf("the audit table %s does not exist", e.Audit.Table).WithFix("%s", health.Plain(fix))
 }
 
 // errStandby is a Wait error because after a failover the name in source.url
 // soon leads to a primary again.
 func (c conn) errStandby() error {
 	c.reconnect()
-	return health.Waitf("the database at %s is read-only, as on a secondary, where open transactions cannot be seen and rows may be old", c.address).
+	return health.Waitf("the database at %s is read-only, as on a secondary, "+
+		"where open transactions cannot be seen and rows may be old", c.address).
 		WithFix("point source.url at the primary, without ApplicationIntent=ReadOnly")
 }

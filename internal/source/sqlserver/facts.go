@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
 	"github.com/auditrelay/auditrelay/triggers"
 )
@@ -75,21 +76,25 @@ func (c checker) facts(ctx context.Context) (f facts, err error) {
 	grants := c.scripts.Grants(e)
 	tables := c.shape.compare(e, e.Audit.Table)
 	batch := fmt.Sprintf(factsQuery, tsql.ObjectID(e.Audit.Queue), objectIDs(watched(e)), objectIDs(read),
-		each(grants, ", ", func(i int, g triggers.Grant) string {
+		sqltext.Join(grants, ", ", func(i int, g triggers.Grant) string {
 			return fmt.Sprintf("(%d, %s, %s)", i, tsql.Literal(g.Object), tsql.Literal(g.Privilege))
 		}))
 	batch += fmt.Sprintf(guardQuery, tsql.ObjectID(e.Audit.Queue), tsql.ObjectID(e.Audit.Table), tsql.Literal(c.scripts.User()))
 	if e.Audit.Existing != nil {
-		if id := auditColumn(e, e.Audit.ID); id.Identity {
+		if id := e.Audit.Column(e.Audit.ID); id.Identity {
 			batch += "SELECT 'counter', CONVERT(bigint, IDENT_INCR(" + tsql.Literal(c.log.table) + ")), 0;\n"
 		} else if id.Sequence.Name != "" {
-			batch += "SELECT 'counter', CONVERT(bigint, increment), is_cycling FROM sys.sequences WHERE object_id = " + tsql.ObjectID(id.Sequence) + ";\n"
+			batch += "SELECT 'counter', CONVERT(bigint, increment), is_cycling FROM sys.sequences WHERE object_id = " +
+				tsql.ObjectID(id.Sequence) + ";\n"
 		}
 	}
 	err = c.conn.sendChecked(ctx, batch+tables.sql, nil, func(v values) {
-		switch tables.now.note(v); v.text(0) {
+		tables.now.note(v)
+		switch v.text(0) {
 		case "server":
-			f.version, f.user, f.seesDefinitions, f.hasQueue, f.nests = v.text(1), v.text(2), v.is(3), v[4] != nil, v[5] == nil || v.is(5)
+			f.version, f.user, f.seesDefinitions = v.text(1), v.text(2), v.is(3)
+			f.hasQueue = v[4] != nil
+			f.nests = v[5] == nil || v.is(5)
 		case "trigger":
 			f.triggers = append(f.triggers, installedTrigger{v.text(1), v.text(2), v.int(3), v.is(4), v.is(5), v.text(6)})
 		case "queue":

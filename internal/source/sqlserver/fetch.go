@@ -1,6 +1,7 @@
 package sqlserver
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,20 +14,17 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
 const (
 	// maxEntityBytes is the largest entity that the server may send us, as JSON in UTF-16.
 	maxEntityBytes = 64 << 20
-	// maxFetchBytes bounds what one fetch keeps. The keys beyond it are asked for again.
-	maxFetchBytes = 8 << 20
-	// lockPatience bounds the search for the rows that are locked, in one fetch or
+	// lockSearchTimeout bounds the search for the rows that are locked, in one fetch or
 	// one pass over the queue.
-	lockPatience = 2 * time.Second
+	lockSearchTimeout = 2 * time.Second
 )
-
-var errSeveralRows error = health.Parkf("several rows have this key")
 
 // fetcher reads whole entities in one statement, and so from one snapshot if the
 // database has them.
@@ -36,20 +34,19 @@ type fetcher struct {
 	shape  shape
 	sql    string
 	probe  string // like sql, but it reads the root's table alone, and gives empty records
-	keyAt  []int  // where the key's fields are in the entity's record
 }
 
 func newFetcher(c conn, e *entity.Entity, s shape) *fetcher {
 	f := &fetcher{conn: c, entity: e, shape: s}
 	var names []string
-	for _, k := range e.Key {
-		i := slices.IndexFunc(e.Type.Fields, func(f row.Field) bool { return f.Name == k.Name })
-		f.keyAt, names = append(f.keyAt, i), append(names, e.Fetched.Columns[i].Name)
+	for _, at := range e.KeyAt {
+		names = append(names, e.Fetched.Columns[at].Name)
 	}
 	rows := seekRoot(e)
 	f.probe = fetchStatement(e, "N'[{}]'", rows)
 	if e.Config.Fetch.SQL != "" {
-		f.sql, rows = declareKeys(e), "JOIN "+userQuery(e.Config)+" ON "+isListed("t0", names, e.KeyColumns)
+		f.sql = declareKeys(e)
+		rows = "JOIN " + source.UserQuery(e.Config.Fetch.SQL) + " ON " + isListed("t0", names, e.KeyColumns)
 	}
 	f.sql += fetchStatement(e, "(SELECT "+fields(e.Fetched, e.Config.MaxChildRows)+" FOR JSON PATH)", rows)
 	return f
@@ -57,7 +54,8 @@ func newFetcher(c conn, e *entity.Entity, s shape) *fetcher {
 
 // seekRoot joins each listed key with its row, as t0, if that passes the entity's where.
 func seekRoot(e *entity.Entity) string {
-	n, wanted := e.Root, isListed("t0", entity.Names(e.KeyColumns), e.KeyColumns)
+	n := e.Root
+	wanted := isListed("t0", entity.Names(e.KeyColumns), e.KeyColumns)
 	// TOP makes the server seek each key. A scan would wait for, and run the where
 	// on, rows that nobody asked for.
 	seek := fmt.Sprintf("(SELECT TOP (2) %s FROM %s t0 WHERE %s)", allColumns(n), tsql.Qualified(n.Table.Name), wanted)
@@ -91,16 +89,17 @@ func fields(n *entity.Node, maxRows int) string {
 	if len(list) == 0 {
 		list = []string{"0"}
 	}
-	return each(list, ", ", func(i int, field string) string { return field + " AS " + fieldName(i) })
+	return sqltext.Join(list, ", ", func(i int, field string) string { return field + " AS " + fieldName(i) })
 }
 
 // related builds an array of children, or of what a lookup finds. It stops one
 // row past the limit.
 func related(n *entity.Node, maxRows int) string {
-	first, rows, limit, order := n, from(n), 1, ""
+	first, rows := n, from(n)
 	if n.Parent.Link {
 		first, rows = n.Parent, from(n.Parent)+" JOIN "+rows+" ON "+joined(n)
 	}
+	limit, order := 1, ""
 	if n.Many {
 		limit, order = maxRows, orderBy(n)
 	}
@@ -118,7 +117,8 @@ func orderBy(n *entity.Node) string {
 		if slices.Contains(seen, term) { // the server refuses a repeat
 			continue
 		}
-		if seen = append(seen, term); o.Descending {
+		seen = append(seen, term)
+		if o.Descending {
 			term += " DESC"
 		}
 		terms = append(terms, term)
@@ -134,54 +134,23 @@ func orderBy(n *entity.Node) string {
 	return " ORDER BY " + strings.Join(terms, ", ")
 }
 
-// Fetch implements source.Fetcher.
+// Fetch implements source.Fetcher. Where there are no snapshots, one locked entity can fail a batch too.
 func (f *fetcher) Fetch(ctx context.Context, keys []row.Key) ([]source.Result, error) {
-	return f.bisect(ctx, keys, time.Now().Add(lockPatience))
-}
-
-// bisect halves a batch until the entity that fails it stands alone: by its data,
-// by taking too long, or, where there are no snapshots, by being locked.
-func (f *fetcher) bisect(ctx context.Context, keys []row.Key, deadline time.Time) ([]source.Result, error) {
-	results, err := f.fetchConfirmed(ctx, keys)
-	slow, locked := errors.Is(err, errTimeout), f.conn.isolation == locking && isBlocked(err)
-	if !slow && !locked && !isDataError(err) {
-		return results, err
-	}
-	if len(keys) <= 1 {
-		return slices.Repeat([]source.Result{{Err: err}}, len(keys)), nil
-	}
-	half := len(keys) / 2
-	if results, err = f.bisect(ctx, keys[:half], deadline); err != nil {
-		return nil, err
-	}
-	if slow || locked && time.Now().After(deadline) { // hand over what we have rather than wait again
-		return append(results, slices.Repeat([]source.Result{{Err: source.ErrNotTried}}, len(keys)-half)...), nil
-	}
-	rest, err := f.bisect(ctx, keys[half:], deadline)
-	return append(results, rest...), err
+	deadline := time.Now().Add(lockSearchTimeout)
+	isDelay := func(err error) bool { return isTimeout(err) || f.conn.isolation == locking && isBlocked(err) }
+	giveUp := func(err error) bool { return isTimeout(err) || isDelay(err) && time.Now().After(deadline) }
+	return source.Bisect(keys, func(keys []row.Key) ([]source.Result, error) { return f.fetchConfirmed(ctx, keys) }, isDelay, giveUp)
 }
 
 func (f *fetcher) fetch(ctx context.Context, statement string, keys []row.Key) ([]source.Result, error) {
-	results, seen := make([]source.Result, len(keys)), make([]bool, len(keys))
-	var kept int
+	reply := source.Collector{Results: make([]source.Result, len(keys)), MaxEntityBytes: maxEntityBytes}
 	// The tables are compared second, so that no change before the fetch is missed.
 	tables := f.shape.compare(f.entity)
 	err := f.conn.read(ctx, statement+tables.sql, args{arg("list", keyList(keyTexts(f.entity, keys)))}, func(v values) {
-		if tables.now.note(v); v.text(0) != "entity" {
-			return
+		tables.now.note(v)
+		if v.text(0) == "entity" && reply.Accept(int(v.int(1)), len(v.text(2))) {
+			reply.Results[v.int(1)] = f.decode(v.text(2))
 		}
-		switch n := v.int(1); {
-		case seen[n]:
-			results[n] = source.Result{Err: errSeveralRows}
-		case v[2] == nil:
-			results[n].Err = health.Parkf("the entity is larger than %d MiB", maxEntityBytes>>20)
-		case kept > maxFetchBytes:
-			results[n].Err = source.ErrNotTried
-		default:
-			kept += len(v.text(2))
-			results[n] = f.decode(v.text(2))
-		}
-		seen[v.int(1)] = true
 	})
 	if err != nil && health.KindOf(err) == health.Wait && !errors.Is(changedIfMissing(err), source.ErrChanged) {
 		return nil, err
@@ -193,13 +162,10 @@ func (f *fetcher) fetch(ctx context.Context, statement string, keys []row.Key) (
 			return nil, err
 		}
 	}
-	if changed := tables.result(f.conn); changed != nil {
-		return nil, changed
-	}
-	if err != nil {
+	if err := cmp.Or(tables.result(f.conn), err); err != nil {
 		return nil, err
 	}
-	return results, nil
+	return reply.Results, nil
 }
 
 func (f *fetcher) decode(doc string) source.Result {
@@ -208,8 +174,8 @@ func (f *fetcher) decode(doc string) source.Result {
 		return source.Result{Err: health.Parkf("the server's JSON for it cannot be read: %d records, %w", len(records), err)}
 	}
 	record := records[0].([]any)
-	key := make(row.Key, len(f.keyAt))
-	for i, at := range f.keyAt {
+	key := make(row.Key, len(f.entity.KeyAt))
+	for i, at := range f.entity.KeyAt {
 		key[i] = record[at]
 	}
 	return source.Result{Value: record, Key: key}
@@ -255,3 +221,58 @@ func (f *fetcher) records(n *entity.Node, array []byte) ([]any, error) {
 	}
 	return records, nil
 }
+
+// confirmBatch keeps a statement's locks far below the 5,000 at which the server locks the whole table.
+const confirmBatch = 100
+
+// fetchConfirmed is fetch, with a second look where the first can mislead.
+//
+// With no snapshots, a row that moves in an index during a read can be missed or met
+// twice, and fetch.sql can join rows from both sides of a commit. A live entity would
+// get a tombstone or a dead letter. So such keys are probed under SERIALIZABLE, whose
+// locks last for that one statement. Only a row that is there after all is read that
+// way with its children.
+func (f *fetcher) fetchConfirmed(ctx context.Context, keys []row.Key) ([]source.Result, error) {
+	results, err := f.fetch(ctx, f.sql, keys)
+	if err != nil || f.conn.isolation != locking {
+		return results, err
+	}
+	var doubtful []int
+	for i, r := range results {
+		if isGone(r) || errors.Is(r.Err, source.ErrSeveralRows) {
+			doubtful = append(doubtful, i)
+		}
+	}
+	for some := range slices.Chunk(doubtful, confirmBatch) {
+		for _, statement := range []string{f.probe, f.sql} {
+			if some, err = f.readAgain(ctx, statement, keys, some, results); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return results, nil
+}
+
+// readAgain replaces some of the results under SERIALIZABLE, and returns those of them that have a row.
+func (f *fetcher) readAgain(ctx context.Context, statement string, keys []row.Key, some []int, results []source.Result) (
+	present []int, err error,
+) {
+	if len(some) == 0 {
+		return nil, nil
+	}
+	again := make([]row.Key, len(some))
+	for n, i := range some {
+		again[n] = keys[i]
+	}
+	statement = "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE;\n" + statement + "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;\n"
+	confirmed, err := f.fetch(ctx, statement, again)
+	for n, r := range confirmed {
+		results[some[n]] = r
+		if !isGone(r) {
+			present = append(present, some[n])
+		}
+	}
+	return present, err
+}
+
+func isGone(r source.Result) bool { return r.Value == nil && r.Err == nil }

@@ -6,67 +6,55 @@ import (
 	"math"
 	"time"
 
+	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/source"
+	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
-// history reads and prunes the past of an audit table.
-type history struct {
-	*auditLog
-}
-
 // latest is the last moment that a row's date can stand for.
-func (h history) latest() string {
-	if h.entity.Audit.Existing != nil && auditColumn(h.entity, h.entity.Audit.Date).SQLType == "date" {
-		return "DATEADD(day, 1, " + h.date + ")"
+func (l *auditLog) latest() string {
+	if l.entity.Audit.Existing != nil && l.entity.Audit.Column(l.entity.Audit.Date).SQLType == "date" {
+		return "DATEADD(day, 1, " + l.date + ")"
 	}
-	return h.date
+	return l.date
 }
 
 // clock is the time now, as date has it.
-func (h history) clock() string {
-	if h.entity.Audit.Existing != nil && h.zoned() {
+func (l *auditLog) clock() string {
+	if l.entity.Audit.Existing != nil && l.zoned() {
 		return "SYSUTCDATETIME()"
 	}
 	return "SYSDATETIME()"
 }
 
 // Span implements source.History.
-func (h history) Span(ctx context.Context, since time.Time) (source.Range, error) {
-	span, err := idSpan(ctx, h.conn, h.table, h.id)
+func (l *auditLog) Span(ctx context.Context, since time.Time) (source.Range, error) {
+	span, err := idSpan(ctx, l.conn, l.table, l.id)
 	if err != nil || since.IsZero() {
 		return span, err
 	}
-	// The date has no index, so it is searched in pages that each end well within
-	// the statement timeout.
 	sql := fmt.Sprintf(`SELECT MIN(CASE WHEN dated >= CONVERT(datetime2(7), @since, 121) THEN id END), MAX(id) FROM (
   SELECT TOP (100000) CONVERT(bigint, %s) AS id, %s AS dated FROM %s a%s WHERE %[1]s >= @next ORDER BY %[1]s) page;`,
-		h.id, h.latest(), h.table, h.conn.committed())
-	wall := since.In(h.zone).Format("2006-01-02 15:04:05.0000000")
-	for next := span.First; next <= span.Last; {
-		var first, last any
-		err := h.conn.read(ctx, sql, args{arg("since", wall), arg("next", next)}, func(v values) { first, last = v[0], v[1] })
-		if err != nil || last == nil {
-			return source.Range{}, changedIfMissing(err)
-		}
-		if first != nil {
-			return source.Range{First: first.(int64), Last: span.Last}, nil
-		}
-		next = last.(int64) + 1
-	}
-	return source.Range{}, nil
+		l.id, l.latest(), l.table, l.conn.committed())
+	wall := since.In(l.zone).Format("2006-01-02 15:04:05.0000000")
+	return source.RecentSpan(span, func(from int64) (recent, last *int64, err error) {
+		err = l.conn.read(ctx, sql, args{arg("since", wall), arg("next", from)}, func(v values) { recent, last = v.id(0), v.id(1) })
+		return recent, last, changedIfMissing(err)
+	})
 }
 
-// idSpan takes the id as a column of the alias a.
+// idSpan returns a table's lowest and highest id. The id is given as a column of the alias a.
 func idSpan(ctx context.Context, c conn, table, id string) (span source.Range, err error) {
 	first := fmt.Sprintf("SELECT TOP (1) CONVERT(bigint, %s) FROM %s a%s ORDER BY %[1]s", id, table, c.committed())
-	err = c.read(ctx, fmt.Sprintf("SELECT (%s), (%[1]s DESC);", first), nil, func(v values) { span = source.Range{First: v.int(0), Last: v.int(1)} })
+	both := fmt.Sprintf("SELECT (%s), (%[1]s DESC);", first)
+	err = c.read(ctx, both, nil, func(v values) { span = source.Range{First: v.int(0), Last: v.int(1)} })
 	return span, changedIfMissing(err)
 }
 
 // Read implements source.History.
-func (h history) Read(ctx context.Context, ranges []source.Range, limit int) (rows []source.AuditRow, err error) {
-	err = h.conn.read(ctx, h.inRanges(), args{arg("ranges", rangeList(ranges)), arg("limit", limit)}, func(v values) {
-		rows = append(rows, h.decode(v[1:]))
+func (l *auditLog) Read(ctx context.Context, ranges []source.Range, limit int) (rows []source.AuditRow, err error) {
+	err = l.conn.read(ctx, l.inRanges(), args{arg("ranges", rangeList(ranges)), arg("limit", limit)}, func(v values) {
+		rows = append(rows, l.decode(v[1:]))
 	})
 	return rows, changedIfMissing(err)
 }
@@ -76,13 +64,51 @@ func (h history) Read(ctx context.Context, ranges []source.Range, limit int) (ro
 const skipLocked = "WITH (READCOMMITTEDLOCK, READPAST)"
 
 // Prune implements source.History.
-func (h history) Prune(ctx context.Context, below int64, keep time.Duration, limit int) (deleted int, err error) {
+func (l *auditLog) Prune(ctx context.Context, below int64, keep time.Duration, limit int) (deleted int, err error) {
 	sql := fmt.Sprintf(`DECLARE @young bigint, @last bigint;
 SELECT @young = MIN(CASE WHEN dated > DATEADD(second, -CONVERT(int, @keep), %[5]s) THEN id END), @last = MAX(id) FROM (
   SELECT TOP (@limit) %[1]s AS id, %[2]s AS dated FROM %[3]s a %[4]s WHERE %[1]s < @below ORDER BY %[1]s) head;
 DELETE a FROM %[3]s a %[4]s WHERE %[1]s <= COALESCE(@young - 1, @last);
-SELECT @@ROWCOUNT;`, h.id, h.latest(), h.table, skipLocked, h.clock())
+SELECT @@ROWCOUNT;`, l.id, l.latest(), l.table, skipLocked, l.clock())
 	a := args{arg("below", below), arg("keep", min(int64(math.Ceil(keep.Seconds())), math.MaxInt32)), arg("limit", limit)}
-	err = h.conn.send(ctx, sql, a, func(v values) { deleted = int(v.int(0)) })
+	err = l.conn.send(ctx, sql, a, func(v values) { deleted = int(v.int(0)) })
 	return deleted, changedIfMissing(err)
+}
+
+// sizeQuery needs no right beyond seeing the table. A page has 8 KiB. Large objects, which are
+// the units of type 2, belong to a partition, and the other units to its heap or B-tree.
+const sizeQuery = `SELECT
+  (SELECT CONVERT(bigint, SUM(u.total_pages)) * 8192 FROM sys.partitions p
+    JOIN sys.allocation_units u ON u.container_id = CASE u.type WHEN 2 THEN p.partition_id ELSE p.hobt_id END
+    WHERE p.object_id = %[1]s),
+  (` + rowCountQuery + `);`
+
+// Size implements source.History.
+func (l *auditLog) Size(ctx context.Context) (source.TableSize, error) {
+	return tableSize(ctx, l.conn, l.entity.Audit.Table)
+}
+
+func tableSize(ctx context.Context, c conn, table entity.TableName) (size source.TableSize, err error) {
+	sql := fmt.Sprintf(sizeQuery, tsql.ObjectID(table))
+	err = c.read(ctx, sql, nil, func(v values) { size = source.TableSize{Bytes: v.int(0), Rows: v.int(1)} })
+	return size, err
+}
+
+// AuditTableSize implements source.Database.
+func (d *Database) AuditTableSize(ctx context.Context, name string, known entity.Memory) (source.TableSize, error) {
+	cfg, err := d.cfg.Entity(name)
+	if err != nil {
+		return source.TableSize{}, err
+	}
+	names, ids := known.Sought(cfg)
+	catalog, _, err := d.catalog(ctx, names, ids)
+	if err != nil {
+		return source.TableSize{}, err
+	}
+	catalog.Known = known
+	table, err := entity.FindAuditTable(cfg, d.cfg.Source.Schema, catalog)
+	if err != nil {
+		return source.TableSize{}, err
+	}
+	return tableSize(ctx, d.conn, table)
 }

@@ -3,7 +3,6 @@ package sqlserver
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -12,25 +11,19 @@ import (
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
-const (
-	resolveBatch = 200
-	blindBatch   = 100_000
-	// narrowLimit is the most entities that an entry may concern and still be
-	// served as a live change.
-	narrowLimit = 25
-	// atStart is the progress of a wide entry that has had no page yet.
-	atStart = "[]"
-)
+// atStart is the progress of a wide entry that has had no page yet.
+const atStart = "[]"
 
 // queue follows queued changes to their entities. An entry's progress is NULL
 // until it is found to be wide, and then the position that its fan-out has reached.
 //
 // Each step reads entries, then joins, then writes. So the join sees what the
 // entries stand for, and the write touches none of the application's tables. Two
-// processes that take one step at once can only log a key twice.
+// instances that take one step at once can only log a key twice.
 type queue struct {
 	conn   conn
 	entity *entity.Entity
@@ -38,6 +31,7 @@ type queue struct {
 
 type queueEntry struct {
 	id       int64
+	route    string
 	vals     string // as the trigger wrote them
 	progress string
 }
@@ -47,15 +41,8 @@ func (q queue) table() string { return tsql.Qualified(q.entity.Audit.Queue) }
 // entries is the FROM item q.
 func (q queue) entries() string { return q.table() + " q" + q.conn.committed() }
 
-func (q queue) routes() []entity.Route {
-	if q.entity.Config.ExternalTriggers {
-		return nil
-	}
-	return slices.DeleteFunc(q.entity.Routes(), func(r entity.Route) bool { return r.Queue == "" })
-}
-
 func (q queue) node(route string) *entity.Node {
-	for _, r := range q.routes() {
+	for _, r := range q.entity.QueuedRoutes() {
 		if r.Queue == route {
 			return r.Node
 		}
@@ -79,7 +66,7 @@ func (entry queueEntry) values(n *entity.Node) []string {
 // leadsTo is true of the parent's rows that an entry joins. The format makes the
 // text of a value from its name.
 func leadsTo(n *entity.Node, format string) string {
-	return each(n.Join, " AND ", func(i int, j entity.Join) string {
+	return sqltext.Join(n.Join, " AND ", func(i int, j entity.Join) string {
 		return column(n.Parent, j.Outer) + " = " + tsql.Value(fmt.Sprintf(format, keyName(i)), j.Inner)
 	})
 }
@@ -88,9 +75,10 @@ func leadsTo(n *entity.Node, format string) string {
 // queue, whose lock makes this transaction a holder before it takes an id.
 func (q queue) log() string {
 	a := q.entity.Audit
-	return fmt.Sprintf("INSERT INTO %s (%s, %s) SELECT %s, %s FROM %s;", tsql.Qualified(a.Table), idents(a.Key), tsql.Ident(a.Date),
-		each(auditKey(q.entity), ", ", func(i int, c *entity.Column) string { return tsql.Value("k."+keyName(i), c) }),
-		tsql.Now(auditColumn(q.entity, a.Date)), listed(q.entity.KeyColumns))
+	return fmt.Sprintf("INSERT INTO %s (%s, %s) SELECT %s, %s FROM %s;",
+		tsql.Qualified(a.Table), sqltext.TSQL.Idents(a.Key), tsql.Ident(a.Date),
+		sqltext.Join(auditKey(q.entity), ", ", func(i int, c *entity.Column) string { return tsql.Value("k."+keyName(i), c) }),
+		tsql.Now(a.Column(a.Date)), listed(q.entity.KeyColumns))
 }
 
 func (q queue) delete(ids string) string {
@@ -103,16 +91,15 @@ func (q queue) update(set, where string) string {
 
 // Resolve implements source.Queue.
 func (q queue) Resolve(ctx context.Context) (backlog source.Backlog, err error) {
-	if q.entity.Config.ExternalTriggers {
-		return backlog, nil
-	}
-	known := each(append(q.routes(), entity.Route{}), ", ", func(_ int, r entity.Route) string { return tsql.Literal(r.Queue) })
+	routes := append(q.entity.QueuedRoutes(), entity.Route{}) // IN takes no empty list
+	known := sqltext.Join(routes, ", ", func(_ int, r entity.Route) string { return tsql.Literal(r.Queue) })
 	// The other entries are blind: their route has left the config. There can be
 	// one for each changed row, so they must not take up the batch.
 	byRoute := map[string][]queueEntry{}
 	var count int
-	err = q.conn.read(ctx, fmt.Sprintf(`SELECT TOP (%[3]d) q.id, q.route, q.vals FROM %[1]s WHERE q.route IN (%[2]s) AND q.progress IS NULL ORDER BY q.id;
-SELECT TOP (%[4]d) q.id FROM %[1]s WHERE q.route NOT IN (%[2]s) ORDER BY q.id;`, q.entries(), known, resolveBatch, blindBatch), nil, func(v values) {
+	batch := fmt.Sprintf(`SELECT TOP (%[3]d) q.id, q.route, q.vals FROM %[1]s WHERE q.route IN (%[2]s) AND q.progress IS NULL ORDER BY q.id;
+SELECT TOP (%[4]d) q.id FROM %[1]s WHERE q.route NOT IN (%[2]s) ORDER BY q.id;`, q.entries(), known, source.ResolveBatch, source.BlindBatch)
+	err = q.conn.read(ctx, batch, nil, func(v values) {
 		if len(v) == 1 || q.node(v.text(1)) == nil {
 			backlog.Blind = append(backlog.Blind, v.int(0))
 			return
@@ -124,21 +111,21 @@ SELECT TOP (%[4]d) q.id FROM %[1]s WHERE q.route NOT IN (%[2]s) ORDER BY q.id;`,
 		return source.Backlog{}, changedIfMissing(err)
 	}
 	var left int
-	for _, r := range q.routes() {
-		locked, err := q.resolveAround(ctx, r.Node, byRoute[r.Queue], time.Now().Add(lockPatience))
+	for _, r := range q.entity.QueuedRoutes() {
+		locked, err := q.resolveUnlocked(ctx, r.Node, byRoute[r.Queue], time.Now().Add(lockSearchTimeout))
 		if err != nil {
 			return source.Backlog{}, err
 		}
 		left += locked
 	}
 	// What is left keeps the queue from being empty, so the next poll asks again.
-	backlog.Fresh = count == resolveBatch && left < count
+	backlog.Fresh = count == source.ResolveBatch && left < count
 	return backlog, nil
 }
 
-// resolveAround resolves entries, but for those whose join meets a locked row,
-// which it counts. That takes a database with no snapshots.
-func (q queue) resolveAround(ctx context.Context, n *entity.Node, entries []queueEntry, deadline time.Time) (locked int, err error) {
+// resolveUnlocked resolves entries, except those whose join meets a locked row, which
+// it counts. Only a database with no snapshots has such entries.
+func (q queue) resolveUnlocked(ctx context.Context, n *entity.Node, entries []queueEntry, deadline time.Time) (locked int, err error) {
 	if len(entries) == 0 || time.Now().After(deadline) {
 		return len(entries), nil
 	}
@@ -150,10 +137,10 @@ func (q queue) resolveAround(ctx context.Context, n *entity.Node, entries []queu
 	}
 	// In a new order each time, or the same few could use up every pass.
 	rand.Shuffle(len(entries), func(i, j int) { entries[i], entries[j] = entries[j], entries[i] })
-	if locked, err = q.resolveAround(ctx, n, entries[:len(entries)/2], deadline); err != nil {
+	if locked, err = q.resolveUnlocked(ctx, n, entries[:len(entries)/2], deadline); err != nil {
 		return 0, err
 	}
-	more, err := q.resolveAround(ctx, n, entries[len(entries)/2:], deadline)
+	more, err := q.resolveUnlocked(ctx, n, entries[len(entries)/2:], deadline)
 	return locked + more, err
 }
 
@@ -163,13 +150,15 @@ func (q queue) resolve(ctx context.Context, n *entity.Node, entries []queueEntry
 	at := map[string]int64{} // where an entry's vals are in the list
 	for _, entry := range entries {
 		if _, has := at[entry.vals]; !has && entry.values(n) != nil {
-			at[entry.vals], list = int64(len(list)), append(list, entry.values(n))
+			at[entry.vals] = int64(len(list))
+			list = append(list, entry.values(n))
 		}
 	}
-	rows, err := q.conn.list(ctx, fmt.Sprintf("SELECT k.n, found.* FROM %s CROSS APPLY (SELECT TOP (%d) %s FROM %s WHERE %s) found",
-		listed(n.Inner()), narrowLimit+1, selectKeys("t0", key), towardsRoot(n.Parent), leadsTo(n, "k.%s")), args{arg("list", keyList(list))})
+	join := fmt.Sprintf("SELECT k.n, found.* FROM %s CROSS APPLY (SELECT TOP (%d) %s FROM %s WHERE %s) found",
+		listed(n.Inner()), source.NarrowLimit+1, selectKeys("t0", key), towardsRoot(n.Parent), leadsTo(n, "k.%s"))
+	rows, err := q.conn.list(ctx, join, args{arg("list", keyList(list))})
 	// FanOut takes such entries one by one, so the one at fault delays only itself.
-	failed := errors.Is(err, errTimeout) || isDataError(err)
+	failed := isTimeout(err) || source.IsDataError(err)
 	if err != nil && !failed {
 		return err
 	}
@@ -180,14 +169,16 @@ func (q queue) resolve(ctx context.Context, n *entity.Node, entries []queueEntry
 	var done, wide []int64
 	var keys [][]string
 	for _, entry := range entries {
-		if i, usable := at[entry.vals]; failed || !usable || len(found[i]) > narrowLimit {
+		if i, usable := at[entry.vals]; failed || !usable || len(found[i]) > source.NarrowLimit {
 			wide = append(wide, entry.id)
 		} else {
-			done, keys = append(done, entry.id), append(keys, found[i]...)
+			done = append(done, entry.id)
+			keys = append(keys, found[i]...)
 		}
 	}
 	slices.SortFunc(keys, slices.Compare)
-	return q.conn.write(ctx, q.delete("@done")+q.update("progress = "+tsql.Literal(atStart), "q.progress IS NULL AND q.id "+inIDs("@wide"))+q.log(),
+	markWide := q.update("progress = "+tsql.Literal(atStart), "q.progress IS NULL AND q.id "+inIDs("@wide"))
+	return q.conn.write(ctx, q.delete("@done")+markWide+q.log(),
 		args{arg("done", idList(done)), arg("wide", idList(wide)), arg("list", keyList(slices.CompactFunc(keys, slices.Equal)))})
 }
 
@@ -198,13 +189,14 @@ func (q queue) Forget(ctx context.Context, ids []int64) error {
 
 // Waiting implements source.Queue.
 func (q queue) Waiting(ctx context.Context, keys []row.Key) ([]bool, error) {
-	key, waiting := q.entity.KeyColumns, make([]bool, len(keys))
-	for _, r := range q.routes() {
-		rows, err := q.conn.list(ctx, fmt.Sprintf("SELECT k.n FROM %s WHERE EXISTS (SELECT 1 FROM %s CROSS JOIN %s WHERE q.route = @route AND %s AND %s)",
+	key := q.entity.KeyColumns
+	waiting := make([]bool, len(keys))
+	for _, r := range q.entity.QueuedRoutes() {
+		query := fmt.Sprintf("SELECT k.n FROM %s WHERE EXISTS (SELECT 1 FROM %s CROSS JOIN %s WHERE q.route = @route AND %s AND %s)",
 			listed(key), towardsRoot(r.Node.Parent), q.entries(), isListed("t0", entity.Names(key), key),
 			// The CASE keeps other routes' values from being converted to this one's types.
-			leadsTo(r.Node, "CASE WHEN q.route = @route THEN JSON_VALUE(q.vals, '$.%s') END")),
-			args{arg("list", keyList(keyTexts(q.entity, keys))), arg("route", r.Queue)})
+			leadsTo(r.Node, "CASE WHEN q.route = @route THEN JSON_VALUE(q.vals, '$.%s') END"))
+		rows, err := q.conn.list(ctx, query, args{arg("list", keyList(keyTexts(q.entity, keys))), arg("route", r.Queue)})
 		if err != nil {
 			return nil, err
 		}
@@ -217,8 +209,74 @@ func (q queue) Waiting(ctx context.Context, keys []row.Key) ([]bool, error) {
 
 // Span implements source.Queue.
 func (q queue) Span(ctx context.Context) (source.Range, error) {
-	if q.entity.Config.ExternalTriggers {
-		return source.Range{}, nil
-	}
 	return idSpan(ctx, q.conn, q.table(), "a.id")
+}
+
+// FanOut implements source.Queue.
+func (q queue) FanOut(ctx context.Context, limit int) (written int, found bool, err error) {
+	var entry queueEntry
+	oldest := "SELECT TOP (1) q.id, q.route, q.vals, q.progress FROM " + q.entries() + " WHERE q.progress IS NOT NULL ORDER BY q.id;"
+	err = q.conn.read(ctx, oldest, nil, func(v values) {
+		entry = queueEntry{v.int(0), v.text(1), v.text(2), v.text(3)}
+		found = true
+	})
+	if err != nil || !found {
+		return 0, false, changedIfMissing(err)
+	}
+	var after source.Position
+	n := q.node(entry.route)
+	lost := n == nil || entry.values(n) == nil || json.Unmarshal([]byte(entry.progress), &after) != nil
+	if !lost {
+		written, err = q.fanOut(ctx, n, entry, after, limit)
+	}
+	if lost || isTimeout(err) || source.IsDataError(err) {
+		// It cannot be followed, so hand it back to Resolve as a blind entry.
+		err = q.conn.write(ctx, q.update("route = N'lost', progress = NULL", "q.id = @id"), args{arg("id", entry.id)})
+	}
+	return written, true, err
+}
+
+func (q queue) fanOut(ctx context.Context, n *entity.Node, entry queueEntry, after source.Position, limit int) (int, error) {
+	// Whatever its duplicates stand for is committed before the first page is read, so
+	// this fan-out covers it.
+	var duplicates []int64
+	if entry.progress == atStart {
+		const same = "SELECT TOP (%d) q.id FROM %s WHERE q.id > @id AND q.route = @route AND q.vals = @vals;"
+		a := args{arg("id", entry.id), arg("route", entry.route), arg("vals", entry.vals)}
+		err := q.conn.read(ctx, fmt.Sprintf(same, source.BlindBatch, q.entries()), a, func(v values) {
+			duplicates = append(duplicates, v.int(0))
+		})
+		if err != nil {
+			return 0, changedIfMissing(err)
+		}
+	}
+
+	key := q.entity.KeyColumns
+	isAfter, a := keyAfter("t0", key, after)
+	for i, text := range entry.values(n) {
+		a = append(a, arg("entry_"+keyName(i), text))
+	}
+	page := fmt.Sprintf("SELECT TOP (@limit) %s FROM (SELECT DISTINCT %s FROM %s WHERE %s AND %s) t0 ORDER BY %[2]s",
+		selectKeys("t0", key), keyOrder("t0", key), towardsRoot(n.Parent), leadsTo(n, "@entry_%s"), isAfter)
+	rows, err := q.conn.list(ctx, page, append(a, arg("limit", limit)))
+	if err != nil {
+		return 0, err
+	}
+	keys := make([][]string, len(rows))
+	for i, r := range rows {
+		keys[i] = r.texts(len(key))
+	}
+	finished, progress := duplicates, []byte(entry.progress)
+	if len(keys) < limit {
+		finished = append(finished, entry.id)
+	} else {
+		progress, _ = json.Marshal(keys[limit-1]) // strings cannot fail
+	}
+	// If another instance has moved the entry on, the page is that one's to write.
+	advance := q.update("progress = @progress", "q.id = @id AND q.progress = @was")
+	err = q.conn.write(ctx, advance+"IF @@ROWCOUNT = 1\nBEGIN\n"+q.delete("@finished")+q.log()+"\nEND;", args{
+		arg("id", entry.id), arg("was", entry.progress), arg("progress", string(progress)),
+		arg("finished", idList(finished)), arg("list", keyList(keys)),
+	})
+	return len(keys), err
 }

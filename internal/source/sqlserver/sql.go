@@ -3,50 +3,28 @@ package sqlserver
 import (
 	"encoding/json"
 	"fmt"
-	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
-// Fragments of SQL. Every name goes through tsql.Ident, and row data is always a parameter.
-
-// each formats every item and joins the results.
-func each[T any](items []T, separator string, format func(int, T) string) string {
-	parts := make([]string, len(items))
-	for i, item := range items {
-		parts[i] = format(i, item)
-	}
-	return strings.Join(parts, separator)
-}
-
-func idents(names []string) string {
-	return each(names, ", ", func(_ int, name string) string { return tsql.Ident(name) })
-}
+// This file holds fragments of SQL. Every name goes through tsql.Ident, and row data is always a parameter.
 
 func objectIDs(names []entity.TableName) string {
-	return each(names, ", ", func(_ int, name entity.TableName) string { return tsql.ObjectID(name) })
+	return sqltext.Join(names, ", ", func(_ int, name entity.TableName) string { return tsql.ObjectID(name) })
 }
 
-// alias names a node by its distance from the root, which is t0.
-func alias(n *entity.Node) string {
-	depth := 0
-	for ; n.Parent != nil; n = n.Parent {
-		depth++
-	}
-	return "t" + itoa(depth)
-}
-
-func column(n *entity.Node, c *entity.Column) string { return alias(n) + "." + tsql.Ident(c.Name) }
+func column(n *entity.Node, c *entity.Column) string { return n.Alias() + "." + tsql.Ident(c.Name) }
 
 // from returns the node's rows as a FROM item. The condition has a subquery to
 // itself, so that its names can mean only that table's columns.
 func from(n *entity.Node) string {
 	if n.Where == "" {
-		return tsql.Qualified(n.Table.Name) + " " + alias(n)
+		return tsql.Qualified(n.Table.Name) + " " + n.Alias()
 	}
-	return fmt.Sprintf("(SELECT %s FROM %s WHERE (%s)) %s", allColumns(n), named(n), n.Where, alias(n))
+	return fmt.Sprintf("(SELECT %s FROM %s WHERE (%s)) %s", allColumns(n), named(n), n.Where, n.Alias())
 }
 
 // named is the node's table under the name by which its where knows it.
@@ -55,16 +33,16 @@ func named(n *entity.Node) string {
 }
 
 // allColumns stands in for *, which leaves out the sparse columns of a column set.
-func allColumns(n *entity.Node) string { return idents(entity.Names(n.Table.Columns)) }
+func allColumns(n *entity.Node) string { return sqltext.TSQL.Idents(entity.Names(n.Table.Columns)) }
 
 // joined is the condition that ties a node to its parent.
 func joined(n *entity.Node) string {
-	return each(n.Join, " AND ", func(_ int, j entity.Join) string {
+	return sqltext.Join(n.Join, " AND ", func(_ int, j entity.Join) string {
 		return column(n, j.Inner) + " = " + column(n.Parent, j.Outer) + collate(j)
 	})
 }
 
-// collate settles a join whose sides differ in collation, which the server would refuse.
+// collate picks the collation of a join whose sides differ in it, which the server would refuse.
 func collate(j entity.Join) string {
 	if j.Inner.Collation == j.Outer.Collation || j.Outer.Collation.Name == "" {
 		return ""
@@ -109,25 +87,26 @@ func keyTexts(e *entity.Entity, keys []row.Key) [][]string {
 
 // listed is the FROM item k: the keys of the parameter @list, numbered from 0 in k.n.
 func listed(columns []*entity.Column) string {
-	return "OPENJSON(@list) WITH (n int, " + each(columns, ", ", func(i int, _ *entity.Column) string { return keyName(i) + " nvarchar(4000)" }) + ") k"
+	keys := sqltext.Join(columns, ", ", func(i int, _ *entity.Column) string { return keyName(i) + " nvarchar(4000)" })
+	return "OPENJSON(@list) WITH (n int, " + keys + ") k"
 }
 
 // isListed matches the columns of a table that has these names with k.
 func isListed(table string, names []string, columns []*entity.Column) string {
-	return each(columns, " AND ", func(i int, c *entity.Column) string {
+	return sqltext.Join(columns, " AND ", func(i int, c *entity.Column) string {
 		return table + "." + tsql.Ident(names[i]) + " = " + tsql.Value("k."+keyName(i), c)
 	})
 }
 
 // selectKeys selects the text of a table's key as k1, k2, ….
 func selectKeys(table string, key []*entity.Column) string {
-	return each(key, ", ", func(i int, c *entity.Column) string {
+	return sqltext.Join(key, ", ", func(i int, c *entity.Column) string {
 		return tsql.Text(table+"."+tsql.Ident(c.Name), c) + " AS " + keyName(i)
 	})
 }
 
 func keyOrder(table string, key []*entity.Column) string {
-	return each(key, ", ", func(_ int, c *entity.Column) string { return table + "." + tsql.Ident(c.Name) })
+	return sqltext.Join(key, ", ", func(_ int, c *entity.Column) string { return table + "." + tsql.Ident(c.Name) })
 }
 
 // keyAfter is true of the rows that come after a position. Only the server knows
@@ -152,7 +131,7 @@ func keyAfter(table string, key []*entity.Column, position []string) (string, ar
 
 // idList writes a parameter for inIDs.
 func idList(ids []int64) string {
-	return "[" + each(ids, ",", func(_ int, id int64) string { return `{"id":` + itoa(id) + "}" }) + "]"
+	return "[" + sqltext.Join(ids, ",", func(_ int, id int64) string { return `{"id":` + itoa(id) + "}" }) + "]"
 }
 
 func inIDs(parameter string) string {

@@ -3,13 +3,13 @@ package sqlserver
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // TRUNCATE, SWITCH and bulk copy fire no trigger, and SQL Server keeps no record of
@@ -24,8 +24,8 @@ const (
 	rowsPerID = 100
 )
 
-// tallied is one route of a watched table.
-type tallied struct {
+// talliedRoute is one route of a watched table.
+type talliedRoute struct {
 	entity.Route
 	name  string // in a source.Tally; it changes with anything that a reading depends on
 	table int64
@@ -41,9 +41,9 @@ type tallied struct {
 	hasTextPointer bool
 }
 
-func (c checker) tallied(r entity.Route) tallied {
+func (c checker) tallyRoute(r entity.Route) talliedRoute {
 	table := r.Node.Table
-	t := tallied{Route: r, table: c.shape.ids[table.Name]}
+	t := talliedRoute{Route: r, table: c.shape.ids[table.Name]}
 	t.alwaysLogs = !c.entity.Config.ExternalTriggers && // we do not know what those log
 		!slices.ContainsFunc(r.Columns, func(c *entity.Column) bool { return !c.NotNull })
 	t.logsEachRow = table.IsUnique(entity.Names(r.Columns))
@@ -73,17 +73,17 @@ func (c checker) tallied(r entity.Route) tallied {
 
 	digest := sha256.New()
 	for _, columns := range [][]*entity.Column{r.Columns, t.order, t.sampled} {
-		digest.Write([]byte(each(columns, ",", func(_ int, c *entity.Column) string { return c.Name + " " + c.SQLType }) + ";"))
+		digest.Write([]byte(sqltext.Join(columns, ",", func(_ int, c *entity.Column) string { return c.Name + " " + c.SQLType }) + ";"))
 	}
 	t.name = fmt.Sprintf("%d %s %x", t.table, r.Node.Path, digest.Sum(nil)[:6])
 	return t
 }
 
 // Tally implements source.Tallier.
-func (c checker) Tally(ctx context.Context, last source.Tally, settled int64, inspect bool) (source.TallyResult, error) {
+func (c checker) Tally(ctx context.Context, last source.Tally, finalID int64, inspect bool) (source.TallyResult, error) {
 	found := source.TallyResult{Tables: source.Tally{}}
-	if c.entity.Audit.Existing == nil {
-		return found, errNoAuditTable(c.entity)
+	if err := source.RequireAuditTable(c.entity); err != nil {
+		return found, err
 	}
 	counts, err := c.readCounts(ctx)
 	if isBusy(err) {
@@ -93,18 +93,18 @@ func (c checker) Tally(ctx context.Context, last source.Tally, settled int64, in
 		return found, err
 	}
 	for _, r := range c.entity.Routes() {
-		t := c.tallied(r)
+		t := c.tallyRoute(r)
 		was, known := last[t.name]
 		is := was
 		is.Partitions = counts.partitions[t.table]
 		is.Seen.Rows, is.Seen.LastID = counts.rows[t.table], counts.before.of(t)
 		changed := is.Partitions != was.Partitions || is.Seen.Rows != was.Seen.Rows
-		called := is.Partitions != was.Partitions || is.Seen.LastID-was.InspectedID >= inspectionIDs ||
+		due := is.Partitions != was.Partitions || is.Seen.LastID-was.InspectedID >= inspectionIDs ||
 			!c.entity.Config.ExternalTriggers && t.jumped(was.Seen, is.Seen)
-		if inspect || called {
+		if inspect || due {
 			found.RowsRead += min(sampleSize(is.Seen.Rows), max(0, int(is.Seen.Rows))) + maxNewRows
 			var sign string
-			is, sign, err = c.inspect(ctx, t, was, is, counts, settled)
+			is, sign, err = c.inspect(ctx, t, was, is, counts, finalID)
 			if isBusy(err) { // the old reading stays true, and calls for another try
 				is, changed = was, true
 			} else if err != nil {
@@ -125,7 +125,7 @@ func (c checker) Tally(ctx context.Context, last source.Tally, settled int64, in
 
 // jumped reports whether a row count has moved as ordinary writes seldom move it. That
 // proves nothing, since an open transaction or its rollback moves the count too.
-func (t tallied) jumped(was, is source.TallyRows) bool {
+func (t talliedRoute) jumped(was, is source.TallyRows) bool {
 	moved, explained := max(is.Rows-was.Rows, was.Rows-is.Rows), is.LastID-was.LastID
 	switch {
 	case !t.alwaysLogs:
@@ -137,10 +137,10 @@ func (t tallied) jumped(was, is source.TallyRows) bool {
 	return moved > explained || halved
 }
 
-// leaptSilently reports whether a table has been emptied, or has changed by many rows, with no
+// changedWithoutIDs reports whether a table has been emptied, or has changed by many rows, with no
 // id since the last look. Logged writes before that look may leave recount without proof.
 // A large rollback looks the same, unless it leads back to the count that had no writer.
-func leaptSilently(was source.TableTally, is source.TallyRows) bool {
+func changedWithoutIDs(was source.TableTally, is source.TallyRows) bool {
 	moved := max(is.Rows-was.Seen.Rows, was.Seen.Rows-is.Rows)
 	large := moved > rowsPerID || moved > 0 && is.Rows == 0
 	undone := was.Count != nil && was.Count.Rows == is.Rows
@@ -148,7 +148,7 @@ func leaptSilently(was source.TableTally, is source.TallyRows) bool {
 }
 
 // inspect completes the catalog's reading of a table with the locks and some of its rows.
-func (c checker) inspect(ctx context.Context, t tallied, was, is source.TableTally, counts *counts, settled int64) (
+func (c checker) inspect(ctx context.Context, t talliedRoute, was, is source.TableTally, counts *counts, finalID int64) (
 	_ source.TableTally, sign string, err error,
 ) {
 	if counts.partitioned[t.table] {
@@ -170,7 +170,7 @@ func (c checker) inspect(ctx context.Context, t tallied, was, is source.TableTal
 	}
 	if t.Queue == "" && t.order != nil && !c.entity.Config.ExternalTriggers {
 		var unlogged bool
-		if is.Ends, unlogged, err = c.revisitEnds(ctx, t, was.Ends, settled); err != nil {
+		if is.Ends, unlogged, err = c.revisitEnds(ctx, t, was.Ends, finalID); err != nil {
 			return is, "", err
 		}
 		if unlogged {
@@ -182,7 +182,7 @@ func (c checker) inspect(ctx context.Context, t tallied, was, is source.TableTal
 	case !counts.moving[t.table]:
 		var unlogged bool
 		is.Count, unlogged, err = c.recount(ctx, t, was.Count, is.Seen)
-		if sign == "" && (unlogged || leaptSilently(was, is.Seen)) {
+		if sign == "" && (unlogged || changedWithoutIDs(was, is.Seen)) {
 			sign = "has changed more than its trigger has logged, as by TRUNCATE or bulk copy"
 		}
 	case sign != "":
@@ -194,4 +194,4 @@ func (c checker) inspect(ctx context.Context, t tallied, was, is source.TableTal
 }
 
 // isBusy is true of a reading that had to give way. The next tally takes it instead.
-func isBusy(err error) bool { return isBlocked(err) || errors.Is(err, errTimeout) }
+func isBusy(err error) bool { return isBlocked(err) || isTimeout(err) }

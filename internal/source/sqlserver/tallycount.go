@@ -8,6 +8,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
 	"github.com/auditrelay/auditrelay/triggers"
 )
@@ -41,7 +42,7 @@ type counts struct {
 // lastIDs are the highest ids that the audit table and the queue have handed out.
 type lastIDs struct{ audit, queue int64 }
 
-func (ids lastIDs) of(t tallied) int64 {
+func (ids lastIDs) of(t talliedRoute) int64 {
 	if t.Queue == "" {
 		return ids.audit
 	}
@@ -96,7 +97,7 @@ func (c checker) findWriters(ctx context.Context, counts *counts) error {
 
 // recount returns a reading that had no writer as it is to be kept, and reports whether the
 // table has changed by more than the ids that were handed out since the old one can stand for.
-func (c checker) recount(ctx context.Context, t tallied, was *source.TallyRows, is source.TallyRows) (
+func (c checker) recount(ctx context.Context, t talliedRoute, was *source.TallyRows, is source.TallyRows) (
 	*source.TallyRows, bool, error,
 ) {
 	if is.LastID == 1 {
@@ -123,7 +124,7 @@ func sampleSize(rows int64) int {
 }
 
 // readSample returns "" for a table that has no rows, or no order in which to read them.
-func (c checker) readSample(ctx context.Context, t tallied, rows int64) (sample string, err error) {
+func (c checker) readSample(ctx context.Context, t talliedRoute, rows int64) (sample string, err error) {
 	if t.order == nil || t.sampled == nil {
 		return "", nil
 	}
@@ -136,8 +137,8 @@ func (c checker) readSample(ctx context.Context, t tallied, rows int64) (sample 
 
 // sampleQuery digests a table's first rows. That tells when it has been emptied and
 // loaded again with as many rows as it had.
-func sampleQuery(t tallied) string {
-	fields := each(t.sampled, ", ", func(i int, c *entity.Column) string {
+func sampleQuery(t talliedRoute) string {
+	fields := sqltext.Join(t.sampled, ", ", func(i int, c *entity.Column) string {
 		text := tsql.Text("t."+tsql.Ident(c.Name), c)
 		if c.Type.Kind == row.String {
 			text = fmt.Sprintf("LEFT(%s, %d)", text, sampleCharacters)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/source"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
@@ -27,8 +28,8 @@ type talliedRow struct {
 
 // revisitEnds takes a new reading, and reports whether a row has come or gone since the
 // old one with no audit row. The new one is first, so that nothing falls between the two.
-func (c checker) revisitEnds(ctx context.Context, t tallied, was *source.TallyEnds, settled int64) (*source.TallyEnds, bool, error) {
-	is, err := c.readEnds(ctx, t, settled)
+func (c checker) revisitEnds(ctx context.Context, t talliedRoute, was *source.TallyEnds, finalID int64) (*source.TallyEnds, bool, error) {
+	is, err := c.readEnds(ctx, t, finalID)
 	if err != nil || was == nil {
 		return is, false, err
 	}
@@ -40,8 +41,8 @@ func (c checker) revisitEnds(ctx context.Context, t tallied, was *source.TallyEn
 	return is, unlogged, err
 }
 
-func (c checker) readEnds(ctx context.Context, t tallied, settled int64) (*source.TallyEnds, error) {
-	ends := &source.TallyEnds{LastID: settled}
+func (c checker) readEnds(ctx context.Context, t talliedRoute, finalID int64) (*source.TallyEnds, error) {
+	ends := &source.TallyEnds{LastID: finalID}
 	first, err := c.readRows(ctx, t, 1, "ORDER BY "+keyOrder("t", t.order), nil)
 	if err != nil || len(first) == 0 {
 		return ends, err
@@ -54,12 +55,12 @@ func (c checker) readEnds(ctx context.Context, t tallied, settled int64) (*sourc
 	return ends, err
 }
 
-func (t tallied) backwards() string {
-	return each(t.order, ", ", func(_ int, c *entity.Column) string { return "t." + tsql.Ident(c.Name) + " DESC" })
+func (t talliedRoute) backwards() string {
+	return sqltext.Join(t.order, ", ", func(_ int, c *entity.Column) string { return "t." + tsql.Ident(c.Name) + " DESC" })
 }
 
 // changedKeys returns keys that the trigger must have logged between two readings.
-func (c checker) changedKeys(ctx context.Context, t tallied, was, is *source.TallyEnds) (keys [][]string, err error) {
+func (c checker) changedKeys(ctx context.Context, t talliedRoute, was, is *source.TallyEnds) (keys [][]string, err error) {
 	sameFirst := slices.Equal(was.First, is.First) && slices.Equal(was.FirstKey, is.FirstKey)
 	if was.FirstKey != nil && !sameFirst {
 		join := fmt.Sprintf("JOIN %s ON %s", listed(t.order), isListed("t", entity.Names(t.order), t.order))
@@ -85,8 +86,8 @@ func (c checker) changedKeys(ctx context.Context, t tallied, was, is *source.Tal
 	return keys, err
 }
 
-// readRows takes the clauses that follow the table, whose alias is t.
-func (c checker) readRows(ctx context.Context, t tallied, limit int, clauses string, a args) ([]talliedRow, error) {
+// readRows reads rows of the table, whose alias is t, with the given clauses after its name.
+func (c checker) readRows(ctx context.Context, t talliedRoute, limit int, clauses string, a args) ([]talliedRow, error) {
 	columns := slices.Concat(t.order, t.Columns)
 	found, err := c.conn.list(ctx, fmt.Sprintf("SELECT TOP (%d) %s FROM %s t %s",
 		limit, selectKeys("t", columns), tsql.Qualified(t.Node.Table.Name), clauses), a)
@@ -110,7 +111,7 @@ func (c checker) lacksAny(ctx context.Context, keys [][]string, above int64) (bo
 	query := fmt.Sprintf("SELECT TOP (1) k.n FROM %s WHERE NOT EXISTS (SELECT 1 FROM %s a%s WHERE %s > @above AND %s)",
 		listed(c.entity.KeyColumns), l.table, c.conn.committed(), l.id, isListed("a", c.entity.Audit.Key, auditKey(c.entity)))
 	missing, err := c.conn.list(ctx, query, args{arg("list", keyList(keys)), arg("above", above)})
-	if isDataError(err) { // an adopted table cannot hold the key, which the trigger reports itself
+	if source.IsDataError(err) { // an adopted table cannot hold the key, which the trigger reports itself
 		return false, nil
 	}
 	if err != nil || len(missing) == 0 {

@@ -40,7 +40,8 @@ func newColumn(name, sqlType string, precision, scale int) *entity.Column {
 		c.Type.Kind = row.LocalTimestamp
 	case "time", "datetime2", "datetimeoffset":
 		// Seven decimals do not fit in microseconds, and nanoseconds end in 2262.
-		if c.Fine = scale > 6 && sqlType != "time"; scale <= 6 {
+		c.Fine = scale > 6 && sqlType != "time"
+		if scale <= 6 {
 			c.Type.Kind = map[string]row.Kind{"time": row.Time, "datetime2": row.LocalTimestamp, "datetimeoffset": row.Timestamp}[sqlType]
 		}
 	case "binary", "varbinary", "timestamp":

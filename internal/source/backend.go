@@ -1,0 +1,140 @@
+package source
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/entity"
+	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
+	"github.com/auditrelay/auditrelay/internal/row"
+)
+
+// This file holds the steps that every database takes in the same way, whatever its SQL.
+
+// InstallFix is the fix for triggers that are missing or out of date.
+const InstallFix = "auditrelay triggers install, or have a DBA run the output of `auditrelay triggers print`"
+
+// OldTransaction is the age from which `doctor` warns of an open transaction.
+const OldTransaction = 5 * time.Minute
+
+// Resolve is entity.Resolve for an entity that may have fetch.sql. Describe returns the columns of
+// that query. It is given the entity as resolved without the query, which tells it the key's types.
+func Resolve(cfg config.Entity, schema string, catalog *entity.Catalog, describe func(*entity.Entity) ([]*entity.Column, error)) (
+	*entity.Entity, error,
+) {
+	plain := cfg
+	plain.Fetch.SQL = ""
+	e, err := entity.Resolve(plain, schema, catalog)
+	if err != nil || cfg.Fetch.SQL == "" {
+		return e, err
+	}
+	columns, err := describe(e)
+	if err != nil {
+		return nil, err
+	}
+	catalog.Query = &entity.Table{Name: entity.TableName{Name: "fetch.sql"}, View: true, Columns: columns}
+	return entity.Resolve(cfg, schema, catalog)
+}
+
+// UserQuery makes fetch.sql the FROM item t0. The line break ends a trailing comment.
+func UserQuery(sql string) string { return "(" + strings.TrimRight(sql, "; \t\r\n") + "\n) t0" }
+
+// RequireAuditTable returns an error unless the entity's audit table exists.
+func RequireAuditTable(e *entity.Entity) error {
+	if e.Audit.Existing != nil {
+		return nil
+	}
+	fix := health.Plain(InstallFix)
+	if e.Config.ExternalTriggers {
+		fix = "set audit.table to the table that your triggers fill"
+	}
+	return health.Stopf("the audit table %s does not exist", e.Audit.Table).WithFix("%s", fix)
+}
+
+// RetryWhileLocked applies a trigger script again while a table is locked, with pauses in which
+// the application's queries flow. The command is one that shows who holds the lock.
+func RetryWhileLocked(ctx context.Context, command health.Plain, isLocked func(error) bool, apply func() error) error {
+	const timeout, pause = 30 * time.Second, time.Second
+	for start := time.Now(); ; {
+		if err := apply(); !isLocked(err) {
+			return err
+		}
+		if time.Since(start) >= timeout {
+			return health.Waitf("a watched table stayed locked for %s, so nothing was changed", timeout).
+				WithFix("end the open transaction that %s shows, and run this again", command)
+		}
+		if err := retry.Sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+}
+
+// RecentSpan cuts a span of audit ids down to start at the first recent row. The date has no index, so
+// it is searched in pages that each end well within the statement timeout. Page reads one from an id
+// upwards, and returns the id of its first recent row and that of its last row, or nil for none.
+func RecentSpan(all Range, page func(from int64) (recent, last *int64, err error)) (Range, error) {
+	for next := all.First; next <= all.Last; {
+		recent, last, err := page(next)
+		if err != nil || last == nil {
+			return Range{}, err
+		}
+		if recent != nil {
+			return Range{First: *recent, Last: all.Last}, nil
+		}
+		next = *last + 1
+	}
+	return Range{}, nil
+}
+
+// AdviseIndexes warns of each join that has no index. Create writes the statement that adds one.
+func AdviseIndexes(found *health.Findings, e *entity.Entity, create func(table entity.TableName, columns []string) string) {
+	const check = "join indexes"
+	for _, need := range e.MissingIndexes() {
+		table, columns := need.Table.Name, entity.Names(need.Columns)
+		found.Warn(check, create(table, columns), "%s has no index on %q, so %s reads the whole table", table, columns, need.Reader)
+	}
+	found.Pass(check, "every join has one")
+}
+
+// GrowthCheck is the name of the check that AdviseGrowth makes.
+const GrowthCheck = "audit table growth"
+
+// AdviseGrowth warns of an audit table that is large with no audit.keep, or whose pruning is overdue.
+// The size completes the sentence "The table …".
+func AdviseGrowth(found *health.Findings, e *entity.Entity, size string, large, overdue bool) {
+	switch keep := e.Config.Audit.Keep; {
+	case keep == 0 && large:
+		found.Warn(GrowthCheck, "set audit.keep, for example to 7d", "%s %s and is never pruned", e.Audit.Table, size)
+	case keep > 0 && overdue:
+		found.Warn(GrowthCheck, "check that `auditrelay run` is running, and look for an old hole with `auditrelay cursor show`",
+			"%s holds rows far older than audit.keep", e.Audit.Table)
+	}
+}
+
+// The limits of one pass over a queue.
+const (
+	ResolveBatch = 200     // entries that are followed to their entities
+	BlindBatch   = 100_000 // entries of which only the id is read
+	NarrowLimit  = 25      // the most entities that an entry may concern and still be served as a live change
+)
+
+// QueueOf returns the queue of an entity, which is always empty if the triggers are not ours.
+func QueueOf(e *entity.Entity, ours Queue) Queue {
+	if e.Config.ExternalTriggers {
+		return noQueue{}
+	}
+	return ours
+}
+
+type noQueue struct{}
+
+func (noQueue) Resolve(context.Context) (Backlog, error)       { return Backlog{}, nil }
+func (noQueue) FanOut(context.Context, int) (int, bool, error) { return 0, false, nil }
+func (noQueue) Forget(context.Context, []int64) error          { return nil }
+func (noQueue) Span(context.Context) (Range, error)            { return Range{}, nil }
+func (noQueue) Waiting(_ context.Context, keys []row.Key) ([]bool, error) {
+	return make([]bool, len(keys)), nil
+}
