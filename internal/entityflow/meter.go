@@ -38,7 +38,7 @@ type meteredQueue struct {
 	*flow.Meter
 }
 
-func (m meteredQueue) Resolve(ctx context.Context) (source.Backlog, error) {
+func (m meteredQueue) Resolve(ctx context.Context) (source.Unresolved, error) {
 	defer m.Since(time.Now())
 	return m.Queue.Resolve(ctx)
 }

@@ -119,7 +119,7 @@ func (e *Entity) problem(ctx context.Context, p *pipeline.Pipeline) (*health.Fin
 func checkMissing(cfg *config.Config, topics kafka.Topics) error {
 	switch missing := topics.Missing(); {
 	case len(missing) > 0 && !cfg.Kafka.Topics.Create:
-		return pipeline.ErrNoTopic(missing[0])
+		return kafka.ErrNoTopic(missing[0])
 	case len(missing) == 1 && topics.State.Partitions == 0:
 		return health.Stopf("topic %s is missing, but the entity's other topics exist", missing[0]).
 			WithFix(`see "The state topic was deleted" in docs/operations.md`)

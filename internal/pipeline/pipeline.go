@@ -179,6 +179,3 @@ type Poll struct {
 	Queued   bool     // see source.Page
 	Blockers []string // the transactions that keep the oldest hole open
 }
-
-// ErrNoTopic is the error for a topic that we may not create.
-func ErrNoTopic(name string) error { return kafka.ErrNoTopic(name) }

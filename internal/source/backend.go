@@ -131,7 +131,7 @@ func QueueOf(e *entity.Entity, ours Queue) Queue {
 
 type noQueue struct{}
 
-func (noQueue) Resolve(context.Context) (Backlog, error)       { return Backlog{}, nil }
+func (noQueue) Resolve(context.Context) (Unresolved, error)    { return Unresolved{}, nil }
 func (noQueue) FanOut(context.Context, int) (int, bool, error) { return 0, false, nil }
 func (noQueue) Forget(context.Context, []int64) error          { return nil }
 func (noQueue) Span(context.Context) (Range, error)            { return Range{}, nil }

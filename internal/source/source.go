@@ -170,7 +170,7 @@ type TableSize struct {
 type Queue interface {
 	// Resolve turns new entries into audit rows, except those that concern many
 	// entities, which it leaves to FanOut.
-	Resolve(ctx context.Context) (Backlog, error)
+	Resolve(ctx context.Context) (Unresolved, error)
 	// FanOut writes up to limit audit rows for the oldest entry that Resolve left,
 	// and deletes the entry with its last page. It returns how many it wrote, and
 	// whether there was such an entry.
@@ -183,8 +183,8 @@ type Queue interface {
 	Span(ctx context.Context) (Range, error)
 }
 
-// Backlog is what Resolve left in the queue.
-type Backlog struct {
+// Unresolved is what Resolve left in the queue.
+type Unresolved struct {
 	Fresh bool // entries that it has not looked at yet
 	// Blind entries say that something changed but not which entities, as after
 	// TRUNCATE. Only a repair can answer them.

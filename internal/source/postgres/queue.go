@@ -70,7 +70,7 @@ func (q queue) log(rows string) string {
 }
 
 // Resolve implements source.Queue.
-func (q queue) Resolve(ctx context.Context) (source.Backlog, error) {
+func (q queue) Resolve(ctx context.Context) (source.Unresolved, error) {
 	var routes []string
 	for _, r := range q.entity.QueuedRoutes() {
 		routes = append(routes, labelStart(r))
@@ -87,7 +87,7 @@ func (q queue) Resolve(ctx context.Context) (source.Backlog, error) {
 		'blind', ARRAY(SELECT id FROM %[1]s WHERE NOT route ^@ ANY ($1::text[]) ORDER BY id LIMIT %[3]d))`,
 		q.table(), source.ResolveBatch, source.BlindBatch), array(routes))
 	if err != nil {
-		return source.Backlog{}, changedIfMissing(err)
+		return source.Unresolved{}, changedIfMissing(err)
 	}
 	byRoute := map[string][]int64{}
 	for _, entry := range queued.Known {
@@ -101,10 +101,10 @@ func (q queue) Resolve(ctx context.Context) (source.Backlog, error) {
 			err = q.conn.write(ctx, statement{sql: sql, args: idArgs(ids)})
 		}
 		if err != nil {
-			return source.Backlog{}, changedIfMissing(err)
+			return source.Unresolved{}, changedIfMissing(err)
 		}
 	}
-	return source.Backlog{Fresh: len(queued.Known) == source.ResolveBatch, Blind: queued.Blind}, nil
+	return source.Unresolved{Fresh: len(queued.Known) == source.ResolveBatch, Blind: queued.Blind}, nil
 }
 
 func (q queue) resolve(ctx context.Context, n *entity.Node, ids []int64) error {

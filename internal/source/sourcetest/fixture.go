@@ -183,7 +183,7 @@ func (e *Entity) Logged() []string {
 }
 
 // Resolve makes one pass over the queue.
-func (e *Entity) Resolve() source.Backlog {
+func (e *Entity) Resolve() source.Unresolved {
 	e.t.Helper()
 	backlog, err := e.Queue.Resolve(e.t.Context())
 	Must(e.t, err)

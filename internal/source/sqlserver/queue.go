@@ -90,7 +90,7 @@ func (q queue) update(set, where string) string {
 }
 
 // Resolve implements source.Queue.
-func (q queue) Resolve(ctx context.Context) (backlog source.Backlog, err error) {
+func (q queue) Resolve(ctx context.Context) (backlog source.Unresolved, err error) {
 	routes := append(q.entity.QueuedRoutes(), entity.Route{}) // IN takes no empty list
 	known := sqltext.Join(routes, ", ", func(_ int, r entity.Route) string { return tsql.Literal(r.Queue) })
 	// The other entries are blind: their route has left the config. There can be
@@ -108,13 +108,13 @@ SELECT TOP (%[4]d) q.id FROM %[1]s WHERE q.route NOT IN (%[2]s) ORDER BY q.id;`,
 		count++
 	})
 	if err != nil {
-		return source.Backlog{}, changedIfMissing(err)
+		return source.Unresolved{}, changedIfMissing(err)
 	}
 	var left int
 	for _, r := range q.entity.QueuedRoutes() {
 		locked, err := q.resolveUnlocked(ctx, r.Node, byRoute[r.Queue], time.Now().Add(lockSearchTimeout))
 		if err != nil {
-			return source.Backlog{}, err
+			return source.Unresolved{}, err
 		}
 		left += locked
 	}
