@@ -133,7 +133,7 @@ func (m *Tables) List(s *Status, choice TableChoice) {
 	s.Field("tables", "%s", strings.Join(states, ", "))
 	var rows [][]string
 	for _, t := range m.Tables {
-		cells := []string{t.Name, string(t.State), t.Lag.Text("record")}
+		cells := []string{t.Name, fmt.Sprintf("%-7s", t.State), t.Lag.Text("record")}
 		if t.Step != "" {
 			cells = append(cells, "waits for a "+string(t.Step))
 		}
