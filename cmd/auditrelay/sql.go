@@ -17,7 +17,6 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dev/localpg"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/processor"
 	"github.com/auditrelay/auditrelay/internal/processor/query"
 	"github.com/auditrelay/auditrelay/internal/service"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
@@ -38,7 +37,8 @@ type sqlFlags struct {
 func (a *app) sqlCommand() *cobra.Command {
 	var f sqlFlags
 	var c *cobra.Command
-	c = a.command("sql [STATEMENT]", "Run a SELECT over a topic's history, or follow it live", func(ctx context.Context, args []string) (err error) {
+	const help = "Run a SELECT over a topic's history, or follow it live"
+	c = a.command("sql [STATEMENT]", help, func(ctx context.Context, args []string) (err error) {
 		f.Latest = f.start == "latest"
 		switch {
 		case !f.Latest && f.start != "earliest":
@@ -46,7 +46,8 @@ func (a *app) sqlCommand() *cobra.Command {
 		case f.Grace < 0:
 			return health.Usagef("--grace cannot be negative").WithFix("try --grace 10m")
 		case !f.Follow && (f.Latest || c.Flags().Changed("grace")):
-			return health.Usagef("--start latest and --grace need --follow").WithFix("add it, or remove them: over history, no record is skipped or late")
+			return health.Usagef("--start latest and --grace need --follow").
+				WithFix("add it, or remove them: over history, no record is skipped or late")
 		case f.TimeUnit != "" && f.TimeUnit.Length() == 0:
 			return health.Usagef("--time-unit cannot be %q", f.TimeUnit).WithFix("give %s", timeUnits)
 		case f.TimeUnit != "" && f.Time == "":
@@ -67,7 +68,8 @@ func (a *app) sqlCommand() *cobra.Command {
 	flags.BoolVarP(&f.Follow, "follow", "f", false, "print each change until Ctrl-C")
 	flags.BoolVar(&f.Compacted, "compacted", false, "of the history, read only the last record of each key")
 	flags.StringVar(&f.file, "file", "", "read the statement from this `file`, or with - from stdin")
-	flags.StringVar(&f.URL, "url", "", "the PostgreSQL to evaluate on; $"+sqlURLVariable+" keeps a password off the command line (default: the processors', or a throwaway one)")
+	flags.StringVar(&f.URL, "url", "", "the PostgreSQL to evaluate on; $"+sqlURLVariable+
+		" keeps a password off the command line (default: the processors', or a throwaway one)")
 	flags.StringVar(&f.start, "start", "earliest", "with --follow: earliest or latest")
 	flags.DurationVar(&f.Grace, "grace", 10*time.Minute, "with --follow: how far out of order a record may be")
 	flags.StringVar(&f.Time, "time", "", "the `field` that windows go by (default: the record's time)")
@@ -101,7 +103,7 @@ func (f *sqlFlags) statement(args []string, from io.Reader) (string, error) {
 }
 
 func (a *app) runSQL(ctx context.Context, f *sqlFlags) error {
-	topics, err := processor.QueryTopics(f.SQL)
+	topics, err := query.Topics(f.SQL)
 	if err != nil {
 		return err
 	}
@@ -114,7 +116,7 @@ func (a *app) runSQL(ctx context.Context, f *sqlFlags) error {
 	held := make(chan os.Signal, 1)
 	signal.Notify(held, syscall.SIGPIPE)
 	defer signal.Stop(held)
-	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+	if !signal.Ignored(syscall.SIGHUP) { // It is ignored under nohup.
 		var stop func()
 		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
 		defer stop()
@@ -133,7 +135,7 @@ func (a *app) runSQL(ctx context.Context, f *sqlFlags) error {
 			if failed != nil {
 				return health.Stopf("%w", failed).WithFix("or name a PostgreSQL to evaluate on, with --url or %s", sqlURLVariable)
 			}
-			signal.Notify(held, os.Interrupt, syscall.SIGTERM) // a second one would leave its folder
+			signal.Notify(held, os.Interrupt, syscall.SIGTERM) // Dying at a second signal would leave the server's folder behind.
 			defer func() { err = errors.Join(err, server.Stop()) }()
 			f.URL = server.URL("postgres")
 		}
@@ -143,7 +145,8 @@ func (a *app) runSQL(ctx context.Context, f *sqlFlags) error {
 
 func (a *app) printQuery(ctx context.Context, s *service.Service, q query.Query) error {
 	rows := &rowPrinter{w: interruptible{ctx, a.stdout}, json: a.json, follow: q.Follow}
-	q.Planned, q.Show = rows.begin, rows.add
+	q.Begin = rows.begin
+	q.Show = rows.add
 	q.Warn = func(first string) { a.notef("Leaving out records that are bad or late. The first is %s", first) }
 	left, err := q.Run(ctx, s.Env)
 	if err == nil {
@@ -154,7 +157,8 @@ func (a *app) printQuery(ctx context.Context, s *service.Service, q query.Query)
 		err = cmp.Or(err, errFound)
 	}
 	if len(left.Hidden) > 0 {
-		a.notef("Records may be missing: an open transaction hides %s. Run it again once its producer has committed or timed out.", strings.Join(left.Hidden, ", "))
+		a.notef("Records may be missing: an open transaction hides %s. Run it again once its producer has committed or timed out.",
+			strings.Join(left.Hidden, ", "))
 		err = cmp.Or(err, errFound)
 	}
 	if errors.Is(err, syscall.EPIPE) || q.Follow && ctx.Err() != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/processor"
+	"github.com/auditrelay/auditrelay/internal/processor/query"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -27,16 +28,17 @@ type rowPrinter struct {
 	w            io.Writer
 	json, follow bool
 
-	fields []processor.Shown
-	marked bool // rows can be retracted
+	fields []query.Column
+	marked bool // each row begins with + or -, since rows can be retracted
 	held   [][]string
 	size   int
 	widths []int
 }
 
-func (p *rowPrinter) begin(plan *processor.Plan) {
-	p.fields = plan.Shown()
-	p.marked, p.widths = p.follow && plan.Key != nil, make([]int, len(p.fields))
+func (p *rowPrinter) begin(columns []query.Column, keyed bool) {
+	p.fields = columns
+	p.marked = p.follow && keyed
+	p.widths = make([]int, len(p.fields))
 	if !p.json {
 		p.hold(" ", func(i int) string { return p.fields[i].Name })
 	}
@@ -46,7 +48,7 @@ func (p *rowPrinter) add(results []processor.Result) error {
 	if p.json {
 		w := bufio.NewWriter(p.w)
 		for _, r := range results {
-			_, _ = w.WriteString(flow.Printable(p.object(r)) + "\n") // Flush reports it
+			_, _ = w.WriteString(flow.Printable(p.object(r)) + "\n") // Flush reports a failure.
 		}
 		return w.Flush()
 	}
@@ -67,7 +69,8 @@ func (p *rowPrinter) hold(mark string, cell func(int) string) {
 	cells := []string{mark}
 	for i := range p.fields {
 		text := flow.Printable(cell(i))
-		cells, p.size = append(cells, text), p.size+len(text)
+		cells = append(cells, text)
+		p.size += len(text)
 		p.widths[i] = max(p.widths[i], min(utf8.RuneCountInString(text), widestColumn))
 	}
 	p.held = append(p.held, cells)
@@ -87,7 +90,7 @@ func (p *rowPrinter) flush() error {
 		if !p.marked {
 			cells = cells[1:]
 		}
-		_, _ = w.WriteString(strings.Join(cells, "  ") + "\n") // Flush reports it
+		_, _ = w.WriteString(strings.Join(cells, "  ") + "\n") // Flush reports a failure.
 	}
 	p.held, p.size = nil, 0
 	return w.Flush()
@@ -116,7 +119,7 @@ func cellText(t row.Type, v any) string {
 }
 
 // cellJSON writes numbers in full, and nested fields as they are. NaN and the infinities, which JSON lacks, are strings.
-func cellJSON(f processor.Shown, v any) string {
+func cellJSON(f query.Column, v any) string {
 	var compact bytes.Buffer
 	switch text := cellText(f.Type, v); {
 	case v == nil:
@@ -132,7 +135,7 @@ func jsonText(text string) string {
 	var b strings.Builder
 	e := json.NewEncoder(&b)
 	e.SetEscapeHTML(false)
-	_ = e.Encode(text) // any string can be
+	_ = e.Encode(text) // Any string can be encoded.
 	return strings.TrimSuffix(b.String(), "\n")
 }
 

@@ -2,13 +2,10 @@ package processor
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"math"
 	"slices"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
@@ -17,6 +14,8 @@ import (
 )
 
 const (
+	// Forever is the grace with which no record is late.
+	Forever time.Duration = math.MaxInt64
 	// sweepRows bounds how long dropping windows keeps batches waiting.
 	sweepRows = 20_000
 	// maxSkew is how far ahead a producer's clock can be, as in the wrong zone, and still tell that time passes.
@@ -25,62 +24,53 @@ const (
 
 // clocks say how far time has come in the stream, in microseconds.
 //
-// Partitions are read at different speeds, and a copy's partitions stand still while it
-// is dead. So a record is held against its own partition's clock, and windows close
+// Partitions are read at different speeds, and an instance's partitions stand still while it
+// is dead. So a record is compared with its own partition's clock, and windows close
 // only by the slowest partition that has anything left to read.
 type clocks struct {
 	horizon int64           // what ends by then is closed, and may have been dropped
 	latest  map[int32]int64 // the latest time in each partition
 }
 
-func (j *Job) readClocks(ctx context.Context, conn *pgx.Conn, lock string) (c clocks, _ error) {
-	err := conn.QueryRow(ctx, "SELECT horizon, clocks FROM "+j.table("processor")+lock).Scan(&c.horizon, &c.latest)
-	return c, err
-}
-
-func (j *Job) lockClocks(ctx context.Context, conn *pgx.Conn) (clocks, error) {
-	return j.readClocks(ctx, conn, " FOR UPDATE")
-}
-
-func (c *clocks) json() string {
-	text, _ := json.Marshal(c.latest) // it holds only numbers
-	return string(text)
-}
+func (j *Job) selectClocks() string { return "SELECT horizon, clocks FROM " + j.Table("processor") }
 
 // admit moves the clocks through a batch, and sets aside the records that are late.
 func (c *clocks) admit(j *Job, rows dest.Rows) (timely dest.Rows, refused map[int]error) {
-	window, grace, now := timingOf(j.Window), j.cfg.Grace.Microseconds(), time.Now().UnixMicro()
-	kind := rows.Columns[j.time].Type.Kind
-	kept, panes, refused := make([]int, 0, rows.Len), make([]int64, 0, rows.Len), map[int]error{}
+	window, grace, now := timingOf(j.Plan.Window), j.cfg.Grace.Microseconds(), time.Now().UnixMicro()
+	kind := rows.Columns[j.Plan.TimeColumn].Type.Kind
+	kept, panes := make([]int, 0, rows.Len), make([]int64, 0, rows.Len)
+	refused = map[int]error{}
 	for i := range rows.Len {
 		cells := rows.Row(i)
-		at, err := j.eventTime(kind, cells[j.time])
+		at, err := j.eventTime(kind, cells[j.Plan.TimeColumn])
 		if err != nil {
 			refused[i] = err
 			continue
 		}
-		partition := int32(digits(cells[j.partition]))
+		partition := int32(digits(cells[j.Plan.PartitionColumn]))
 		latest, known := c.latest[partition]
 		horizon := c.horizon
 		if known && j.cfg.Grace != Forever {
 			horizon = max(horizon, latest-grace)
 		}
 		if window.isLate(at, horizon) {
-			refused[i] = fmt.Errorf(dest.LatePrefix+"its time is %s, and windows are closed up to %s (grace is %s)", isoTime(at), isoTime(horizon), j.cfg.Grace)
+			refused[i] = fmt.Errorf(dest.LatePrefix+"its time is %s, and windows are closed up to %s (grace is %s)",
+				isoTime(at), isoTime(horizon), j.cfg.Grace)
 			continue
 		}
 		if !known || at > latest {
-			stamp := now
-			if cell := cells[j.stamp]; cell != nil {
-				stamp = microsOf(cell)
+			produced := now
+			if cell := cells[j.Plan.ProducedColumn]; cell != nil {
+				produced = microsOf(cell)
 			}
 			// One record that is dated ahead must not close the windows of all those that follow
 			// it. In a backlog, the present is no bound on that, but when it was produced is.
-			if reached := min(at, stamp, now); stamp <= now+maxSkew && (!known || reached > latest) {
+			if reached := min(at, produced, now); produced <= now+maxSkew && (!known || reached > latest) {
 				c.latest[partition] = reached
 			}
 		}
-		kept, panes = append(kept, i), append(panes, window.pane(at))
+		kept = append(kept, i)
+		panes = append(panes, window.pane(at))
 	}
 	timely = withPanes(rows, kept, panes)
 	if window.zone != nil {
@@ -111,34 +101,32 @@ func (c *clocks) reached(behind []int32) (at int64, known bool) {
 
 // Sweep closes the windows that the stream has left behind, and drops their state.
 func (j *Job) Sweep(ctx context.Context, cluster *kafka.Cluster) error {
-	if j.Window == nil {
+	if j.Plan.Window == nil {
 		return nil
 	}
-	// In this order: a clock may be older than its offset, and an offset than its end.
+	// The clocks are read before the offsets, and those before the ends, since each may only be older than the next.
 	var c clocks
-	err := j.transact(ctx, func(conn *pgx.Conn) (err error) {
-		c, err = j.readClocks(ctx, conn, "")
-		return err
-	})
-	if err != nil {
+	if err := j.Scan(ctx, j.selectClocks(), &c.horizon, &c.latest); err != nil {
 		return err
 	}
-	if fastest, known := c.reached(nil); !known || fastest-j.cfg.Grace.Microseconds() <= c.horizon {
+	grace := j.cfg.Grace.Microseconds()
+	if fastest, known := c.reached(nil); !known || fastest-grace <= c.horizon {
 		return nil
 	}
 	behind, err := j.behind(ctx, cluster)
 	at, known := c.reached(behind)
-	if err != nil || !known || at-j.cfg.Grace.Microseconds() <= c.horizon {
+	horizon := at - grace
+	if err != nil || !known || horizon <= c.horizon {
 		return err
 	}
-	horizon := at - j.cfg.Grace.Microseconds()
+	drop := fmt.Sprintf("DELETE FROM %[1]s WHERE ctid = ANY (ARRAY(SELECT ctid FROM %[1]s WHERE finish <= $1 ORDER BY finish LIMIT %d))",
+		j.Table("windows"), sweepRows)
 	for dropped := int64(sweepRows); dropped == sweepRows && err == nil; {
-		err = j.transact(ctx, func(conn *pgx.Conn) error {
-			if _, err := conn.Exec(ctx, "UPDATE "+j.table("processor")+" SET horizon = greatest(horizon, $1)", horizon); err != nil {
+		err = j.Write(ctx, func(tx dest.SQL) error {
+			if _, err := tx.Conn().Exec(ctx, "UPDATE "+j.Table("processor")+" SET horizon = greatest(horizon, $1)", horizon); err != nil {
 				return err
 			}
-			tag, err := conn.Exec(ctx, fmt.Sprintf("DELETE FROM %[1]s WHERE ctid = ANY (ARRAY(SELECT ctid FROM %[1]s WHERE finish <= $1 ORDER BY finish LIMIT %d))",
-				j.table("windows"), sweepRows), timingOf(j.Window).dropsThrough(horizon))
+			tag, err := tx.Conn().Exec(ctx, drop, timingOf(j.Plan.Window).dropsThrough(horizon))
 			dropped = tag.RowsAffected()
 			return err
 		})
@@ -152,9 +140,9 @@ func (j *Job) behind(ctx context.Context, cluster *kafka.Cluster) (partitions []
 	if err != nil {
 		return nil, err
 	}
-	extents, err := cluster.Extents(ctx, []string{j.Inputs[0].Topic})
+	extents, err := cluster.Extents(ctx, j.Topics[:1])
 	if err == nil && len(extents) == 0 {
-		err = health.Waitf("topic %s does not exist", j.Inputs[0].Topic)
+		err = health.Waitf("topic %s does not exist", j.Topics[0])
 	}
 	for p, extent := range extents {
 		next := extent.Start

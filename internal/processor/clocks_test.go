@@ -7,6 +7,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/processor/compile"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
@@ -36,7 +37,7 @@ func TestNothingThatIsDroppedIsNeeded(t *testing.T) {
 func TestAStampYearsAheadMovesNoClock(t *testing.T) {
 	job := &Job{
 		Processor: &Processor{cfg: config.Processor{Grace: time.Minute}},
-		Plan:      &Plan{Window: &streamsql.Window{Kind: streamsql.Session, Size: time.Second}, partition: 0, time: 1, stamp: 1},
+		Plan:      &compile.Plan{Window: &streamsql.Window{Kind: streamsql.Session, Size: time.Second}, TimeColumn: 1, ProducedColumn: 1},
 	}
 	stamps := []string{"2024-01-01 00:00:00", "2999-01-01 00:00:00", "2024-01-01 00:05:00.5", "2024-01-01 00:04:00.499999"}
 	c := clocks{horizon: math.MinInt64, latest: map[int32]int64{}}

@@ -10,26 +10,20 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/processor/compile"
 	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
 // seekTries bounds how often a running instance may commit under a seek.
 const seekTries = 20
 
-// Position is how far one of a processor's inputs has come in one partition.
-type Position struct {
-	Input string `json:"input"`
-	sink.Position
-}
-
-// Positions lists the partitions that exist. Kafka is asked after the ledger was
-// read, so no offset in it seems to be past an end.
-func (p *Processor) Positions(ctx context.Context, cluster *kafka.Cluster, ledger Ledger) ([]Position, error) {
-	if ledger.Standing == Changed { // Its offsets may be those of other topics.
+// Positions lists, for each input, the partitions that exist. Kafka is asked after the
+// progress was read, so no offset in that seems to be past an end.
+func (p *Processor) Positions(ctx context.Context, cluster *kafka.Cluster, progress Progress) ([][]sink.Position, error) {
+	if progress.State == Changed { // Its offsets may be those of other topics.
 		return nil, p.ErrChanged()
 	}
-	o := p.Outline()
-	found, err := cluster.Find(ctx, kafka.Subscription{Topics: o.Topics()})
+	found, err := cluster.Find(ctx, kafka.Subscription{Topics: p.Topics})
 	if err != nil {
 		return nil, err
 	}
@@ -37,32 +31,32 @@ func (p *Processor) Positions(ctx context.Context, cluster *kafka.Cluster, ledge
 	if err != nil {
 		return nil, err
 	}
-	positions := []Position{}
-	for i, in := range o.Inputs {
+	positions := make([][]sink.Position, len(p.Topics))
+	for i, topic := range p.Topics {
 		for _, partition := range slices.SortedFunc(maps.Keys(extents), kafka.Partition.Compare) {
-			if partition.Topic != in.Topic {
+			if partition.Topic != topic {
 				continue
 			}
 			extent := extents[partition]
-			next, stored := ledger.Next[in.Name][partition]
-			if i == 0 && p.cfg.Latest && ledger.Standing == Absent {
+			next, stored := progress.offsets[inputPartition{compile.InputName(i), partition}]
+			if i == 0 && p.cfg.Latest && progress.State == Absent {
 				next = extent.Stable
 			} else if !stored {
 				next = extent.Start
 			}
-			positions = append(positions, Position{in.Name, sink.Position{
-				Topic: in.Topic, Partition: partition.Number, Stored: stored,
+			positions[i] = append(positions[i], sink.Position{
+				Topic: topic, Partition: partition.Number, Stored: stored,
 				Next: next, Start: extent.Start, End: extent.End, Lag: max(0, extent.End-next),
-			}})
+			})
 		}
 	}
 	return positions, nil
 }
 
-// Seek moves one input: the one with that name, or else with the topic, or
-// else the stream. It makes the state if there is none.
-func (p *Processor) Seek(ctx context.Context, cluster *kafka.Cluster, input string, to sink.Seek) ([]Position, error) {
-	chosen, err := chooseInput(p.Outline(), input, to.Topic)
+// Seek moves one input: the one with that name, or else with the topic, or else the stream. It makes
+// the state if there is none. Its result is like that of Positions, but has only what it has moved.
+func (p *Processor) Seek(ctx context.Context, cluster *kafka.Cluster, input string, to sink.Seek) ([][]sink.Position, error) {
+	chosen, err := p.chooseInput(input, to.Topic)
 	if err != nil {
 		return nil, err
 	}
@@ -70,35 +64,30 @@ func (p *Processor) Seek(ctx context.Context, cluster *kafka.Cluster, input stri
 	if err != nil {
 		return nil, err
 	}
-	in := job.Inputs[chosen]
-	tap, err := job.openSink(in, nil)
+	s, err := job.openSink(job.Plan.Inputs[chosen], nil)
 	if err != nil {
 		return nil, err
 	}
-	defer tap.Close()
-	moved, err := tap.Seek(ctx, cluster, to)
-	for try := 1; errors.Is(err, dest.ErrMoved) && try < seekTries; try++ {
-		moved, err = tap.Seek(ctx, cluster, to)
+	defer s.Close()
+	moved := make([][]sink.Position, len(p.Topics))
+	for range seekTries {
+		moved[chosen], err = s.Seek(ctx, cluster, to)
+		if errors.Is(err, sink.ErrRewind) {
+			return nil, health.Usagef("%w: %s", err, harmOfRewind(job, chosen)).
+				WithFix("start again with `auditrelay processors rebuild %s`, or add --force to go back all the same", p.cfg.Name)
+		}
+		if !errors.Is(err, dest.ErrMoved) {
+			return moved, err
+		}
 	}
-	switch {
-	case errors.Is(err, dest.ErrMoved):
-		return nil, health.Waitf("a running copy keeps moving the offsets").WithFix("stop the copies, or set one partition at a time")
-	case errors.Is(err, sink.ErrRewind):
-		return nil, health.Usagef("%w: %s", err, harmOfRewind(job, chosen)).
-			WithFix("start again with `auditrelay processors rebuild %s`, or add --force to go back all the same", p.Name())
-	}
-	var positions []Position
-	for _, position := range moved {
-		positions = append(positions, Position{in.Name, position})
-	}
-	return positions, err
+	return nil, health.Waitf("a running copy keeps moving the offsets").WithFix("stop the copies, or set one partition at a time")
 }
 
 func harmOfRewind(job *Job, input int) string {
 	switch {
 	case input > 0:
 		return "the stream would join old rows until the table has caught up"
-	case job.Key != nil:
+	case job.Plan.Key != nil:
 		return "the aggregates would count them again"
 	default:
 		return "their results would be published again"
@@ -107,12 +96,12 @@ func harmOfRewind(job *Job, input int) string {
 
 // chooseInput never moves two at once: an offset that skips one record of a table would
 // make the stream skip or repeat many.
-func chooseInput(o Outline, name, topic string) (int, error) {
+func (p *Processor) chooseInput(name, topic string) (int, error) {
 	var all []string
 	var matching []int
-	for i, in := range o.Inputs {
-		all = append(all, in.Name+" ("+in.Topic+")")
-		if (name == "" || name == in.Name) && (topic == "" || topic == in.Topic) {
+	for i, t := range p.Topics {
+		all = append(all, compile.InputName(i)+" ("+t+")")
+		if (name == "" || name == compile.InputName(i)) && (topic == "" || topic == t) {
 			matching = append(matching, i)
 		}
 	}
@@ -124,4 +113,30 @@ func chooseInput(o Outline, name, topic string) (int, error) {
 	default:
 		return matching[0], nil
 	}
+}
+
+// streamEnds returns the offsets at which a stream that starts at its latest record begins.
+func (p *Processor) streamEnds(ctx context.Context, cluster *kafka.Cluster, stream *compile.Input) ([]dest.Move, error) {
+	return p.newSink(stream, nil, nil).Ends(ctx, cluster)
+}
+
+func (j *Job) checkOffsets(ctx context.Context, found *health.Findings, cluster *kafka.Cluster) {
+	var lag int64
+	for _, in := range j.Plan.Inputs {
+		if s, err := j.openSink(in, nil); found.Add("offsets", err) {
+			lag += s.CheckTapped(ctx, cluster, found)
+			s.Close()
+		}
+	}
+	found.Pass("offsets", "%d behind the end", lag)
+}
+
+// MissedDeletes returns a Stop error if the joined table at a position may have missed some.
+func (j *Job) MissedDeletes(ctx context.Context, cluster *kafka.Cluster, input int) error {
+	s, err := j.openSink(j.Plan.Inputs[input], nil)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	return s.MissedDeletes(ctx, cluster)
 }

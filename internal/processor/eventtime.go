@@ -2,17 +2,14 @@ package processor
 
 import (
 	"cmp"
-	"context"
 	"math/big"
-	"slices"
 	"strconv"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
-	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/processor/compile"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
 
 // Without a unit, a long counts milliseconds only if its size is between these, which are in the
@@ -22,81 +19,28 @@ const (
 	mostMilliseconds  = 1000 * leastMilliseconds
 )
 
-// takeTime has the stream's partition and time taken, for the clocks.
-func (c *compiler) takeTime(ctx context.Context) error {
-	in := c.plan.Inputs[0]
-	c.plan.partition = in.take(dest.Take{From: dest.FromPartition}, row.Type{Kind: row.Long})
-	f := field{Name: timestampField, Type: row.Type{Kind: row.Timestamp}}
-	if c.time == "" || c.time == timestampField {
-		c.plan.time = in.take(dest.Take{From: dest.FromTimestamp}, f.Type)
-		c.plan.stamp = c.plan.time
-		return c.checkTimeField(f)
-	}
-	c.plan.stamp = in.take(dest.Take{From: dest.FromProduced}, f.Type)
-	fields, err := c.fields(ctx, streamsql.Name{Text: in.Topic})
-	if err != nil {
-		return err
-	}
-	var names []string
-	for _, f := range fields.Value {
-		names = append(names, f.Name)
-	}
-	at := match(names, c.time)
-	if at < 0 {
-		return health.Usagef("time: topic %s has no field %s", in.Topic, c.time).WithFix("%s", suggest(c.time, names))
-	}
-	f = fields.Value[at]
-	c.plan.time = in.take(dest.Take{From: dest.FromValue, Field: f.Name}, f.Type)
-	return c.checkTimeField(f)
-}
-
-func (c *compiler) checkTimeField(f field) error {
-	kind, setting := f.Type.Kind, unitSetting(c.Statement)
-	switch isTime := slices.Contains([]row.Kind{row.Timestamp, row.LocalTimestamp, row.Date}, kind); {
-	case isTime && c.timeUnit != "":
-		return health.Usagef("time: the field %s is a %s, which has a unit of its own", f.Name, kind).WithFix("remove %s", setting)
-	case isTime || kind == row.Long:
-		return nil
-	case kind != row.Double && kind != row.Decimal:
-		return health.Usagef("time: the field %s is a %s", f.Name, kind).
-			WithFix("name a timestamp, a date, or a long, double or decimal that counts from 1970")
-	case c.timeUnit == "":
-		return health.Usagef("time: the field %s is a %s, and nothing says what it counts", f.Name, kind).
-			WithFix("give its unit, such as seconds, with %s", setting)
-	default:
-		return nil
-	}
-}
-
-// unitSetting is where the author of a statement gives the unit of its time.
-func unitSetting(s *streamsql.Statement) string {
-	if s.Into.Text == "" {
-		return "--time-unit"
-	}
-	return "time_unit"
-}
-
 // eventTime reads the time that a record's windows go by, in microseconds.
 func (j *Job) eventTime(kind row.Kind, cell []byte) (int64, error) {
 	switch {
 	case cell == nil:
 		return 0, health.Parkf("the record has no time, so it is in no window")
-	case kind == row.Date && j.Window.Zone != nil:
+	case kind == row.Date && j.Plan.Window.Zone != nil:
 		// West of Greenwich, the date's midnight in UTC would be in the day before.
 		midnight := microsOf(cell)
-		return clockNear(j.Window.Zone, midnight).reaches(midnight), nil
+		return clockNear(j.Plan.Window.Zone, midnight).reaches(midnight), nil
 	case kind == row.Timestamp || kind == row.LocalTimestamp || kind == row.Date:
 		return microsOf(cell), nil
 	}
 	unit := cmp.Or(j.cfg.TimeUnit, config.Milliseconds)
 	at, inRange := countedMicros(string(cell), unit.Length())
-	millis, setting := max(at, -at)/1000, unitSetting(j.statement)
+	millis := max(at, -at) / 1000
 	if j.cfg.TimeUnit == "" && (!inRange || millis < leastMilliseconds || millis >= mostMilliseconds) {
 		return 0, health.Parkf("its time %s is not between 1973 and 5138 as milliseconds, so it may count %s; "+
-			"give the unit with %s", cell, likelyUnit(len(cell)), setting)
+			"give the unit with %s", cell, likelyUnit(len(cell)), compile.UnitSetting(j.Statement))
 	}
 	if !inRange {
-		return 0, health.Parkf("its time %s, taken as %s, is outside the years 1 to 9999; check %s", cell, unit, setting)
+		return 0, health.Parkf("its time %s, taken as %s, is outside the years 1 to 9999; check %s",
+			cell, unit, compile.UnitSetting(j.Statement))
 	}
 	return at, nil
 }

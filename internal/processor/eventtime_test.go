@@ -7,10 +7,9 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/processor/compile"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
-
-const unusedURL = "postgres://localhost/unused"
 
 func TestATimeIsReadInItsUnitOrRefused(t *testing.T) {
 	const want = "2024-01-01T00:00:05Z"
@@ -44,7 +43,7 @@ func TestATimeIsReadInItsUnitOrRefused(t *testing.T) {
 	} {
 		const statement = "INSERT INTO o SELECT STREAM count(*) FROM i GROUP BY TUMBLE(1, d, 'America/New_York')"
 		p := open(t, config.Processor{URL: unusedURL, SQL: statement, Time: "at", TimeUnit: c.unit})
-		job := &Job{Processor: p, Plan: &Plan{Window: p.statement.Window}}
+		job := &Job{Processor: p, Plan: &compile.Plan{Window: p.Statement.Window}}
 		at, err := job.eventTime(cmp.Or(c.kind, row.Long), []byte(c.cell))
 		got := isoTime(at)
 		if health.KindOf(err) == health.Park {
@@ -53,17 +52,5 @@ func TestATimeIsReadInItsUnitOrRefused(t *testing.T) {
 		if !strings.Contains(got, c.want) {
 			t.Errorf("%s in %q: got %s, want %s", c.cell, c.unit, got, c.want)
 		}
-	}
-}
-
-func TestOnlyAnotherUnitChangesTheMeaning(t *testing.T) {
-	meaning := func(unit config.TimeUnit) string {
-		return open(t, config.Processor{URL: unusedURL, SQL: fraud, Time: "paidAt", TimeUnit: unit}).meaning()
-	}
-	if got := meaning(config.Milliseconds); got != meaning("") {
-		t.Errorf("with milliseconds it is %q", got)
-	}
-	if got := meaning(config.Seconds); got != meaning("")+" in seconds" {
-		t.Errorf("with seconds it is %q", got)
 	}
 }

@@ -8,10 +8,15 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"slices"
+
+	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/postgres"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/processor/compile"
 	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/sink"
 )
@@ -20,6 +25,11 @@ import (
 type Stages struct {
 	Stream, Tables InputStage
 	Results        ResultStage
+}
+
+// Parked counts the records and results that this instance has parked.
+func (s *Stages) Parked() int64 {
+	return s.Stream.Parked.Load() + s.Tables.Parked.Load() + s.Results.Parked.Load()
 }
 
 // InputStage reads the stream, or all the joined tables.
@@ -47,8 +57,8 @@ func NewStages(name string, log *slog.Logger) *Stages {
 
 // Run reads the inputs and publishes the results until a stage halts. With once, it returns when it has done what is waiting.
 func (j *Job) Run(ctx context.Context, cluster *kafka.Cluster, stages *Stages, once bool) error {
-	publish := func(ctx context.Context) error { return j.publishAfresh(ctx, &stages.Results, once) }
-	j.Inputs[0].Tap.Ready = func(ctx context.Context) error { return j.awaitRoom(ctx, stages.Stream.Status, once, publish) }
+	j.Plan.Inputs[0].Feed.Ready = func(ctx context.Context) error { return j.awaitRoom(ctx, stages, once) }
+	publish := func(ctx context.Context) error { return j.publish(ctx, &stages.Results, once) }
 	if once {
 		// What came before a record that halts the stream is still published.
 		fed := j.Feed(ctx, cluster, stages, true)
@@ -66,41 +76,16 @@ func (j *Job) Run(ctx context.Context, cluster *kafka.Cluster, stages *Stages, o
 	return g.Wait()
 }
 
-// publishAfresh makes its own connections, because a client cannot follow a topic that was made again.
-func (j *Job) publishAfresh(ctx context.Context, stage *ResultStage, once bool) error {
-	cluster, err := kafka.New(j.service.Name, j.service.Kafka)
-	if err != nil {
-		return err
-	}
-	defer cluster.Close()
-	letters, err := postgres.New(j.Options(OutputLetters))
-	if err != nil {
-		return err
-	}
-	defer letters.Close()
-	return j.Publish(ctx, cluster, PublishOptions{Status: stage.Status, Counts: stage, Letters: letters, Once: once})
-}
-
-// openSink opens the sink that feeds an input. It does no I/O, and the caller closes the sink. The meter may be nil.
-func (j *Job) openSink(in *Input, meter *flow.Meter) (*sink.Sink, error) {
-	own := j.Options(in.Name)
-	db, err := postgres.New(own)
-	if err != nil {
-		return nil, err
-	}
-	return sink.NewTap(j.service, j.Sink(in), j.registry, j.Guard(db), own, &in.Tap, meter), nil
-}
-
 // Feed runs the sinks of the inputs. The stream begins once the joined tables are loaded to the
 // ends that their topics had at the start. With once, it reads each input to its end and returns.
 func (j *Job) Feed(ctx context.Context, cluster *kafka.Cluster, stages *Stages, once bool) error {
-	stream, err := j.openSink(j.Inputs[0], &stages.Stream.Meter)
+	stream, err := j.openSink(j.Plan.Inputs[0], &stages.Stream.Meter)
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
 	var tables []*sink.Sink
-	for _, in := range j.Inputs[1:] {
+	for _, in := range j.Plan.Inputs[1:] {
 		table, err := j.openSink(in, &stages.Tables.Meter)
 		if err != nil {
 			return err
@@ -113,28 +98,74 @@ func (j *Job) Feed(ctx context.Context, cluster *kafka.Cluster, stages *Stages, 
 	run := func(s *sink.Sink, stage *InputStage) error {
 		return s.Run(ctx, sink.Options{Status: stage.Status, Counts: &stage.Counts, Once: once})
 	}
-	var steps []func() error // that come before the stream
-	for _, table := range tables {
-		if once {
-			steps = append(steps, func() error { return run(table, &stages.Tables) })
-			continue
+	try := func(step func() error) error { return step() }
+	load := func(table *sink.Sink) error { return run(table, &stages.Tables) }
+	if !once {
+		for _, table := range tables {
+			g.Go(func() error { return run(table, &stages.Tables) })
 		}
-		g.Go(func() error { return run(table, &stages.Tables) })
-		steps = append(steps, func() error { return table.Await(ctx, cluster) }) // Another instance may have its partitions.
+		try = func(step func() error) error { return retry.Do(ctx, stages.Stream.Status.Fail, step) }
+		load = func(table *sink.Sink) error { return table.Await(ctx, cluster) } // Another instance may have its partitions.
 	}
-	steps = append(steps, func() error { return j.Analyze(ctx) })
-	g.Go(func() (err error) {
-		for _, step := range steps {
-			if once {
-				err = step()
-			} else {
-				err = retry.Do(ctx, stages.Stream.Status.Fail, step)
+	g.Go(func() error {
+		for i, table := range tables {
+			if err := try(func() error { return load(table) }); err != nil {
+				return err
 			}
-			if err != nil {
+			// Until autovacuum came to give the planner statistics, each batch would read the table whole.
+			analyze := "ANALYZE (SKIP_LOCKED) " + j.Table(compile.InputName(i+1))
+			if err := try(func() error { return j.Exec(ctx, analyze) }); err != nil {
 				return err
 			}
 		}
 		return run(stream, &stages.Stream)
 	})
 	return g.Wait()
+}
+
+// openSink opens the sink that feeds an input. It does no I/O, and the caller closes the sink. The meter may be nil.
+func (j *Job) openSink(in *compile.Input, meter *flow.Meter) (*sink.Sink, error) {
+	db, err := postgres.New(j.dbOptions(in.Name))
+	if err != nil {
+		return nil, err
+	}
+	return j.newSink(in, guarded{db, j}, meter), nil
+}
+
+func (p *Processor) newSink(in *compile.Input, db dest.Database, meter *flow.Meter) *sink.Sink {
+	formats := p.cfg.Input(in.Topic)
+	cfg := config.Sink{Name: p.cfg.Name, Topics: []string{in.Topic}, Format: formats.Format, KeyFormat: formats.KeyFormat, Park: p.cfg.Park}
+	return sink.NewTap(p.service, cfg, p.registry, db, p.dbOptions(in.Name), &in.Feed, meter)
+}
+
+// Retry feeds the letters of one kind to the processor again, as if they had just
+// arrived. It may be running meanwhile. Their results wait in the outbox for a publisher.
+func (p *Processor) Retry(ctx context.Context, cluster *kafka.Cluster, kind LetterKind,
+	failed func(letter dest.Letter, reason string)) (all sink.Retried, _ error) {
+	if kind == RefusedResult {
+		return all, health.Usagef("a parked result is not published again, since it could replace a newer one").
+			WithFix("mend the cause; a group's next record then publishes its result, and `auditrelay processors rebuild %s` all of them",
+				p.cfg.Name)
+	}
+	job, err := p.Attach(ctx, cluster)
+	if job == nil {
+		return all, err
+	}
+	job.retrying = true
+	// The tables come first, as at a start, so that the stream's records join their rows.
+	for _, in := range slices.Backward(job.Plan.Inputs) {
+		s, err := job.openSink(in, nil)
+		if err != nil {
+			return all, err
+		}
+		outcome, err := s.RetryTapped(ctx, cluster, kind == LateRecord, failed)
+		s.Close()
+		if err != nil {
+			return all, err
+		}
+		all.Applied += outcome.Applied
+		all.Superseded += outcome.Superseded
+		all.Failed += outcome.Failed
+	}
+	return all, nil
 }

@@ -10,6 +10,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"slices"
+
+	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -27,26 +30,21 @@ type Result struct {
 	Key, Value []any
 	Retracted  bool // the key has no result any more
 
-	// Without GROUP BY, in place of Key: these are the record's that it came from.
+	// Without GROUP BY, a result has these of its record in place of Key.
 	recordKey []byte
 	time      time.Time
 	partition int32
 }
 
-// Results returns the oldest results, which stay until Forget. It says whether there may be more.
+// Results returns the oldest results, which stay until DeleteResults. It says whether there may be more.
 func (j *Job) Results(ctx context.Context) (results []Result, more bool, _ error) {
-	columns := j.outbox()
-	var names []sql
-	for _, c := range columns {
-		names = append(names, sqlf(c.Name))
-	}
-	query := sqlf(`SELECT id, made_at, %s FROM (
+	query := fmt.Sprintf(`SELECT id, made_at, %s FROM (
 		SELECT *, sum(%s) OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
-		FROM (SELECT * FROM %s ORDER BY id LIMIT %s) page) sized WHERE coalesce(before, 0) < %s ORDER BY id`,
-		names, j.resultSize(), j.table("outbox"), pageRows, pageBytes).String()
+		FROM (SELECT * FROM %s ORDER BY id LIMIT %d) page) sized WHERE coalesce(before, 0) < %d ORDER BY id`,
+		j.Plan.OutboxNames(), j.resultSize(), j.Table("outbox"), pageRows, pageBytes)
 	size := 0
-	err := j.transact(ctx, func(conn *pgx.Conn) error {
-		rows, _ := conn.Query(ctx, query, pgx.QueryExecModeDescribeExec) // for the binary format; Err has its error
+	err := j.Write(ctx, func(tx dest.SQL) error {
+		rows, _ := tx.Conn().Query(ctx, query, pgx.QueryExecModeDescribeExec) // This mode has the binary format. Err reports a failure.
 		defer rows.Close()
 		for rows.Next() {
 			values, err := rows.Values()
@@ -56,12 +54,7 @@ func (j *Job) Results(ctx context.Context) (results []Result, more bool, _ error
 			for _, raw := range rows.RawValues() {
 				size += len(raw)
 			}
-			r := Result{id: values[0].(int64), madeAt: values[1].(time.Time)}
-			values = values[2:]
-			for i := range values {
-				values[i] = valueOf(columns[i].Type, values[i])
-			}
-			results = append(results, j.fill(r, values))
+			results = append(results, j.resultOf(values))
 		}
 		return rows.Err()
 	})
@@ -69,20 +62,26 @@ func (j *Job) Results(ctx context.Context) (results []Result, more bool, _ error
 }
 
 // resultSize adds up the bytes in those columns of the outbox that can be long.
-func (p *Plan) resultSize() sql {
-	size := sqlf("0::bigint")
-	for _, c := range p.outbox() {
+func (j *Job) resultSize() string {
+	size := "0::bigint"
+	for _, c := range j.Plan.Outbox {
 		if c.Type.Kind == row.String || c.Type.Kind == row.Bytes {
-			size = sqlf("%s + coalesce(octet_length(%s), 0)", size, c.Name)
+			size += " + coalesce(octet_length(" + c.Name + "), 0)"
 		}
 	}
 	return size
 }
 
-func (j *Job) fill(r Result, values []any) Result {
-	r.Value = values[len(values)-len(j.Value):]
-	if j.Key != nil {
-		r.Retracted, r.Key = values[0].(bool), values[1:1+len(j.Key)]
+func (j *Job) resultOf(values []any) Result {
+	r := Result{id: values[0].(int64), madeAt: values[1].(time.Time)}
+	values = values[2:]
+	for i := range values {
+		values[i] = valueOf(j.Plan.Outbox[i].Type, values[i])
+	}
+	r.Value = values[len(values)-len(j.Plan.Value):]
+	if j.Plan.Key != nil {
+		r.Retracted = values[0].(bool)
+		r.Key = values[1 : 1+len(j.Plan.Key)]
 		return r
 	}
 	r.recordKey, _ = values[0].([]byte)
@@ -93,7 +92,7 @@ func (j *Job) fill(r Result, values []any) Result {
 	return r
 }
 
-// valueOf takes what pgx has decoded.
+// valueOf turns what pgx has decoded into a value of package row.
 func valueOf(t row.Type, v any) any {
 	switch v := v.(type) {
 	case time.Time:
@@ -131,28 +130,23 @@ func valueOf(t row.Type, v any) any {
 	}
 }
 
-// mark says which results have been published. An id alone would not do: after the
+// outboxPosition says which results have been published. An id alone would not do: after the
 // database is restored from a backup, or the state rebuilt, ids are handed out again.
-type mark struct {
+type outboxPosition struct {
 	ID     int64     `json:"id"`
 	MadeAt time.Time `json:"madeAt"`
 }
 
-func markOf(results []Result) (m mark) {
-	for _, r := range results {
-		if m.ID = r.id; r.madeAt.After(m.MadeAt) {
-			m.MadeAt = r.madeAt
-		}
-	}
-	return m
+func positionAfter(results []Result) outboxPosition {
+	newest := slices.MaxFunc(results, func(a, b Result) int { return a.madeAt.Compare(b.madeAt) })
+	return outboxPosition{ID: results[len(results)-1].id, MadeAt: newest.madeAt}
 }
 
-// Forget removes a page of results.
-func (j *Job) Forget(ctx context.Context, results []Result) error {
-	return j.transact(ctx, func(conn *pgx.Conn) error { return j.forget(ctx, conn, markOf(results)) })
+// DeleteResults removes a page of results, which may not be empty, from the outbox.
+func (j *Job) DeleteResults(ctx context.Context, results []Result) error {
+	return j.deleteThrough(ctx, positionAfter(results))
 }
 
-func (j *Job) forget(ctx context.Context, conn *pgx.Conn, through mark) error {
-	_, err := conn.Exec(ctx, fmt.Sprintf("DELETE FROM %s WHERE id <= $1 AND made_at <= $2", j.table("outbox")), through.ID, through.MadeAt)
-	return err
+func (j *Job) deleteThrough(ctx context.Context, last outboxPosition) error {
+	return j.Exec(ctx, "DELETE FROM "+j.Table("outbox")+" WHERE id <= $1 AND made_at <= $2", last.ID, last.MadeAt)
 }

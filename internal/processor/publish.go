@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/postgres"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/retry"
@@ -18,52 +18,51 @@ import (
 const (
 	pollInterval  = 200 * time.Millisecond
 	sweepInterval = time.Second
-	// grace is how long a transaction may go on after its term has ended.
-	grace     = 3 * time.Second
-	cursorKey = "cursor"
-	// OutputLetters is the name under which results that Kafka cannot take are parked.
-	OutputLetters = "output"
+	// lingerTime is how long a transaction may go on after its instance has lost the lead.
+	lingerTime = 3 * time.Second
 )
 
-// PublishOptions says how to publish.
-type PublishOptions struct {
-	Status *health.Status
-	Counts *ResultStage
-	// Letters is the database, opened with the Options of OutputLetters.
-	Letters dest.Database
-	// Once publishes what waits, in no group.
-	Once bool
+// publisher is one term of a leader.
+type publisher struct {
+	job     *Job
+	stage   *ResultStage
+	encoder *encoder
+	topic   kafka.Topic
+	letters dest.Database // parks results
+	cluster *kafka.Cluster
+
+	producer *kafka.Producer
+	state    *kafka.State
+	cursor   publishCursor
+
+	warnedOfRefused, warnedOfExpired time.Time
 }
 
-// cursor is stored in the state topic, in the transaction that has the records it covers.
-type cursor struct {
-	mark
-	Generation string `json:"generation"`
-	// A key's results must keep their bytes and their partition, or they would not replace one another.
-	Topic      string `json:"topic"`
-	Partitions int    `json:"partitions"`
-	KeySchema  int    `json:"keySchema,omitempty"`
-	// Schemas are the ids that results on the topic may carry, those of earlier statements included.
-	Schemas []carriedSchema `json:"schemas,omitempty"`
-}
-
-// fits reports whether a key would still go to the partition that has its earlier results.
-func (c cursor) fits(t kafka.Topic) bool { return c.Topic == t.ID && c.Partitions == t.Partitions }
-
-// Publish moves results from the outbox to the topic, each exactly once, and closes
-// windows. Copies elect one of them to do it. It returns after any error.
-func (j *Job) Publish(ctx context.Context, cluster *kafka.Cluster, opts PublishOptions) (err error) {
+// publish moves results from the outbox to the topic, each exactly once, and closes windows. It returns after any
+// error. Instances elect one of them to do it, but with once it publishes what is waiting without an election.
+func (j *Job) publish(ctx context.Context, stage *ResultStage, once bool) (err error) {
 	defer func() {
 		if err != nil {
 			j.publishFailure.Store(&err)
 		}
 	}()
-	output, state, err := cluster.EnsureOutput(ctx, j.Output())
+	// It has a client of its own each time, because a client cannot follow a topic that was made again.
+	cluster, err := kafka.New(j.service.Name, j.service.Kafka)
+	if err != nil {
+		return err
+	}
+	defer cluster.Close()
+	letters, err := postgres.New(j.dbOptions(outputLetters))
+	if err != nil {
+		return err
+	}
+	defer letters.Close()
+	output, state, err := cluster.EnsureOutput(ctx, j.Output)
 	if err != nil {
 		return err
 	}
 	// This comes first, since registering in a wiped registry can give an id that is in results another meaning.
-	if err := j.CheckSchemas(ctx, cluster); err != nil {
+	if err := j.checkSchemas(ctx, cluster); err != nil {
 		return err
 	}
 	e, err := j.newEncoder(ctx, output)
@@ -71,100 +70,97 @@ func (j *Job) Publish(ctx context.Context, cluster *kafka.Cluster, opts PublishO
 		return err
 	}
 	lead := func(ctx context.Context) error {
-		p := &publisher{Job: j, PublishOptions: opts, cluster: cluster, encoder: e, state: j.stateIn(cluster, state)}
+		p := &publisher{job: j, stage: stage, encoder: e, topic: output, letters: guarded{letters, j}, cluster: cluster}
+		p.state = j.stateIn(cluster, state)
 		defer p.state.Close()
-		// Fenced first, so that the cursor is the last that any earlier leader will write.
-		if p.producer, err = cluster.Fence(ctx, j.id(), output, state); err != nil {
+		// Fencing comes first, so that the cursor is the last that any earlier leader will write.
+		if p.producer, err = cluster.Fence(ctx, j.ID, output, state); err != nil {
 			return err
 		}
 		defer p.producer.Close()
 		if err := p.resume(ctx); err != nil {
 			return err
 		}
-		return p.run(ctx)
+		return p.run(ctx, once)
 	}
-	if opts.Once {
+	if once {
 		return lead(ctx)
 	}
-	return cluster.Lead(ctx, j.id(), state.Name, func() { opts.Status.Set(health.Standby) }, lead)
+	return cluster.Lead(ctx, j.ID, state.Name, func() { stage.Status.Set(health.Standby) }, lead)
 }
 
-func (j *Job) stateIn(cluster *kafka.Cluster, topic kafka.Topic) *kafka.State {
-	return cluster.State(topic, "processor/"+j.cfg.Name+"/")
-}
-
-// publisher is one term of a leader.
-type publisher struct {
-	*Job
-	PublishOptions
-	*encoder
-	cluster  *kafka.Cluster
-	producer *kafka.Producer
-	state    *kafka.State
-	cursor   cursor
-
-	warnedOfRefused, warnedOfExpired time.Time
-}
-
+// resume goes on from the stored cursor, and stores one of its own.
 func (p *publisher) resume(ctx context.Context) error {
-	var old cursor
-	err := p.state.Sync(ctx)
-	if err == nil {
-		_, err = p.state.Get(cursorKey, &old)
-	}
-	if err != nil {
+	if err := p.state.Sync(ctx); err != nil {
 		return err
 	}
-	p.cursor = cursor{Generation: p.generation, Topic: p.topic.ID, Partitions: p.topic.Partitions, KeySchema: p.keySchema}
+	var old publishCursor
+	if _, err := p.state.Get(cursorKey, &old); err != nil {
+		return err
+	}
+	p.cursor = publishCursor{Generation: p.job.generation, Topic: p.topic.ID, Partitions: p.topic.Partitions, KeySchema: p.encoder.keySchema}
 	if old.Topic == p.topic.ID {
 		p.cursor.Schemas = old.Schemas
 	}
-	if old.Generation != p.generation {
-		if err := p.begin(ctx); err != nil {
+	switch {
+	case old.Generation != p.job.generation:
+		if err := p.beginGeneration(ctx); err != nil {
 			return err
 		}
-	} else if p.cursor.mark = old.mark; p.Key != nil && (!old.fits(p.topic) || old.KeySchema != p.keySchema) {
+	case p.job.Plan.Key != nil && (!old.fits(p.topic) || old.KeySchema != p.encoder.keySchema):
 		return health.Stopf("topic %s was made again, or its partitions or its key's schema id have changed, "+
-			"so new results would not replace the old", p.topic.Name).WithFix("start again with %s", p.rebuildCommand())
+			"so new results would not replace the old", p.topic.Name).WithFix("start again with %s", p.job.rebuildCommand())
+	default:
+		p.cursor.outboxPosition = old.outboxPosition
 	}
 	ends, err := p.cluster.Ends(ctx, p.topic.Name)
 	if err != nil {
 		return err
 	}
-	p.cursor.Schemas = succeed(p.cursor.Schemas, p.schemas, ends)
+	p.cursor.Schemas = withPresent(p.cursor.Schemas, p.encoder.schemas, ends)
 	if err := p.commit(ctx, nil); err != nil {
 		return err
 	}
-	// The last leader may have died before it could do this.
-	return p.transact(ctx, func(conn *pgx.Conn) error {
-		if _, err := conn.Exec(ctx, "UPDATE "+p.table("processor")+" SET clear_output = false WHERE clear_output"); err != nil {
-			return err
-		}
-		return p.forget(ctx, conn, p.cursor.mark)
-	})
+	// The last leader may have died before it could do these two things.
+	if err := p.job.Exec(ctx, "UPDATE "+p.job.Table("processor")+" SET clear_output = false WHERE clear_output"); err != nil {
+		return err
+	}
+	return p.job.deleteThrough(ctx, p.cursor.outboxPosition)
 }
 
-// begin starts a generation, by retracting the results of the one before if the rebuild asked for that.
-func (p *publisher) begin(ctx context.Context) error {
-	var clear bool
-	err := p.transact(ctx, func(conn *pgx.Conn) error {
-		return conn.QueryRow(ctx, "SELECT clear_output FROM "+p.table("processor")).Scan(&clear)
-	})
+// beginGeneration retracts the results of the generation before, if the rebuild asked for that.
+func (p *publisher) beginGeneration(ctx context.Context) error {
+	var retract bool
+	if err := p.job.Scan(ctx, "SELECT clear_output FROM "+p.job.Table("processor"), &retract); err != nil {
+		return err
+	}
+	if retract {
+		p.cursor.Schemas = nil
+		return p.retractAll(ctx)
+	}
+	// The old results stay. A rebuild gives up on those whose schema is lost, or nothing would end the stop.
+	lost, err := p.job.lostSchemas(ctx, p.cluster, p.cursor.Schemas)
+	for _, s := range lost {
+		p.stage.Status.Log().Warn("results from before the rebuild carry a lost schema id", "topic", p.topic.Name, "id", s.ID)
+	}
+	p.cursor.Schemas = without(p.cursor.Schemas, lost)
+	return err
+}
+
+func (p *publisher) retractAll(ctx context.Context) error {
 	type key struct {
 		partition int32
 		bytes     string
 	}
 	live := map[key]bool{}
-	if err == nil && clear {
-		err = p.cluster.Read(ctx, p.topic.Name, nil, func(r *kgo.Record) error {
-			if k := (key{r.Partition, string(r.Key)}); r.Value != nil && r.Key != nil {
-				live[k] = true
-			} else {
-				delete(live, k)
-			}
-			return nil
-		})
-	}
+	err := p.cluster.Read(ctx, p.topic.Name, nil, func(r *kgo.Record) error {
+		if k := (key{r.Partition, string(r.Key)}); r.Value != nil && r.Key != nil {
+			live[k] = true
+		} else {
+			delete(live, k)
+		}
+		return nil
+	})
 	if err != nil {
 		return err
 	}
@@ -177,17 +173,7 @@ func (p *publisher) begin(ctx context.Context) error {
 			return err
 		}
 	}
-	if clear {
-		p.cursor.Schemas = nil
-		return nil
-	}
-	// The old results stay. A rebuild gives up on those whose schema is lost, or nothing would end the stop.
-	lost, err := p.lostSchemas(ctx, p.cluster, p.cursor.Schemas)
-	for _, s := range lost {
-		p.Status.Log().Warn("results from before the rebuild carry a lost schema id", "topic", p.topic.Name, "id", s.ID)
-	}
-	p.cursor.Schemas = without(p.cursor.Schemas, lost)
-	return err
+	return nil
 }
 
 func (p *publisher) commit(ctx context.Context, records []*kgo.Record) error {
@@ -198,44 +184,47 @@ func (p *publisher) commit(ctx context.Context, records []*kgo.Record) error {
 	return p.producer.Commit(ctx, append(records, cursor))
 }
 
-func (p *publisher) run(ctx context.Context) error {
-	late, cancel := retry.Linger(ctx, grace)
+func (p *publisher) run(ctx context.Context, once bool) error {
+	lingering, cancel := retry.Linger(ctx, lingerTime)
 	defer cancel()
 	var sweptAt, checkedAt time.Time
 	for ctx.Err() == nil {
 		start := time.Now()
-		more, err := p.publishPage(late)
-		if err == nil && (time.Since(sweptAt) >= sweepInterval || p.Once && !more) {
-			sweptAt, err = start, p.Sweep(ctx, p.cluster)
+		more, err := p.publishPage(lingering)
+		if err == nil && (time.Since(sweptAt) >= sweepInterval || once && !more) {
+			sweptAt = start
+			err = p.job.Sweep(ctx, p.cluster)
 		}
 		if err == nil && time.Since(checkedAt) >= 10*sweepInterval {
-			checkedAt, err = start, p.checkOutput(ctx)
+			checkedAt = start
+			err = p.checkOutput(ctx)
 		}
-		if err != nil || p.Once && !more {
+		if err != nil || once && !more {
 			return err
 		}
-		p.publishFailure.Store(nil)
-		if p.Status.Set(health.Running); !more {
-			_ = retry.Sleep(ctx, pollInterval-time.Since(start)) // the loop sees why it was cut short
+		p.job.publishFailure.Store(nil)
+		p.stage.Status.Set(health.Running)
+		if !more {
+			_ = retry.Sleep(ctx, pollInterval-time.Since(start)) // The loop sees why it was cut short.
 		}
 	}
 	return ctx.Err()
 }
 
 func (p *publisher) checkOutput(ctx context.Context) error {
-	topic, _, err := p.cluster.EnsureOutput(ctx, p.Output())
+	topic, _, err := p.cluster.EnsureOutput(ctx, p.job.Output)
 	if err == nil && topic != p.topic {
 		return health.Waitf("topic %s has changed", topic.Name)
 	}
 	if err != nil {
 		return err
 	}
-	lost, _ := p.lostSchemas(ctx, p.cluster, p.cursor.Schemas) // A registry that does not answer holds nothing up.
-	return p.refuseLost(lost)
+	lost, _ := p.job.lostSchemas(ctx, p.cluster, p.cursor.Schemas) // A registry that does not answer holds nothing up.
+	return p.job.errLostSchema(lost)
 }
 
 func (p *publisher) publishPage(ctx context.Context) (more bool, _ error) {
-	results, more, err := p.Results(ctx)
+	results, more, err := p.job.Results(ctx)
 	if err != nil || len(results) == 0 {
 		return false, err
 	}
@@ -243,35 +232,37 @@ func (p *publisher) publishPage(ctx context.Context) (more bool, _ error) {
 	var refused []dest.Letter
 	var ids []int64
 	for i := range results {
-		record, err := p.record(&results[i])
+		record, err := p.encoder.record(&results[i])
 		if err == nil {
 			records = append(records, record)
 			continue
 		}
 		ids = append(ids, results[i].id)
-		refused = append(refused, dest.Letter{Topic: record.Topic, Partition: -1, Offset: -1, Key: record.Key, Value: record.Value, Reason: err.Error()})
+		refused = append(refused, dest.Letter{
+			Topic: record.Topic, Partition: -1, Offset: -1, Key: record.Key, Value: record.Value, Reason: err.Error(),
+		})
 	}
 	if refused != nil {
 		if err := p.park(ctx, ids, refused); err != nil {
 			return false, err
 		}
 	}
-	p.date(records)
-	p.cursor.mark = markOf(results)
+	p.fitTimestamps(records)
+	p.cursor.outboxPosition = positionAfter(results)
 	if err := p.commit(ctx, records); err != nil {
 		return false, err
 	}
-	p.Counts.Published.Add(int64(len(records)))
-	return more, p.Forget(ctx, results)
+	p.stage.Published.Add(int64(len(records)))
+	return more, p.job.DeleteResults(ctx, results)
 }
 
 // park comes before the cursor passes those results, or a crash would lose them.
 func (p *publisher) park(ctx context.Context, ids []int64, letters []dest.Letter) error {
-	if !p.cfg.Park {
+	if !p.job.cfg.Park {
 		return health.Stopf("a result cannot be published: %s", letters[0].Reason).WithFix("mend the cause, or set on_error: park")
 	}
-	err := p.Guard(p.Letters).Write(ctx, func(tx dest.Tx) error {
-		tag, err := tx.(dest.SQL).Conn().Exec(ctx, "DELETE FROM "+p.table("outbox")+" WHERE id = ANY ($1::bigint[])", ids)
+	err := p.letters.Write(ctx, func(tx dest.Tx) error {
+		tag, err := tx.(dest.SQL).Conn().Exec(ctx, "DELETE FROM "+p.job.Table("outbox")+" WHERE id = ANY ($1::bigint[])", ids)
 		if err == nil && tag.RowsAffected() != int64(len(ids)) {
 			err = dest.ErrMoved
 		}
@@ -281,8 +272,8 @@ func (p *publisher) park(ctx context.Context, ids []int64, letters []dest.Letter
 		return tx.Park(ctx, letters)
 	})
 	if err == nil {
-		p.Counts.Parked.Add(int64(len(letters)))
-		p.Status.Log().Warn("parked", "results", len(letters), "reason", letters[0].Reason)
+		p.stage.Parked.Add(int64(len(letters)))
+		p.stage.Status.Log().Warn("parked", "results", len(letters), "reason", letters[0].Reason)
 	}
 	return err
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/internal/sink"
+	"github.com/auditrelay/auditrelay/internal/processor/compile"
 )
 
 // stateVersion covers every table in a processor's schema, and how a statement and a
@@ -25,76 +25,79 @@ const stateVersion = 1
 type state struct {
 	Version    int
 	Generation string // new with each rebuild
-	Meaning    string
+	Signature  string
 	Catalog    catalog
 }
 
-// readState returns nil if there is none.
-func (p *Processor) readState(ctx context.Context, conn *pgx.Conn) (*state, error) {
+// StateStatus says how the stored state relates to the statement.
+type StateStatus string
+
+// The statuses of a state.
+const (
+	Absent  StateStatus = "absent"
+	Current StateStatus = "current"
+	Changed StateStatus = "changed" // the state is of another statement
+)
+
+// readState returns a nil state if it is Absent.
+func (p *Processor) readState(ctx context.Context, conn *pgx.Conn) (*state, StateStatus, error) {
+	const query = "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'processor')"
 	var exists bool
-	err := conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'processor')", p.schema).Scan(&exists)
-	if err != nil || !exists {
-		return nil, err
+	if err := conn.QueryRow(ctx, query, p.Schema).Scan(&exists); err != nil || !exists {
+		return nil, Absent, err
 	}
 	var s state
 	var fields []byte
-	if err := conn.QueryRow(ctx, "SELECT version, generation, meaning, catalog FROM "+p.table("processor")).Scan(&s.Version, &s.Generation, &s.Meaning, &fields); err != nil {
-		return nil, err
+	stored := conn.QueryRow(ctx, "SELECT version, generation, meaning, catalog FROM "+p.Table("processor"))
+	switch err := stored.Scan(&s.Version, &s.Generation, &s.Signature, &fields); {
+	case err != nil:
+		return nil, Absent, err
+	case s.Version != stateVersion || json.Unmarshal(fields, &s.Catalog) != nil:
+		return nil, Absent, health.Stopf("the state in schema %s was written by a newer auditrelay, or by hand", p.Schema).
+			WithFix("upgrade auditrelay")
+	case p.owns(&s):
+		return &s, Current, nil
+	default:
+		return &s, Changed, nil
 	}
-	if s.Version != stateVersion || json.Unmarshal(fields, &s.Catalog) != nil {
-		return nil, health.Stopf("the state in schema %s was written by a newer auditrelay, or by hand", p.schema).WithFix("upgrade auditrelay")
-	}
-	return &s, nil
 }
 
-func (p *Processor) storedState(ctx context.Context) (s *state, _ error) {
-	err := p.transact(ctx, func(conn *pgx.Conn) (err error) {
-		s, err = p.readState(ctx, conn)
+func (p *Processor) storedState(ctx context.Context) (s *state, status StateStatus, _ error) {
+	err := p.Transact(ctx, func(conn *pgx.Conn) (err error) {
+		s, status, err = p.readState(ctx, conn)
 		return err
 	})
-	return s, err
+	return s, status, err
 }
 
-// Standing says how a plan relates to the stored state.
-type Standing string
-
-// The standings.
-const (
-	Absent  Standing = "absent"
-	Current Standing = "current"
-	Changed Standing = "changed" // the state is of another statement
-)
-
 // Plan compiles the statement, and changes nothing.
-func (p *Processor) Plan(ctx context.Context, cluster *kafka.Cluster) (*Plan, Standing, error) {
-	s, err := p.storedState(ctx)
+func (p *Processor) Plan(ctx context.Context, cluster *kafka.Cluster) (*compile.Plan, StateStatus, error) {
+	s, status, err := p.storedState(ctx)
 	if err != nil {
 		return nil, "", err
 	}
-	known, standing := catalog{}, Absent
-	if s != nil && p.continues(s) {
-		known, standing = s.Catalog, Current
-	} else if s != nil {
-		standing = Changed
+	known := catalog{}
+	if status == Current {
+		known = s.Catalog
 	}
 	plan, err := p.compile(ctx, cluster, known)
-	return plan, standing, err
+	return plan, status, err
 }
 
 // ErrChanged is the refusal of a statement that is not the one of the stored state.
 func (p *Processor) ErrChanged() error {
 	return health.Stopf("the statement, its time, time_unit or inputs have changed, "+
-		"and the state in schema %s is of the old ones", p.schema).
+		"and the state in schema %s is of the old ones", p.Schema).
 		WithFix("undo the change, or start again with %s", p.rebuildCommand())
 }
 
 // Attach opens the stored state, and returns nil if there is none.
 func (p *Processor) Attach(ctx context.Context, cluster *kafka.Cluster) (*Job, error) {
-	s, err := p.storedState(ctx)
-	if err != nil || s == nil {
+	s, status, err := p.storedState(ctx)
+	if err != nil || status == Absent {
 		return nil, err
 	}
-	if !p.continues(s) {
+	if status == Changed {
 		return nil, p.ErrChanged()
 	}
 	plan, err := p.compile(ctx, cluster, s.Catalog)
@@ -102,7 +105,7 @@ func (p *Processor) Attach(ctx context.Context, cluster *kafka.Cluster) (*Job, e
 		return nil, err
 	}
 	for _, in := range plan.Inputs {
-		in.Tap.UnwrappedJSON = s.unwrappedJSON(p.cfg.Input(in.Topic))
+		in.Feed.UnwrappedJSON = s.unwrappedJSON(p.cfg.Input(in.Topic))
 	}
 	return p.newJob(plan, s.Generation), nil
 }
@@ -122,121 +125,110 @@ func (p *Processor) Open(ctx context.Context, cluster *kafka.Cluster) (*Job, err
 	return job, err
 }
 
-// Rebuilt is what a rebuild has done.
-type Rebuilt struct {
-	Processor string   `json:"processor"`
-	Schema    string   `json:"schema"`
-	Was       Standing `json:"was"`
-	Start     string   `json:"start"`
-	Topic     string   `json:"topic"`
-	Retracts  bool     `json:"retracts"`
-}
-
-// Rebuild replaces the state with an empty one for the present statement, unless that
-// has a mistake. With clear, the next publisher first retracts all that the topic holds.
-func (p *Processor) Rebuild(ctx context.Context, cluster *kafka.Cluster, clear bool) (Rebuilt, error) {
-	plan, was, err := p.Plan(ctx, cluster)
-	if err != nil {
-		return Rebuilt{}, err
+// Rebuild replaces the state with an empty one for the present statement, unless that has a mistake.
+// With retract, the next publisher first retracts all that a topic of grouped results holds.
+func (p *Processor) Rebuild(ctx context.Context, cluster *kafka.Cluster, retract bool) (was StateStatus, err error) {
+	if _, was, err = p.Plan(ctx, cluster); err != nil {
+		return "", err
 	}
-	r := Rebuilt{Processor: p.cfg.Name, Schema: p.schema, Was: was, Start: "earliest", Topic: p.Output().Name}
-	r.Retracts = clear && plan.Key != nil
-	if p.cfg.Latest {
-		r.Start = "latest"
-	}
-	return r, p.build(ctx, cluster, true, clear)
+	return was, p.build(ctx, cluster, true, retract)
 }
 
-// Drop removes the state.
-func (p *Processor) Drop(ctx context.Context) error {
-	return p.transact(ctx, func(conn *pgx.Conn) error {
-		if err := p.dropTables(ctx, conn); err != nil {
-			return err
-		}
-		_, err := conn.Exec(ctx, "DROP SCHEMA IF EXISTS "+quote(p.schema))
-		return err
-	})
-}
-
-// dropTables takes the table processor first, as every other transaction does. It leaves
-// alone whatever else is in the schema, and fails if that depends on ours.
-func (p *Processor) dropTables(ctx context.Context, conn *pgx.Conn) error {
+// DropTables drops the tables of a state. It takes the table processor first, as every other transaction
+// does. It leaves alone whatever else is in the schema, and fails if that depends on ours.
+func DropTables(ctx context.Context, conn *pgx.Conn, schema string) error {
 	rows, _ := conn.Query(ctx, `SELECT format('%I.%I', schemaname, tablename) FROM pg_tables
-		WHERE schemaname = $1 AND tablename ~ '^(processor|offsets|dead_letters|windows|outbox|table\d+)$' ORDER BY tablename <> 'processor'`, p.schema)
-	tables, err := pgx.CollectRows(rows, pgx.RowTo[string]) // which reports Query's error
+		WHERE schemaname = $1 AND tablename ~ '^(processor|offsets|dead_letters|windows|outbox|table\d+)$'
+		ORDER BY tablename <> 'processor'`, schema)
+	tables, err := pgx.CollectRows(rows, pgx.RowTo[string]) // It reports Query's error too.
 	if err == nil && len(tables) > 0 {
 		_, err = conn.Exec(ctx, "DROP TABLE "+strings.Join(tables, ", "))
 	}
 	return err
 }
 
-// build makes the state in one transaction, so a copy never meets half of it.
-func (p *Processor) build(ctx context.Context, cluster *kafka.Cluster, replace, clear bool) error {
+// build makes the state in one transaction, so an instance never meets half of it.
+func (p *Processor) build(ctx context.Context, cluster *kafka.Cluster, replace, retract bool) error {
 	known := catalog{}
 	plan, err := p.compile(ctx, cluster, known)
-	if err == nil && p.statement.Into.Text != "" {
+	if err == nil && !p.isQuery() {
 		err = p.CheckOutput(ctx, plan)
 	}
-	var moves []dest.Move
+	var start []dest.Move
 	if err == nil && p.cfg.Latest {
-		stream := plan.Inputs[0]
-		moves, err = sink.NewTap(p.service, p.Sink(stream), p.registry, nil, dest.Options{}, &stream.Tap, nil).Ends(ctx, cluster)
+		start, err = p.streamEnds(ctx, cluster, plan.Inputs[0])
 	}
 	if err != nil {
 		return err
 	}
-	fields, _ := json.Marshal(known) // it holds only numbers and text
-	err = p.db.Write(ctx, func(tx dest.Tx) error {
+	fields, _ := json.Marshal(known) // It holds only numbers and text.
+	return p.explainBuildError(p.db.Write(ctx, func(tx dest.Tx) error {
 		conn := tx.(dest.SQL).Conn()
-		_, err := conn.Exec(ctx, "SELECT pg_advisory_xact_lock(hashtext('auditrelay processors'), hashtext($1)), "+settle, p.schema)
-		var hasSchema bool
-		if err == nil {
-			err = conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)", p.schema).Scan(&hasSchema)
-		}
-		if err != nil {
+		const lock = "SELECT pg_advisory_xact_lock(hashtext('auditrelay processors'), hashtext($1)), " + sessionSettings
+		if _, err := conn.Exec(ctx, lock, p.Schema); err != nil {
 			return err
 		}
-		switch old, err := p.readState(ctx, conn); {
-		case err != nil || old != nil && !replace:
+		old, _, err := p.readState(ctx, conn)
+		if err != nil || old != nil && !replace {
 			return err
-		case old != nil:
-			if err := p.dropTables(ctx, conn); err != nil {
+		}
+		if old != nil {
+			if err := DropTables(ctx, conn, p.Schema); err != nil {
 				return err
 			}
 		}
-		statements := slices.Concat(p.db.Setup(), []string{p.createProcessor()}, plan.Tables)
-		if !hasSchema { // a DBA who has made it need not grant the right to
-			statements = slices.Insert(statements, 0, "CREATE SCHEMA "+quote(p.schema))
-		}
-		for _, statement := range statements {
-			// Not conn.Exec, which without arguments would take several statements for one.
-			if _, err := conn.PgConn().ExecParams(ctx, statement, nil, nil, nil, nil).Close(); err != nil {
-				return err
-			}
-		}
-		_, err = conn.Exec(ctx, "INSERT INTO "+p.table("processor")+" VALUES ($1, $2, $3, $4, $5, $6, $7, '{}')",
-			stateVersion, rand.Text(), p.cfg.SQL, p.meaning(), string(fields), clear && plan.Key != nil, int64(math.MinInt64))
-		if err != nil || moves == nil {
+		if err := p.createTables(ctx, conn, plan); err != nil {
 			return err
 		}
-		return tx.Advance(ctx, moves)
-	})
+		_, err = conn.Exec(ctx, "INSERT INTO "+p.Table("processor")+" VALUES ($1, $2, $3, $4, $5, $6, $7, '{}')",
+			stateVersion, rand.Text(), p.cfg.SQL, p.signature(), string(fields), retract && plan.Key != nil, int64(math.MinInt64))
+		if err != nil || start == nil {
+			return err
+		}
+		return tx.Advance(ctx, start)
+	}))
+}
+
+func (p *Processor) explainBuildError(err error) error {
 	switch {
+	case sqlState(err) == codeNoPrivilege && p.isQuery(): // Nobody can make a query's schema beforehand.
+		return health.Stopf("%w", err).WithFix("grant the role CREATE on the database, or name another PostgreSQL with --url")
 	case sqlState(err) == codeNoPrivilege:
-		return health.Stopf("%w", err).WithFix("grant the role CREATE on the database, or create the schema %s for it to own", p.schema)
+		return health.Stopf("%w", err).WithFix("grant the role CREATE on the database, or create the schema %s for it to own", p.Schema)
 	case sqlState(err) == codeNotImmutable:
-		return health.Usagef("a join compares a JSON field whose declared type cannot be indexed, such as an interval or an enum").WithFix("declare it as text")
+		return health.Usagef("a join compares a JSON field whose declared type cannot be indexed, such as an interval or an enum").
+			WithFix("declare it as text")
 	case errors.Is(err, dest.ErrChanged):
-		return health.Stopf("schema %s has tables that are not this processor's: %w", p.schema, err).WithFix("drop them, or rename the processor")
-	case err != nil && health.KindOf(err) == health.Park:
-		return health.Stopf("cannot make the state: %w", err).WithFix("see `auditrelay processors explain %s`", p.cfg.Name)
-	default:
+		return health.Stopf("schema %s has tables that are not this processor's: %w", p.Schema, err).
+			WithFix("drop them, or rename the processor")
+	case err == nil || health.KindOf(err) != health.Park:
 		return err
+	case p.isQuery():
+		return health.Stopf("cannot make the state: %w", err).WithFix("run it again")
+	default:
+		return health.Stopf("cannot make the state: %w", err).WithFix("see `auditrelay processors explain %s`", p.cfg.Name)
 	}
 }
 
-func (p *Processor) createProcessor() string {
-	return "CREATE TABLE " + p.table("processor") + ` (
+func (p *Processor) createTables(ctx context.Context, conn *pgx.Conn, plan *compile.Plan) error {
+	var hasSchema bool
+	if err := conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)", p.Schema).Scan(&hasSchema); err != nil {
+		return err
+	}
+	statements := slices.Concat(p.db.Setup(), []string{"CREATE TABLE " + p.Table("processor") + processorColumns}, plan.Tables)
+	if !hasSchema { // A DBA who has made the schema need not grant the right to make one.
+		statements = slices.Insert(statements, 0, "CREATE SCHEMA "+pgx.Identifier{p.Schema}.Sanitize())
+	}
+	for _, statement := range statements {
+		// Without arguments, conn.Exec would take several statements for one.
+		if _, err := conn.PgConn().ExecParams(ctx, statement, nil, nil, nil, nil).Close(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+const processorColumns = ` (
   version integer NOT NULL,
   generation text NOT NULL,
   statement text NOT NULL,
@@ -246,4 +238,3 @@ func (p *Processor) createProcessor() string {
   horizon bigint NOT NULL,
   clocks jsonb NOT NULL
 )`
-}

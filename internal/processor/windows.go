@@ -1,109 +1,16 @@
 package processor
 
 import (
+	"fmt"
+	"iter"
+	"sort"
 	"time"
 
+	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
 
-// stored looks windows up by their index. OFFSET 0 keeps the planner from choosing
-// to scan them all, as its guess of a batch's size might have it do.
-func (b *batchSQL) stored(condition sql) sql {
-	return sqlf("LATERAL (SELECT * FROM %s w WHERE %s OFFSET 0) w", b.table("windows"), condition)
-}
-
-func (b *batchSQL) store(rows string) sql {
-	return sqlf(`stored AS (
-  INSERT INTO %s SELECT id, start, finish%s FROM %s
-  ON CONFLICT (id, start) DO UPDATE SET finish = excluded.finish%s)`,
-		b.table("windows"), b.partialNames(), rows, each(len(b.partials), func(i int) sql { return sqlf("a%s = excluded.a%s", i+1, i+1) }))
-}
-
-// hops serves TUMBLE, which is a HOP by its whole size, and no window, which is one
-// that never ends. A pane lies wholly in each window that it touches.
-func (b *batchSQL) hops() sql {
-	parts := sqlf("SELECT id, pane AS start, pane AS finish%s FROM fresh", b.partialNames())
-	windows := "finish%s FROM (TABLE parts UNION ALL TABLE old) both_ GROUP BY id, start, finish"
-	if w := b.Window; w != nil && w.Zone != nil {
-		parts = sqlf(`SELECT id, (bounds->>0)::bigint AS start, (bounds->>1)::bigint AS finish%s
-  FROM fresh, jsonb_array_elements(
-    (SELECT jsonb_object_agg(pane, windows::jsonb) FROM input WHERE windows IS NOT NULL) -> pane::text) bounds`, b.partialNames())
-		// New rules for the zone can move the finish of a window that is stored.
-		windows = "max(finish) AS finish%s FROM (TABLE parts UNION ALL TABLE old) both_ GROUP BY id, start"
-	} else if w != nil {
-		size, advance := w.Size.Microseconds(), w.Advance.Microseconds()
-		parts = sqlf(`SELECT id, start, start + %s AS finish%s
-  FROM fresh, generate_series(pane - (pane % %s + %s) % %s, pane - %s + 1, -%s) start`, size, b.partialNames(), advance, advance, advance, size, advance)
-	}
-	return sqlf(`parts AS MATERIALIZED (
-  %s),
-old AS MATERIALIZED (
-  SELECT w.* FROM (SELECT DISTINCT id, start FROM parts) p, %s),
-new AS MATERIALIZED (
-  SELECT id, start, %s),
-%s`, parts, b.stored(sqlf("w.id = p.id AND w.start = p.start")), sqlf(windows, b.combined("")), b.store("new"))
-}
-
-// sessions joins whatever lies within the gap of another into one. Stored sessions are more
-// than the gap apart, so a record can reach only two, however many its group has open.
-func (b *batchSQL) sessions() sql {
-	gap := b.Window.Size.Microseconds()
-	return sqlf(`old AS MATERIALIZED (
-  SELECT DISTINCT ON (w.id, w.start) w.* FROM fresh f, %s
-  WHERE w.finish >= f.pane - %s),
-marked AS (
-  SELECT *, start - %s > max(finish) OVER (PARTITION BY id ORDER BY start, finish ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS opens
-  FROM (SELECT id, pane AS start, pane AS finish%s FROM fresh UNION ALL TABLE old) both_),
-new AS MATERIALIZED (
-  SELECT id, min(start) AS start, max(finish) AS finish%s
-  FROM (SELECT *, count(*) FILTER (WHERE opens) OVER (PARTITION BY id ORDER BY start, finish) AS session FROM marked) numbered
-  GROUP BY id, session),
-merged AS (
-  DELETE FROM %s WHERE ctid = ANY (ARRAY(
-    SELECT w.ctid FROM (SELECT id, start FROM old EXCEPT SELECT id, start FROM new) gone,
-    LATERAL (SELECT ctid FROM %s w WHERE w.id = gone.id AND w.start = gone.start OFFSET 0) w))),
-%s`, b.stored(sqlf("w.id = f.id AND w.start <= f.pane + %s ORDER BY w.start DESC LIMIT 2", gap)), gap, gap, b.partialNames(), b.combined(""),
-		b.table("windows"), b.table("windows"), b.store("new"))
-}
-
-// slides stores a tick for each instant at which a group has records, and works the
-// windows out from those. The ones that change end between the batch's first record
-// and one size after its last.
-func (b *batchSQL) slides() sql {
-	size := b.Window.Size.Microseconds()
-	return sqlf(`near AS MATERIALIZED (
-  SELECT w.*, first, false AS changed FROM (SELECT id, min(pane) AS first, max(pane) AS last FROM fresh GROUP BY id) span,
-  %s),
-ticks AS MATERIALIZED (
-  SELECT id, start, finish%s, first, bool_or(changed) AS changed
-  FROM (TABLE near UNION ALL SELECT id, pane, pane%s, min(pane) OVER (PARTITION BY id), true FROM fresh) both_
-  GROUP BY id, start, finish, first),
-old AS (%s),
-new AS (%s),
-%s`, b.stored(sqlf("w.id = span.id AND w.start BETWEEN first - %s AND last + %s", size, size)),
-		b.combined(""), b.partialNames(), b.slide("near"), b.slide("ticks"), b.store("ticks WHERE changed"))
-}
-
-// slide cuts time into blocks of the window's size. A window is then the end of one
-// block and the start of the next, and both are running totals. A moving frame would
-// have PostgreSQL compute each min and max afresh.
-func (b *batchSQL) slide(ticks string) sql {
-	size := b.Window.Size.Microseconds()
-	block := sqlf("start - (start % %s + %s) % %s", size, size, size)
-	return sqlf(`
-  SELECT id, finish - %s AS start, finish%s FROM (
-    SELECT id, start AS finish%s, start >= first AS wanted FROM %s
-    WINDOW since AS (PARTITION BY id, %s ORDER BY start)
-    UNION ALL
-    SELECT id, start + %s%s, opens FROM (
-      SELECT id, start%s, false AS opens FROM %s UNION ALL SELECT id, start - %s%s, true FROM %s WHERE start >= first) marks
-    WINDOW until AS (PARTITION BY id, %s ORDER BY start DESC)) halves
-  WHERE wanted GROUP BY id, finish`,
-		size, b.combined(""), b.combined(" OVER since"), ticks, block,
-		size, b.combined(" OVER until"), b.partialNames(), ticks, size, each(len(b.partials), func(int) sql { return sqlf("NULL") }), ticks, block)
-}
-
-// timing is a window's part in telling what is late. Times are microseconds.
+// timing says which windows hold an instant, and when they close. Times are microseconds.
 type timing struct {
 	kind          streamsql.WindowKind
 	size, advance int64
@@ -112,7 +19,7 @@ type timing struct {
 }
 
 func timingOf(w *streamsql.Window) timing {
-	t := timing{w.Kind, w.Size.Microseconds(), w.Advance.Microseconds(), time.Microsecond.Microseconds(), w.Zone}
+	t := timing{w.Kind, w.Size.Microseconds(), w.Advance.Microseconds(), 1, w.Zone}
 	if t.hops() {
 		t.step = t.size
 		for rest := t.advance; rest != 0; { // their greatest common divisor
@@ -158,4 +65,105 @@ func (t timing) dropsThrough(horizon int64) int64 {
 		return horizon
 	}
 	return horizon - t.size - 1
+}
+
+// A window with a time zone lies between two readings of that zone's clock. A reading is
+// counted as if it were a time in UTC, and like an instant it is in microseconds.
+//
+// The bounds are worked out here and handed to PostgreSQL. Were it to use its own rules for the
+// zone, it could disagree with the code that decides which records are late.
+
+const (
+	// longestFixedWindow is the longest window that keeps its length when the clocks change.
+	// Otherwise a repeated hour would fall into one window of a minute.
+	longestFixedWindow = int64(time.Hour / time.Microsecond)
+	// changeReach is more than any zone's offset, and than any change of one. No zone has
+	// changed its offset twice within double this time.
+	changeReach = 26 * time.Hour
+)
+
+// wallClock is a zone's clock around one change of its offset, or around none.
+type wallClock struct {
+	change        int64 // the first instant that has the offset after
+	before, after int64
+}
+
+// clockNear searches for the change itself, since Time.ZoneBounds also reports bounds at which
+// nothing changes, and on the last day of a leap year an end that has passed.
+func clockNear(zone *time.Location, at int64) wallClock {
+	offset := func(second int64) int64 {
+		_, seconds := time.Unix(second, 0).In(zone).Zone()
+		return int64(seconds) * 1e6
+	}
+	const reach = int64(changeReach / time.Second)
+	first := at/1e6 - reach
+	c := wallClock{change: at, before: offset(first), after: offset(first + 2*reach)}
+	if c.before != c.after {
+		seconds := sort.Search(int(2*reach), func(i int) bool { return offset(first+int64(i)) != c.before })
+		c.change = (first + int64(seconds)) * 1e6
+	}
+	return c
+}
+
+// highest returns the highest reading up to an instant. After the clock is set back, that
+// stays the same until the clock has caught up.
+func (c wallClock) highest(at int64) int64 {
+	if at < c.change {
+		return at + c.before
+	}
+	return max(at+c.after, c.change-1+c.before)
+}
+
+// reaches returns the first instant at which the clock shows a reading, or has skipped it.
+func (c wallClock) reaches(reading int64) int64 {
+	if at := reading - c.before; at < c.change {
+		return at
+	}
+	return max(c.change, reading-c.after)
+}
+
+// clockAt returns an instant's reading, and how to find the instants of the readings around it.
+func (t timing) clockAt(at int64) (reading int64, reaches func(reading int64) int64) {
+	c := clockNear(t.zone, at)
+	if t.size > longestFixedWindow {
+		return c.highest(at), func(reading int64) int64 { return clockNear(t.zone, reading).reaches(reading) }
+	}
+	// A change by whole advances leaves the windows in step with the clock, so only the rest
+	// counts. It counts as a step forward, which begins a window.
+	shift := c.after - c.before
+	c.after -= floorTo(shift, t.advance)
+	return c.highest(at), c.reaches
+}
+
+// zonedWindows yields the start and finish of each window that holds an instant, the earliest first.
+func (t timing) zonedWindows(at int64) iter.Seq2[int64, int64] {
+	return func(yield func(start, finish int64) bool) {
+		reading, reaches := t.clockAt(at)
+		for from := floorTo(reading-t.size, t.advance) + t.advance; from <= reading; from += t.advance {
+			// Starts that the clock skips fall on one instant. That is the key, so only the last has a window.
+			start := reaches(from)
+			if start != reaches(from+t.advance) && !yield(start, reaches(from+t.size)) {
+				return
+			}
+		}
+	}
+}
+
+// withWindows adds the column windows, in which the first row of each pane lists its
+// windows in JSON, as [[start, finish], …].
+func (t timing) withWindows(rows dest.Rows, panes []int64) dest.Rows {
+	cells, listed := make([][]byte, len(panes)), map[int64]bool{}
+	for i, pane := range panes {
+		if listed[pane] {
+			continue
+		}
+		listed[pane] = true
+		list := []byte("[")
+		for start, finish := range t.zonedWindows(pane) {
+			list = fmt.Appendf(list, "[%d,%d],", start, finish)
+		}
+		list[len(list)-1] = ']'
+		cells[i] = list
+	}
+	return withColumn(rows, dest.Column{Name: "windows", SQLType: "text"}, cells)
 }

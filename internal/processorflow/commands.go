@@ -12,18 +12,19 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/processor"
+	"github.com/auditrelay/auditrelay/internal/processor/compile"
 	"github.com/auditrelay/auditrelay/internal/sink"
 	"github.com/auditrelay/auditrelay/internal/sinkflow"
 )
 
 // Cursor implements flow.Flow.
 func (f *Processor) Cursor(ctx context.Context) (result flow.Result, _ error) {
-	err := f.With(func(p *processor.Processor, cluster *kafka.Cluster) error {
-		ledger, err := p.Ledger(ctx, 0)
+	err := f.with(nil, func(p *processor.Processor, cluster *kafka.Cluster) error {
+		progress, err := p.Progress(ctx, 0)
 		if err != nil {
 			return err
 		}
-		positions, err := p.Positions(ctx, cluster, ledger)
+		positions, err := p.Positions(ctx, cluster, progress)
 		result = f.positionsResult(positions)
 		return err
 	})
@@ -37,7 +38,7 @@ func (f *Processor) SetCursor(ctx context.Context, to flow.Seek) (result flow.Re
 		return result, err
 	}
 	seek.Forward = !to.Force
-	err = f.With(func(p *processor.Processor, cluster *kafka.Cluster) error {
+	err = f.with(nil, func(p *processor.Processor, cluster *kafka.Cluster) error {
 		positions, err := p.Seek(ctx, cluster, to.Input, seek)
 		result = f.positionsResult(positions)
 		return err
@@ -45,15 +46,18 @@ func (f *Processor) SetCursor(ctx context.Context, to flow.Seek) (result flow.Re
 	return result, err
 }
 
-func (f *Processor) positionsResult(positions []processor.Position) flow.Result {
-	inputs, plain := []string{"INPUT"}, []sink.Position{}
-	for _, p := range positions {
-		inputs = append(inputs, p.Input)
-		plain = append(plain, p.Position)
+func (f *Processor) positionsResult(byInput [][]sink.Position) flow.Result {
+	type position struct {
+		Input string `json:"input"`
+		sink.Position
 	}
-	rows := sinkflow.PositionRows(plain)
-	for i := range rows {
-		rows[i] = slices.Insert(rows[i], 0, inputs[i])
+	positions, rows := []position{}, sinkflow.PositionRows(slices.Concat(byInput...))
+	rows[0] = slices.Insert(rows[0], 0, "INPUT")
+	for i, partitions := range byInput {
+		for _, at := range partitions {
+			positions = append(positions, position{compile.InputName(i), at})
+			rows[len(positions)] = slices.Insert(rows[len(positions)], 0, compile.InputName(i))
+		}
 	}
 	return flow.Result{JSON: map[string]any{"processor": f.cfg.Name, "partitions": positions}, Lines: flow.Columns(rows)}
 }
@@ -73,7 +77,8 @@ func letterKind(text string) (processor.LetterKind, error) {
 	case "", processor.BadRecord, processor.LateRecord, processor.RefusedResult:
 		return kind, nil
 	default:
-		return "", health.Usagef("--kind cannot be %q: it must be bad, late or result", text).WithFix("see `auditrelay dead-letters --help`")
+		return "", health.Usagef("--kind cannot be %q: it must be bad, late or result", text).
+			WithFix("see `auditrelay dead-letters --help`")
 	}
 }
 
@@ -88,7 +93,7 @@ func (f *Processor) Letters(ctx context.Context, kindText string, each func(lett
 	if err != nil {
 		return err
 	}
-	return f.With(func(p *processor.Processor, _ *kafka.Cluster) error {
+	return f.with(nil, func(p *processor.Processor, _ *kafka.Cluster) error {
 		return p.Letters(ctx, kind, func(l processor.Letter) error {
 			text := sinkflow.LetterText(l.Letter, l.Reason)
 			if l.Kind == processor.RefusedResult {
@@ -105,20 +110,20 @@ func (f *Processor) Retry(ctx context.Context, kindText string, failed func(stri
 	if err != nil {
 		return result, err
 	}
-	err = f.With(func(p *processor.Processor, cluster *kafka.Cluster) error {
+	err = f.with(nil, func(p *processor.Processor, cluster *kafka.Cluster) error {
 		outcome, err := p.Retry(ctx, cluster, kind, func(l dest.Letter, reason string) { failed(sinkflow.LetterText(l, reason)) })
 		if err != nil {
 			return err
 		}
-		ledger, err := p.Ledger(ctx, 0)
-		result = f.retriedResult(kind, outcome, ledger)
+		progress, err := p.Progress(ctx, 0)
+		result = f.retriedResult(kind, outcome, progress)
 		return err
 	})
 	return result, err
 }
 
-func (f *Processor) retriedResult(kind processor.LetterKind, outcome sink.Retried, ledger processor.Ledger) flow.Result {
-	late, results := ledger.Count(processor.LateRecord), ledger.Count(processor.RefusedResult)
+func (f *Processor) retriedResult(kind processor.LetterKind, outcome sink.Retried, progress processor.Progress) flow.Result {
+	late, results := progress.Parked[processor.LateRecord], progress.Parked[processor.RefusedResult]
 	r := sinkflow.RetriedResult(outcome, string(kind)+" record")
 	r.JSON = struct {
 		Processor string `json:"processor"`
@@ -144,11 +149,51 @@ func (f *Processor) DropLetters(ctx context.Context, kindText string) (result fl
 	if err != nil {
 		return result, err
 	}
-	err = f.With(func(p *processor.Processor, _ *kafka.Cluster) error {
+	err = f.with(nil, func(p *processor.Processor, _ *kafka.Cluster) error {
 		dropped, err := p.DropLetters(ctx, kind)
 		result.JSON = map[string]any{"processor": f.cfg.Name, "kind": kind, "dropped": dropped}
 		result.Printf("Dropped %s.", flow.Count(dropped, "dead letter"))
 		return err
 	})
 	return result, err
+}
+
+// Rebuild drops the state, and starts again with the present statement. With retract, grouped results are retracted first.
+func (f *Processor) Rebuild(ctx context.Context, retract bool) (r flow.Result, _ error) {
+	err := f.with(nil, func(p *processor.Processor, cluster *kafka.Cluster) error {
+		was, err := p.Rebuild(ctx, cluster, retract)
+		r = f.rebuiltResult(p, was, retract && p.Output.Compacted)
+		return err
+	})
+	return r, err
+}
+
+func (f *Processor) rebuiltResult(p *processor.Processor, was processor.StateStatus, retracts bool) (r flow.Result) {
+	start := "earliest"
+	if f.cfg.Latest {
+		start = "latest"
+	}
+	r.JSON = struct {
+		Processor string                `json:"processor"`
+		Schema    string                `json:"schema"`
+		Was       processor.StateStatus `json:"was"`
+		Start     string                `json:"start"`
+		Topic     string                `json:"topic"`
+		Retracts  bool                  `json:"retracts"`
+	}{f.cfg.Name, p.Schema, was, start, p.Output.Name, retracts}
+	if was == processor.Absent {
+		r.Printf("Made the state of processor %s, in schema %s.", f.cfg.Name, p.Schema)
+	} else {
+		r.Printf("Replaced the state of processor %s, in schema %s. Its windows, offsets and dead letters are gone.", f.cfg.Name, p.Schema)
+	}
+	r.Printf("It starts from its stream's %s record.", start)
+	if retracts {
+		r.Printf("Before its first result, it retracts all that topic %s holds.", p.Output.Name)
+	} else {
+		r.Printf("Topic %s keeps what it holds, and the new results follow that.", p.Output.Name)
+	}
+	if was == processor.Changed {
+		r.Printf("A copy that runs the old statement stops this processor. Restart it with the new config.")
+	}
+	return r
 }

@@ -6,12 +6,15 @@ import (
 	"context"
 	"fmt"
 
+	"errors"
+
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/processor"
 	"github.com/auditrelay/auditrelay/internal/sinkflow"
+	"github.com/auditrelay/auditrelay/internal/streamsql"
 	"github.com/auditrelay/auditrelay/schemas"
 )
 
@@ -57,24 +60,42 @@ func (f *Processor) Name() string { return f.cfg.Name }
 
 func (f *Processor) ref() string { return Kind().Prefix + f.cfg.Name }
 
-// open parses the statement, and does no I/O. The meter may be nil.
-func (f *Processor) open(meter *flow.Meter) (*processor.Processor, error) {
-	p, err := processor.New(f.env.Config, f.cfg, f.env.Registry, meter)
+// parse also refuses a statement that only an ad hoc query can have, or that the settings of its output do not fit.
+func parse(service *config.Config, cfg config.Processor) (*processor.Processor, error) {
+	p, err := processor.Parse(service, cfg)
 	if err != nil {
 		return nil, err
 	}
-	if err := p.CheckStanding(); err != nil {
-		p.Close()
+	switch s := p.Statement; {
+	case s.Into.Text == "":
+		err = streamsql.Errorf(s.Tokens[0].Pos, "a processor needs a topic to write").WithFix("begin with INSERT INTO and the topic's name")
+	case s.Limit != nil:
+		err = streamsql.Errorf(s.Limit.Pos, "a processor has no LIMIT").WithFix("remove it")
+	case cfg.Output.Retention > 0 && p.Output.Compacted:
+		err = health.Usagef("output.retention is for a statement without GROUP BY, and grouped results stay until they are replaced").
+			WithFix("remove it")
+	default:
+		return p, nil
+	}
+	return nil, processor.Locate(err, cfg.SQL)
+}
+
+// named is for an error that is shown without the processor's name beside it.
+func named(name string, err error) error { return fmt.Errorf("processor %s: %w", name, err) }
+
+// open does no I/O. The meter may be nil.
+func (f *Processor) open(meter *flow.Meter) (*processor.Processor, error) {
+	p, err := parse(f.env.Config, f.cfg)
+	if err == nil {
+		err = p.Connect(f.env.Registry, meter)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
-// With opens the processor and a client of Kafka for the length of one command.
-func (f *Processor) With(use func(*processor.Processor, *kafka.Cluster) error) error {
-	return f.with(nil, use)
-}
-
+// with opens the processor and a client of Kafka for the length of one call.
 func (f *Processor) with(meter *flow.Meter, use func(*processor.Processor, *kafka.Cluster) error) error {
 	p, err := f.open(meter)
 	if err != nil {
@@ -91,24 +112,31 @@ func (f *Processor) with(meter *flow.Meter, use func(*processor.Processor, *kafk
 
 // Check implements flow.Flow.
 func (f *Processor) Check(ctx context.Context) (found health.Findings) {
-	err := f.With(func(p *processor.Processor, cluster *kafka.Cluster) error {
+	connections := sinkflow.CheckConnections(f.env.Config, f.cfg.URL)
+	p, err := f.open(nil)
+	if err != nil {
+		found.Add("statement", named(f.cfg.Name, err))
+		return append(found, connections...)
+	}
+	defer p.Close()
+	if cluster, err := f.env.Kafka(); found.Add("config", err) {
+		defer cluster.Close()
 		found = p.Check(ctx, cluster)
-		return nil
-	})
-	found.Add("statement", err)
-	return append(found, sinkflow.CheckConnections(f.env.Config, f.cfg.URL)...)
+	}
+	return append(found, connections...)
 }
 
 // Schemas implements flow.Publisher.
 func (f *Processor) Schemas(ctx context.Context) (files []schemas.File, note string, _ error) {
-	err := f.With(func(p *processor.Processor, cluster *kafka.Cluster) error {
+	err := f.with(nil, func(p *processor.Processor, cluster *kafka.Cluster) error {
 		plan, _, err := p.Plan(ctx, cluster)
 		if err == nil {
 			files, err = p.Schemas(plan)
 		}
 		return err
 	})
-	if processor.AwaitsInput(err) { // The input may need the schemas of an earlier flow first.
+	// The input may need the schemas of an earlier flow first.
+	if _, missing := errors.AsType[processor.MissingInputError](err); missing {
 		return nil, fmt.Sprintf("left out: processor %s: %v", f.cfg.Name, err), nil
 	}
 	return files, "", err
@@ -117,11 +145,11 @@ func (f *Processor) Schemas(ctx context.Context) (files []schemas.File, note str
 // Topics lists what the config's processors read and write. It leaves out
 // those whose statements have a mistake, and returns the first such mistake too.
 func Topics(cfg *config.Config) (all []kafka.Processing, mistake error) {
-	for _, p := range cfg.Processors {
-		if outline, err := processor.OutlineOf(cfg, p); err != nil {
-			mistake = cmp.Or(mistake, err)
+	for _, settings := range cfg.Processors {
+		if p, err := parse(cfg, settings); err != nil {
+			mistake = cmp.Or(mistake, named(settings.Name, err))
 		} else {
-			all = append(all, kafka.Processing{Inputs: outline.Topics(), Output: outline.Output})
+			all = append(all, kafka.Processing{Inputs: p.Topics, Output: p.Output})
 		}
 	}
 	return all, mistake

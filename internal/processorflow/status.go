@@ -6,23 +6,26 @@ import (
 	"fmt"
 	"time"
 
+	"strings"
+
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/processor"
-	"github.com/auditrelay/auditrelay/internal/sink"
+	"github.com/auditrelay/auditrelay/internal/processor/compile"
 	"github.com/auditrelay/auditrelay/internal/sinkflow"
+	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
 
 // survey is how a processor stands, by what its state holds. `status --json` prints it. Whatever is unknown is nil or "".
 type survey struct {
-	Name    string             `json:"processor"`
-	Verdict flow.Verdict       `json:"verdict"`
-	Inputs  []input            `json:"inputs"` // the stream, and then the joined tables
-	Window  string             `json:"window,omitempty"`
-	Topic   string             `json:"topic"`
-	Schema  string             `json:"schema"`
-	State   processor.Standing `json:"state"`
+	Name    string                `json:"processor"`
+	Verdict flow.Verdict          `json:"verdict"`
+	Inputs  []input               `json:"inputs"` // the stream, and then the joined tables
+	Window  string                `json:"window,omitempty"`
+	Topic   string                `json:"topic"`
+	Schema  string                `json:"schema"`
+	State   processor.StateStatus `json:"state"`
 	// ClosedThrough is the time in the stream up to which windows are closed.
 	ClosedThrough *time.Time      `json:"closedThrough"`
 	Publisher     publisher       `json:"publisher"`
@@ -61,7 +64,8 @@ func (f *Processor) Status(ctx context.Context, opts flow.StatusOptions) (flow.S
 	evidence := f.evidence(v)
 	evidence.Unmeasured = err
 	out := opts.Judge(evidence)
-	v.Verdict, out.JSON = out.Verdict, v
+	v.Verdict = out.Verdict
+	out.JSON = v
 	if len(v.Inputs) == 0 { // The statement cannot be read.
 		return out, nil
 	}
@@ -110,10 +114,10 @@ func (f *Processor) evidence(v *survey) flow.Evidence {
 func (f *Processor) surveyOnce(ctx context.Context, cluster *kafka.Cluster) (*survey, error) {
 	p, err := f.open(nil)
 	if err != nil {
-		return &survey{Name: f.cfg.Name, Inputs: []input{}, Problem: flow.ProblemOf("statement", f.named(err))}, nil
+		return &survey{Name: f.cfg.Name, Inputs: []input{}, Problem: flow.ProblemOf("statement", named(f.cfg.Name, err))}, nil
 	}
 	defer p.Close()
-	v, err := surveyOf(ctx, p, cluster)
+	v, err := f.survey(ctx, p, cluster)
 	if err != nil || v.Problem != nil || v.State == processor.Absent {
 		return v, err
 	}
@@ -123,8 +127,8 @@ func (f *Processor) surveyOnce(ctx context.Context, cluster *kafka.Cluster) (*su
 			leftBehind = append(leftBehind, i)
 		}
 	}
-	unpublished := *v.Publisher.Instances == 0
-	if leftBehind == nil && !unpublished {
+	noPublisher := *v.Publisher.Instances == 0
+	if leftBehind == nil && !noPublisher {
 		return v, nil
 	}
 	job, err := p.Attach(ctx, cluster)
@@ -137,83 +141,77 @@ func (f *Processor) surveyOnce(ctx context.Context, cluster *kafka.Cluster) (*su
 			return v, err
 		}
 	}
-	if unpublished {
+	if noPublisher {
 		v.Problem, err = flow.SplitProblem("schemas", job.LostSchema(ctx, cluster))
 	}
 	return v, err
 }
 
-// named is for an error that is shown without the processor's name beside it.
-func (f *Processor) named(err error) error { return fmt.Errorf("processor %s: %w", f.cfg.Name, err) }
-
-// surveyOf returns what it has found, even with an error.
-func surveyOf(ctx context.Context, p *processor.Processor, cluster *kafka.Cluster) (*survey, error) {
-	o := p.Outline()
-	v := &survey{Name: p.Name(), Window: o.Window, Topic: o.Output.Name, Schema: o.Schema}
-	for _, in := range o.Inputs {
-		v.Inputs = append(v.Inputs, input{Name: in.Name, Topic: in.Topic})
-	}
-	if err := v.countInstances(ctx, cluster, o); err != nil {
-		return v, err
-	}
-	ledger, err := p.Ledger(ctx, sinkflow.ShownLetters)
-	if err != nil {
-		return v, err
-	}
-	v.State, v.DeadLetters = ledger.Standing, lettersOf(ledger)
-	v.Publisher.Lag = &flow.Lag{Records: ledger.Unpublished, Seconds: ledger.Waiting.Seconds()}
-	if !ledger.Horizon.IsZero() {
-		v.ClosedThrough = &ledger.Horizon
-	}
-	if ledger.Standing == processor.Changed {
-		v.Problem = flow.ProblemOf("state", p.ErrChanged())
-		return v, nil
-	}
-	positions, err := p.Positions(ctx, cluster, ledger)
-	if err != nil {
-		return v, err
-	}
-	byInput := map[string][]sink.Position{}
-	for _, at := range positions {
-		byInput[at.Input] = append(byInput[at.Input], at.Position)
-		v.Problem = cmp.Or(v.Problem, sinkflow.OutOfRange(at.Position))
+// survey returns what it has found, even with an error.
+func (f *Processor) survey(ctx context.Context, p *processor.Processor, cluster *kafka.Cluster) (*survey, error) {
+	v := &survey{Name: f.cfg.Name, Window: windowText(p.Statement.Window), Topic: p.Output.Name, Schema: p.Schema}
+	for i, topic := range p.Topics {
+		v.Inputs = append(v.Inputs, input{Name: compile.InputName(i), Topic: topic})
 	}
 	for i := range v.Inputs {
-		in := &v.Inputs[i]
-		in.Missing = byInput[in.Name] == nil
-		if in.Missing {
-			continue
-		}
-		if in.Lag, err = sinkflow.LagOf(ctx, cluster, byInput[in.Name]); err != nil {
-			return v, err
-		}
-	}
-	return v, nil
-}
-
-func (v *survey) countInstances(ctx context.Context, cluster *kafka.Cluster, o processor.Outline) error {
-	for i, in := range o.Inputs {
-		instances, err := cluster.Members(ctx, in.Tap.Group)
+		instances, err := cluster.Members(ctx, p.Group(i))
 		if err != nil {
-			return err
+			return v, err
 		}
 		v.Inputs[i].Instances = &instances
 	}
-	leader, instances, err := cluster.Leader(ctx, o.ID)
-	if err == nil {
-		v.Publisher.Leader, v.Publisher.Instances = leader, &instances
+	leader, instances, err := cluster.Leader(ctx, p.ID)
+	if err != nil {
+		return v, err
 	}
-	return err
+	v.Publisher = publisher{Instances: &instances, Leader: leader}
+	progress, err := p.Progress(ctx, sinkflow.ShownLetters)
+	if err != nil {
+		return v, err
+	}
+	v.State = progress.State
+	v.ClosedThrough = progress.Horizon
+	v.DeadLetters = lettersOf(progress)
+	v.Publisher.Lag = &flow.Lag{Records: progress.Unpublished, Seconds: progress.Waiting.Seconds()}
+	if progress.State == processor.Changed {
+		v.Problem = flow.ProblemOf("state", p.ErrChanged())
+		return v, nil
+	}
+	byInput, err := p.Positions(ctx, cluster, progress)
+	for i := 0; i < len(byInput) && err == nil; i++ {
+		for _, at := range byInput[i] {
+			v.Problem = cmp.Or(v.Problem, sinkflow.OutOfRange(at))
+		}
+		if byInput[i] == nil {
+			v.Inputs[i].Missing = true
+		} else {
+			v.Inputs[i].Lag, err = sinkflow.LagOf(ctx, cluster, byInput[i])
+		}
+	}
+	return v, err
 }
 
-func lettersOf(ledger processor.Ledger) *letters {
-	parked := &letters{
-		Bad: ledger.Count(processor.BadRecord), Late: ledger.Count(processor.LateRecord), Results: ledger.Count(processor.RefusedResult),
-		Oldest: []letter{},
+func lettersOf(progress processor.Progress) *letters {
+	n := progress.Parked
+	l := &letters{Bad: n[processor.BadRecord], Late: n[processor.LateRecord], Results: n[processor.RefusedResult], Oldest: []letter{}}
+	l.Count = l.Bad + l.Late + l.Results
+	for _, oldest := range progress.Oldest {
+		l.Oldest = append(l.Oldest, letterOf(oldest))
 	}
-	parked.Count = parked.Bad + parked.Late + parked.Results
-	for _, l := range ledger.Oldest {
-		parked.Oldest = append(parked.Oldest, letterOf(l))
+	return l
+}
+
+// windowText writes a window as a statement could, or returns "" for none.
+func windowText(w *streamsql.Window) string {
+	if w == nil {
+		return ""
 	}
-	return parked
+	arguments := processor.DurationText(w.Size, ", ")
+	if w.Kind == streamsql.Hop {
+		arguments += ", " + processor.DurationText(w.Advance, ", ")
+	}
+	if w.Zone != nil {
+		arguments += fmt.Sprintf(", '%s'", w.Zone)
+	}
+	return fmt.Sprintf("%s(%s)", strings.ToUpper(string(w.Kind)), arguments)
 }

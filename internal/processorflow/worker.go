@@ -16,27 +16,27 @@ import (
 
 // worker runs one processor's job: a sink for each input, and the publisher. When one of them halts, it ends them all.
 type worker struct {
-	*Processor
+	flow    *Processor
 	once    bool
-	outline processor.Outline // zero if the statement cannot be read
-	stages  *processor.Stages // the stream's status is also that of the checks
+	parsed  *processor.Processor // has no connections, and is nil if the statement cannot be read
+	stages  *processor.Stages    // the stream's status is also that of the checks
 	started atomic.Bool
 	monitor *flow.Monitor[survey]
 }
 
 // Worker implements flow.Flow.
 func (f *Processor) Worker(opts flow.RunOptions) flow.Worker {
-	outline, _ := processor.OutlineOf(f.env.Config, f.cfg) // Run meets the same mistake.
+	parsed, _ := parse(f.env.Config, f.cfg) // Run meets the same mistake.
 	stages := processor.NewStages(f.ref(), f.env.Log)
 	monitor := flow.NewMonitor[survey](flow.BusySurvey, stages.Stream.Status.Log())
-	return &worker{Processor: f, once: opts.Once, outline: outline, stages: stages, monitor: monitor}
+	return &worker{flow: f, once: opts.Once, parsed: parsed, stages: stages, monitor: monitor}
 }
 
 func (w *worker) Run(ctx context.Context, started func()) error {
 	if !w.once {
 		w.monitor.Start(ctx, &prober{worker: w})
 	}
-	err := w.with(&w.stages.Results.Meter, func(p *processor.Processor, cluster *kafka.Cluster) error {
+	err := w.flow.with(&w.stages.Results.Meter, func(p *processor.Processor, cluster *kafka.Cluster) error {
 		job, err := p.Open(ctx, cluster)
 		if err != nil {
 			return err
@@ -56,11 +56,11 @@ func (w *worker) Run(ctx context.Context, started func()) error {
 	return err
 }
 
-func (w *worker) Fail(_ context.Context, err error) { w.stages.Stream.Status.Fail(w.named(err)) }
-
-func (w *worker) Parked() int64 {
-	return w.stages.Stream.Parked.Load() + w.stages.Tables.Parked.Load() + w.stages.Results.Parked.Load()
+func (w *worker) Fail(_ context.Context, err error) {
+	w.stages.Stream.Status.Fail(named(w.flow.Name(), err))
 }
+
+func (w *worker) Parked() int64 { return w.stages.Parked() }
 
 func (w *worker) Close() { w.monitor.Stop() }
 
@@ -73,14 +73,18 @@ func (w *worker) View() flow.View {
 	results := flow.Stage{Kind: resultsStage, Title: "results", Report: w.report(stream.Report, s.Results.Status)}
 	results.Work = s.Results.Meter.Work(published+refused, published, refused)
 
-	v := flow.View{Kind: Kind().Name, Name: w.cfg.Name, Ref: w.ref(), Reads: w.outline.Topics(), Stores: w.stores()}
+	v := flow.View{Kind: Kind().Name, Name: w.flow.Name(), Ref: w.flow.ref(), Stores: w.stores()}
+	if w.parsed != nil {
+		v.Reads = w.parsed.Topics
+	}
 	var evidence flow.Evidence
 	r := w.monitor.Read()
 	if found := r.Survey; found != nil {
-		evidence = w.evidence(found)
+		evidence = w.flow.evidence(found)
 		parked := found.DeadLetters
 		v.DeadLetters = &flow.Letters{Count: parked.Count, Shown: parked.Oldest, Which: "oldest, with late records last"}
-		v.Figures, v.MissingTopics = figures(found), new(len(evidence.Missing))
+		v.Figures = figures(found)
+		v.MissingTopics = new(len(evidence.Missing))
 		stream.Letters, stream.Late.Letters, results.Letters = &parked.Bad, &parked.Late, &parked.Results
 		if r.Live {
 			stream.Measured(found.Inputs[0].Instances, found.Inputs[0].Lag, r.At)
@@ -105,7 +109,7 @@ func inputWork(in *processor.InputStage) flow.Work {
 	return in.Meter.Work(applied+in.Parked.Load(), applied, in.Bad.Load())
 }
 
-// report lets a processor that is not running speak for its stages.
+// report returns a stage's own report while the processor runs, and otherwise that of its checks, which says why it does not.
 func (w *worker) report(checks *health.Report, stage *health.Status) *health.Report {
 	if !w.started.Load() || checks.State == health.Stopped {
 		return checks
@@ -126,15 +130,15 @@ func totalLag(inputs []input) *flow.Lag {
 }
 
 func (w *worker) stores() []flow.Store {
-	o := w.outline
-	if o.Inputs == nil { // The statement has a mistake, which the report gives.
+	p := w.parsed
+	if p == nil { // The statement has a mistake, which the report gives.
 		return []flow.Store{flow.NewStore("topic", "Stream"), flow.NewStore("table", "State"), flow.NewStore("topic", "Result topic")}
 	}
-	state := flow.NewStore("table", "State", o.Schema)
-	if o.Window != "" {
-		state = flow.NewStore("window", "Windows", o.Window)
+	state := flow.NewStore("table", "State", p.Schema)
+	if p.Statement.Window != nil {
+		state = flow.NewStore("window", "Windows", windowText(p.Statement.Window))
 	}
-	return []flow.Store{flow.NewStore("topic", "Stream", o.Inputs[0].Topic), state, flow.NewStore("topic", "Result topic", o.Output.Name)}
+	return []flow.Store{flow.NewStore("topic", "Stream", p.Topics[0]), state, flow.NewStore("topic", "Result topic", p.Output.Name)}
 }
 
 func figures(v *survey) []flow.Figure {
@@ -166,15 +170,15 @@ type prober struct {
 
 func (p *prober) Probe(ctx context.Context) (_ *survey, err error) {
 	if p.processor == nil {
-		if p.processor, err = p.worker.open(nil); err != nil {
+		if p.processor, err = p.worker.flow.open(nil); err != nil {
 			return nil, health.Waitf("%w", err) // The processor's own report has this refusal, so the monitor need not log it.
 		}
-		if p.cluster, err = p.worker.env.Kafka(); err != nil {
+		if p.cluster, err = p.worker.flow.env.Kafka(); err != nil {
 			return nil, err
 		}
 	}
 	p.work = p.done()
-	found, err := surveyOf(ctx, p.processor, p.cluster)
+	found, err := p.worker.flow.survey(ctx, p.processor, p.cluster)
 	if err != nil {
 		return nil, err
 	}

@@ -21,12 +21,12 @@ type lastRecords []int64
 func findLastRecords(ctx context.Context, cluster *kafka.Cluster, topic string, ends kafka.Offsets) (map[int32]lastRecords, error) {
 	type key struct {
 		partition int32
-		digest    [16]byte // so that memory does not depend on the keys' length
+		digest    [16]byte // Memory then does not depend on the keys' length
 	}
 	last, kept := map[key]int64{}, map[int32]lastRecords{}
 	reader, err := cluster.NewReader(ctx, topic, nil)
 	if err != nil {
-		return nil, fmt.Errorf("topic %s: %w", topic, err)
+		return nil, err
 	}
 	defer reader.Close()
 	err = reader.ReadTo(ctx, ends, func(r *kgo.Record) error {
@@ -39,7 +39,7 @@ func findLastRecords(ctx context.Context, cluster *kafka.Cluster, topic string, 
 		return nil
 	})
 	if err != nil {
-		return nil, fmt.Errorf("topic %s: %w", topic, err)
+		return nil, err
 	}
 	for k, offset := range last {
 		kept[k.partition] = append(kept[k.partition], offset)
@@ -65,13 +65,14 @@ const transactionWait = 2 * time.Second
 func readableEnds(ctx context.Context, cluster *kafka.Cluster, topic string) (stable kafka.Offsets, hidden []string, _ error) {
 	ends, err := cluster.Ends(ctx, topic)
 	for start := time.Now(); err == nil; {
-		if stable, err = cluster.StableEnds(ctx, topic); err != nil || stable.Behind(ends) == 0 || time.Since(start) > transactionWait {
+		stable, err = cluster.StableEnds(ctx, topic)
+		if err != nil || stable.Behind(ends) == 0 || time.Since(start) > transactionWait {
 			break
 		}
 		err = retry.Sleep(ctx, transactionWait/20)
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("topic %s: %w", topic, err)
+		return nil, nil, err
 	}
 	for _, partition := range slices.Sorted(maps.Keys(ends)) {
 		if stable[partition] < ends[partition] {
@@ -79,4 +80,25 @@ func readableEnds(ctx context.Context, cluster *kafka.Cluster, topic string) (st
 		}
 	}
 	return stable, hidden, nil
+}
+
+// measure notes what open transactions hide, and under Compacted finds the stream's last records.
+func (r *run) measure(ctx context.Context) (last map[int32]lastRecords, _ error) {
+	for i, topic := range r.job.Topics {
+		compacts := i == 0 && r.query.Compacted
+		if r.query.Follow && !compacts {
+			continue
+		}
+		ends, hidden, err := readableEnds(ctx, r.cluster, topic)
+		if err == nil && compacts {
+			last, err = findLastRecords(ctx, r.cluster, topic, ends)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("topic %s: %w", topic, err)
+		}
+		r.hidden = append(r.hidden, hidden...)
+	}
+	slices.Sort(r.hidden)
+	r.hidden = slices.Compact(r.hidden) // A topic may be joined to itself.
+	return last, nil
 }

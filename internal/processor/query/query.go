@@ -6,10 +6,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"reflect"
-	"slices"
 	"sync"
 	"time"
+
+	"math"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/flow"
@@ -17,14 +17,15 @@ import (
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/processor"
 	"github.com/auditrelay/auditrelay/internal/sink"
+	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
 
 const (
-	queryPoll = 200 * time.Millisecond
-	// queryWarning is how long a query runs before its bad records are worth interrupting it for.
-	queryWarning = 2 * time.Second
-	// queryCleanUp bounds the dropping of a query's schema. A later query finishes the job.
-	queryCleanUp = 15 * time.Second
+	pollInterval = 200 * time.Millisecond
+	// warnAfter is how long a query runs before its bad records are worth interrupting it for.
+	warnAfter = 2 * time.Second
+	// cleanUpTimeout bounds the dropping of a query's schema. A later query finishes the job.
+	cleanUpTimeout = 15 * time.Second
 )
 
 // Query says what to run, and where its results go.
@@ -36,8 +37,9 @@ type Query struct {
 	// Compacted skips the records of the stream's history that a later one has replaced.
 	Compacted bool
 
-	Planned func(*processor.Plan)
-	Show    func([]processor.Result) error
+	// Begin is told the columns before the first result, and whether the results have keys, which may be retracted.
+	Begin func(columns []Column, keyed bool)
+	Show  func([]processor.Result) error
 	// Warn is told of the first record that is left out, unless the query ends soon.
 	Warn func(first string)
 }
@@ -52,19 +54,22 @@ type LeftOut struct {
 
 // Run runs the query.
 func (q Query) Run(parent context.Context, env *flow.Env) (left LeftOut, err error) {
-	q.Name, q.Park = processor.QueryName(), true
+	q.Name = newName()
+	q.Park = true
 	if !q.Follow {
 		q.Grace = processor.Forever
 	}
-	p, err := processor.New(env.Config, q.Processor, env.Registry, nil)
+	p, err := processor.Parse(env.Config, q.Processor)
 	if err != nil {
 		return left, err
 	}
+	if err := p.Connect(env.Registry, nil); err != nil {
+		return left, err
+	}
 	defer p.Close()
-	if q.Follow {
-		if err := p.CheckFollowing(); err != nil {
-			return left, err
-		}
+	if order := p.Statement.OrderBy; q.Follow && order != nil {
+		endless := streamsql.Errorf(order[0].Expr[0].Pos, "a query that follows its topic has no end to sort at")
+		return left, processor.Locate(endless.WithFix("remove ORDER BY, or --follow"), q.SQL)
 	}
 	cluster, err := env.Kafka()
 	if err != nil {
@@ -73,32 +78,33 @@ func (q Query) Run(parent context.Context, env *flow.Env) (left LeftOut, err err
 	defer cluster.Close()
 	ctx, lost := context.WithCancelCause(parent)
 	defer lost(nil)
-	release, err := p.Claim(ctx, lost)
+	release, err := claimSchema(ctx, p, q.URL, lost)
 	if err != nil {
 		return left, err
 	}
 	defer release()
 
-	r := &run{Query: q, left: p.Limit(), cluster: cluster, stages: processor.NewStages("sql", slog.New(troubleOnly{env.Log.Handler()}))}
-	if r.job, err = p.OpenQuery(ctx, cluster); err == nil {
-		q.Planned(r.job.Plan)
+	r := &run{query: q, cluster: cluster, stages: processor.NewStages("sql", slog.New(troubleOnly{env.Log.Handler()}))}
+	if r.job, err = p.Open(ctx, cluster); err == nil {
 		err = r.run(ctx)
 	}
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
-	} else if _, lost := errors.AsType[sink.OffsetError](err); lost { // Its fix is a command on a processor, and there is none.
+	} else if _, ok := errors.AsType[sink.OffsetError](err); ok { // Its fix is a command on a processor, and there is none.
 		err = health.Stopf("%w", err).WithFix("run it again")
 	}
 
-	ending, cancel := context.WithTimeout(context.WithoutCancel(parent), queryCleanUp)
+	ending, cancel := context.WithTimeout(context.WithoutCancel(parent), cleanUpTimeout)
 	defer cancel()
-	if left.Records = r.parked(); left.Records > 0 {
+	left.Records = r.stages.Parked()
+	if left.Records > 0 {
 		left.First = r.firstParked(ending)
 	}
-	if err == nil && !q.Follow && (r.left > 0 || r.job.NeedsFinish() || len(r.job.Inputs) > 1) { // any rows do for a plain LIMIT
+	// Hidden records do not matter to a plain LIMIT that has been reached, since any rows will do for it.
+	if err == nil && !q.Follow && (r.remaining > 0 || r.needsSort() || len(p.Topics) > 1) {
 		left.Hidden = r.hidden
 	}
-	if err := p.Drop(ending); err != nil && r.job != nil {
+	if err := dropSchema(ending, p, p.Schema); err != nil && r.job != nil {
 		env.Log.Warn("the query's schema is left for a later query to drop", "reason", err)
 	}
 	return left, err
@@ -118,65 +124,52 @@ func (h troubleOnly) Handle(ctx context.Context, r slog.Record) error {
 	return h.Handler.Handle(ctx, r)
 }
 
+// run is a query that has its state.
 type run struct {
-	Query
-	job     *processor.Job
-	cluster *kafka.Cluster
-	stages  *processor.Stages
-	left    int64 // of the LIMIT
-	last    processor.Result
-	hidden  []string
+	query     Query
+	job       *processor.Job
+	cluster   *kafka.Cluster
+	stages    *processor.Stages
+	remaining int64            // how many more results the LIMIT allows
+	last      processor.Result // that was shown
+	hidden    []string
 	// draining holds the stream back, or a reader that has paused would have the whole topic copied to PostgreSQL.
 	draining sync.Mutex
 }
 
 func (r *run) run(ctx context.Context) error {
-	if r.left == 0 {
+	r.query.Begin(columnsOf(r.job.Plan), r.job.Plan.Key != nil)
+	r.remaining = math.MaxInt64
+	if limit := r.job.Statement.Limit; limit != nil {
+		r.remaining = limit.Rows
+	}
+	if r.remaining == 0 {
 		return nil
 	}
 	last, err := r.measure(ctx)
-	if err == nil && r.Follow {
-		err = r.job.BeginFollowing(ctx)
-	}
 	if err != nil {
 		return err
 	}
-	r.job.Inputs[0].Tap.Skip = func(partition int32, offset int64) bool {
+	if r.query.Follow { // A total shows its value over no records at once, if it has one.
+		if err := r.addTotal(ctx); err != nil && health.KindOf(err) != health.Park {
+			return err
+		}
+	}
+	r.job.Plan.Inputs[0].Feed.Skip = func(partition int32, offset int64) bool {
 		r.draining.Lock()
 		defer r.draining.Unlock()
-		return r.Compacted && last[partition].skips(offset, r.Follow)
+		return r.query.Compacted && last[partition].skips(offset, r.query.Follow)
 	}
-	if r.Follow || !r.job.NeedsFinish() {
+	if r.query.Follow || !r.needsSort() {
 		return r.feedWhile(ctx, r.drain)
 	}
 	if err := r.feedWhile(ctx, func(context.Context) error { return nil }); err != nil {
 		return err
 	}
-	if err := r.job.Finish(ctx); err != nil {
+	if err := r.sortResults(ctx); err != nil {
 		return err
 	}
 	return r.drain(ctx)
-}
-
-// measure notes what open transactions hide, and under Compacted finds the stream's last records.
-func (r *run) measure(ctx context.Context) (last map[int32]lastRecords, _ error) {
-	for i, in := range r.job.Inputs {
-		compacts := i == 0 && r.Compacted
-		if r.Follow && !compacts {
-			continue
-		}
-		ends, hidden, err := readableEnds(ctx, r.cluster, in.Topic)
-		if err == nil && compacts {
-			last, err = findLastRecords(ctx, r.cluster, in.Topic, ends)
-		}
-		if err != nil {
-			return nil, err
-		}
-		r.hidden = append(r.hidden, hidden...)
-	}
-	slices.Sort(r.hidden)
-	r.hidden = slices.Compact(r.hidden) // a topic may be joined to itself
-	return last, nil
 }
 
 // feedWhile feeds the job until its inputs end or the LIMIT is reached, and calls show now and then.
@@ -184,26 +177,30 @@ func (r *run) feedWhile(ctx context.Context, show func(context.Context) error) e
 	ctx, cancel := context.WithCancel(ctx)
 	var fed error
 	ended := make(chan struct{})
-	go func() { defer close(ended); fed = r.job.Feed(ctx, r.cluster, r.stages, !r.Follow) }()
-	defer func() { cancel(); <-ended }()
+	go func() {
+		defer close(ended)
+		fed = r.job.Feed(ctx, r.cluster, r.stages, !r.query.Follow)
+	}()
+	defer func() { <-ended }()
+	defer cancel()
 
 	began, sweptAt, warned := time.Now(), time.Now(), false
 	for {
 		select {
 		case <-ended:
 			return cmp.Or(show(ctx), fed)
-		case <-time.After(queryPoll):
+		case <-time.After(pollInterval):
 		}
-		if err := show(ctx); err != nil || r.left == 0 {
+		if err := show(ctx); err != nil || r.remaining == 0 {
 			return err
 		}
-		if !warned && r.parked() > 0 && time.Since(began) >= queryWarning {
+		if !warned && r.stages.Parked() > 0 && time.Since(began) >= warnAfter {
 			warned = true
-			r.Warn(r.firstParked(ctx))
+			r.query.Warn(r.firstParked(ctx))
 		}
-		if r.Follow && time.Since(sweptAt) >= time.Second {
+		if r.query.Follow && time.Since(sweptAt) >= time.Second {
 			// While Kafka is away the stream says so, and the windows can close later.
-			if err := r.job.Sweep(ctx, r.cluster); err != nil && health.Halts(err) {
+			if err := r.job.Sweep(ctx, r.cluster); health.Halts(err) {
 				return err
 			}
 			sweptAt = time.Now()
@@ -211,41 +208,12 @@ func (r *run) feedWhile(ctx context.Context, show func(context.Context) error) e
 	}
 }
 
-// drain shows the results that wait.
-func (r *run) drain(ctx context.Context) error {
-	r.draining.Lock()
-	defer r.draining.Unlock()
-	for r.left > 0 {
-		page, more, err := r.job.Results(ctx)
-		if err != nil || len(page) == 0 {
-			return err
-		}
-		var shown []processor.Result
-		for _, result := range page {
-			// A batch gives a total again, even if it is the same.
-			repeats := r.job.IsTotal() && result.Retracted == r.last.Retracted && reflect.DeepEqual(result.Value, r.last.Value)
-			if r.left > 0 && !repeats {
-				shown, r.last, r.left = append(shown, result), result, r.left-1
-			}
-		}
-		if err := r.Show(shown); err != nil {
-			return err
-		}
-		if err := r.job.Forget(ctx, page); err != nil || !more {
-			return err
-		}
-	}
-	return nil
-}
-
-func (r *run) parked() int64 {
-	return r.stages.Stream.Parked.Load() + r.stages.Tables.Parked.Load()
-}
-
-func (r *run) firstParked(ctx context.Context) string {
-	first, err := r.job.FirstParked(ctx)
-	if err != nil {
+// firstParked describes the first record that was parked.
+func (r *run) firstParked(ctx context.Context) (text string) {
+	query := "SELECT coalesce((SELECT concat(topic, ' partition ', kafka_partition, ' offset ', kafka_offset, ': ', reason) FROM " +
+		r.job.Table("dead_letters") + " ORDER BY id LIMIT 1), '')"
+	if err := r.job.Scan(ctx, query, &text); err != nil {
 		return "not known: " + err.Error()
 	}
-	return first
+	return text
 }

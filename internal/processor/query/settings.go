@@ -9,7 +9,23 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/processor"
+	"github.com/auditrelay/auditrelay/internal/processor/compile"
+	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
+
+// Topics lists the topics that a query reads, the stream first. It needs no config.
+func Topics(statement string) ([]string, error) {
+	s, err := streamsql.Parse(statement)
+	if err == nil && s.Into.Text != "" {
+		err = streamsql.Errorf(s.Into.Pos, "an ad hoc query writes no topic").
+			WithFix("remove INSERT INTO, or put the statement under processors in the config")
+	}
+	if err != nil {
+		return nil, processor.Locate(err, statement)
+	}
+	return compile.Topics(s), nil
+}
 
 // Inputs reads each topic as the first processor that declares it does, except where --column or --key-format says otherwise.
 func Inputs(topics []string, processors []config.Processor, columns, keyFormats []string) ([]config.Input, error) {
@@ -29,7 +45,8 @@ func Inputs(topics []string, processors []config.Processor, columns, keyFormats 
 		if at := slices.Index(topics, topic); at >= 0 {
 			return &inputs[at], rest, nil
 		}
-		return nil, "", health.Usagef("%s: the statement does not read topic %s", flag, topic).WithFix("name one of: %s", strings.Join(topics, ", "))
+		return nil, "", health.Usagef("%s: the statement does not read topic %s", flag, topic).
+			WithFix("name one of: %s", strings.Join(topics, ", "))
 	}
 	declared := map[string][]config.Pair{}
 	for _, text := range columns {
@@ -42,15 +59,17 @@ func Inputs(topics []string, processors []config.Processor, columns, keyFormats 
 			return nil, health.Usagef("--column: %q is not a field and a type", text).WithFix("write it like --column id=bigint")
 		}
 		declared[in.Topic] = append(declared[in.Topic], config.Pair{From: name, To: kind})
-		in.Format, in.Columns = config.FormatJSON, declared[in.Topic]
+		in.Format = config.FormatJSON
+		in.Columns = declared[in.Topic]
 	}
+	formats := []config.Format{config.FormatAvro, config.FormatJSON, config.FormatString, config.FormatLong, config.FormatInt}
 	for _, text := range keyFormats {
 		in, format, err := named("--key-format", text)
 		if err != nil {
 			return nil, err
 		}
 		in.KeyFormat = config.Format(format)
-		if !slices.Contains([]config.Format{config.FormatAvro, config.FormatJSON, config.FormatString, config.FormatLong, config.FormatInt}, in.KeyFormat) {
+		if !slices.Contains(formats, in.KeyFormat) {
 			return nil, health.Usagef("--key-format cannot be %q", format).WithFix("give avro, json, string, int or long")
 		}
 	}

@@ -1,4 +1,4 @@
-package processor
+package compile
 
 import (
 	"slices"
@@ -25,7 +25,7 @@ type rewriter struct {
 	scope
 	// special, if set, may replace the tokens from i on, and says how many they are.
 	special func(e streamsql.Expr, i int) (sql, int, error)
-	// seen, if set, hears of each field.
+	// seen, if set, is called with each field.
 	seen func(reference)
 }
 
@@ -38,7 +38,8 @@ func (w rewriter) rewrite(e streamsql.Expr) (out sql, _ error) {
 		if err != nil {
 			return nil, err
 		}
-		out, i = append(out, s...), i+n
+		out = append(out, s...)
+		i += n
 	}
 	return out, nil
 }
@@ -56,8 +57,10 @@ func (w rewriter) step(e streamsql.Expr, i int) (sql, int, error) {
 	}
 	path := pathAt(e, i)
 	size := 2*len(path) - 1
-	// A function, a type before its value, a named argument, or the part of a date to extract.
-	if after := e.At(i + size); after.Is("(") || after.Kind == streamsql.String || after.Is("=") && e.At(i+size+1).Is(">") || before.Is("(") && e.At(i-2).Is("extract") {
+	// The word is no field if it is a function, a type before its value, a named argument, or the part of a date to extract.
+	after := e.At(i + size)
+	namesArgument := after.Is("=") && e.At(i+size+1).Is(">")
+	if after.Is("(") || after.Kind == streamsql.String || namesArgument || before.Is("(") && e.At(i-2).Is("extract") {
 		return asIs, 1, nil
 	}
 	found, err := w.find(path)
@@ -66,7 +69,8 @@ func (w rewriter) step(e streamsql.Expr, i int) (sql, int, error) {
 	}
 	var name string
 	for _, ref := range found {
-		if name = ref.use(ref.column); w.seen != nil {
+		name = ref.use(ref.column)
+		if w.seen != nil {
 			w.seen(ref)
 		}
 	}
@@ -74,7 +78,8 @@ func (w rewriter) step(e streamsql.Expr, i int) (sql, int, error) {
 	case len(path) == 1 && t.Kind == streamsql.Word && fold(t.Text) == found[0].sqlName && !needsAlias(t):
 		return asIs, 1, nil
 	case len(found) > 1:
-		return nil, 0, streamsql.Errorf(t.Pos, "more than one input has the field %s", t.Name()).WithFix("write %s.%s or %s.%[2]s", found[0].alias, t.Text, found[1].alias)
+		return nil, 0, streamsql.Errorf(t.Pos, "more than one input has the field %s", t.Name()).
+			WithFix("write %s.%s or %s.%[2]s", found[0].alias, t.Text, found[1].alias)
 	default:
 		return sql{{name, t.Pos}}, size, nil
 	}
@@ -83,10 +88,11 @@ func (w rewriter) step(e streamsql.Expr, i int) (sql, int, error) {
 // needsAlias reports whether PostgreSQL would not take a word for a column, although we
 // do. Some of these have a value of their own, which would silently replace the field's.
 func needsAlias(t streamsql.Token) bool {
-	return t.Is("analyse", "analyze", "asymmetric", "authorization", "binary", "check", "collation", "column", "concurrently", "constraint", "create",
-		"current_catalog", "current_date", "current_role", "current_schema", "current_time", "current_timestamp", "current_user", "default",
-		"deferrable", "do", "foreign", "freeze", "grant", "initially", "localtime", "localtimestamp", "only", "overlaps", "primary", "references",
-		"returning", "session_user", "system_user", "tablesample", "unique", "user", "variadic", "verbose")
+	return t.Is("analyse", "analyze", "asymmetric", "authorization", "binary", "check", "collation", "column", "concurrently",
+		"constraint", "create", "current_catalog", "current_date", "current_role", "current_schema", "current_time", "current_timestamp",
+		"current_user", "default", "deferrable", "do", "foreign", "freeze", "grant", "initially", "localtime", "localtimestamp", "only",
+		"overlaps", "primary", "references", "returning", "session_user", "system_user", "tablesample", "unique", "user", "variadic",
+		"verbose")
 }
 
 // pathAt returns the names that are joined by dots from i on.
@@ -120,8 +126,9 @@ func (s scope) find(path []streamsql.Token) (found []reference, _ error) {
 	within := s
 	if r := s.named(path[0].Name()); r != nil && len(path) > 1 {
 		within, path = scope{r}, path[1:]
-	} else if r != nil && pick(r.columns, r.alias) == nil && !s.has(r.alias) {
-		return nil, streamsql.Errorf(path[0].Pos, "%s is an input, not a field", r.alias).WithFix("name one of its fields, or write %s.*", r.alias)
+	} else if r != nil && !s.has(r.alias) {
+		return nil, streamsql.Errorf(path[0].Pos, "%s is an input, not a field", r.alias).
+			WithFix("name one of its fields, or write %s.*", r.alias)
 	} else if len(path) == 1 && path[0].Kind == streamsql.Word && !s.has(path[0].Text) {
 		return nil, nil
 	}
@@ -143,7 +150,8 @@ func (s scope) find(path []streamsql.Token) (found []reference, _ error) {
 		}
 		if c.value == nil {
 			_, among := c.member("")
-			return nil, streamsql.Errorf(path[0].Pos, "the key of %s has several fields", r.alias).WithFix("name one, as in %s.%s.%s", r.alias, keyField, among[0])
+			return nil, streamsql.Errorf(path[0].Pos, "the key of %s has several fields", r.alias).
+				WithFix("name one, as in %s.%s.%s", r.alias, keyField, among[0])
 		}
 		found = append(found, reference{r, c})
 	}
@@ -160,7 +168,8 @@ func (s scope) has(name string) bool {
 func (s scope) errNoField(t streamsql.Token) *streamsql.Error {
 	var topics, names []string
 	for _, r := range s {
-		topics, names = append(topics, r.input.Topic), append(names, namesOf(r.columns)...)
+		topics = append(topics, r.input.Topic)
+		names = append(names, namesOf(r.columns)...)
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return name[0] == 0 })
 	fix := suggest(t.Name(), names)

@@ -1,4 +1,4 @@
-package processor
+package compile
 
 import (
 	"slices"
@@ -22,8 +22,8 @@ type aggregate struct {
 	published sql // what replaces that where it is a whole item, or nil
 }
 
-// partial is a number that a window keeps. Two of them combine into the one of both
-// their records, so a record costs the same however full its window is.
+// partial is a value that a window keeps. The partials of two sets of records combine into
+// the partial of both, so a record costs the same however full its window is.
 type partial struct {
 	initial sql    // over the records of a batch
 	combine string // sum, min or max
@@ -63,7 +63,8 @@ func (s scope) readAggregate(e streamsql.Expr, i int) (_ *aggregate, size int, e
 	if e.At(end+1).Is("filter") && e.At(end+2).Is("(") && e.At(end+3).Is("where") {
 		from := end + 4
 		end = e.Close(end + 2)
-		if a.filter, err = (rewriter{scope: s}).rewrite(e[from:end]); a.filter == nil && err == nil {
+		a.filter, err = rewriter{scope: s}.rewrite(e[from:end])
+		if a.filter == nil && err == nil {
 			err = streamsql.Errorf(e[end].Pos, "an expression is expected").WithFix("write it like FILTER (WHERE amount > 0)")
 		}
 	}
@@ -76,8 +77,8 @@ func (a *aggregate) call(function, cast string) sql {
 	if a.argument != nil {
 		argument = sqlf("(%s)%s", a.argument, cast)
 	}
-	call := sql{{function, a.pos}}
-	if call = sqlf("%s(%s)", call, argument); a.filter != nil {
+	call := sqlf("%s(%s)", sql{{function, a.pos}}, argument)
+	if a.filter != nil {
 		call = sqlf("%s FILTER (WHERE (%s))", call, a.filter)
 	}
 	return call
@@ -89,34 +90,34 @@ func (a *aggregate) split(t pgType, partials *[]partial) {
 		p := partial{a.call(function, cast), combine}
 		at := slices.IndexFunc(*partials, func(other partial) bool { return other.initial.String() == p.initial.String() })
 		if at < 0 {
-			at, *partials = len(*partials), append(*partials, p)
+			at = len(*partials)
+			*partials = append(*partials, p)
 		}
 		return sqlf("%s.a%s", windowAlias, at+1)
 	}
-	floating := t.Kind == row.Float || t.Kind == row.Double
 	switch {
 	case a.function == "count":
 		a.result = sqlf("%s::bigint", keep("count", "", "sum"))
-	case a.function == "avg" && (floating || t.oid == pgtype.IntervalOID):
-		cast := ""
-		if floating {
-			cast = "::float8"
-		}
-		a.result = sqlf("(%s / nullif(%s, 0)::float8)", keep("sum", cast, "sum"), keep("count", "", "sum"))
+	case a.function == "avg" && (t.Kind == row.Float || t.Kind == row.Double):
+		a.result = sqlf("(%s / nullif(%s, 0)::float8)", keep("sum", "::float8", "sum"), keep("count", "", "sum"))
+	case a.function == "avg" && t.oid == pgtype.IntervalOID:
+		a.result = sqlf("(%s / nullif(%s, 0)::float8)", keep("sum", "", "sum"), keep("count", "", "sum"))
 	case a.function == "avg":
 		sum, count := keep("sum", "", "sum"), keep("count", "", "sum")
 		a.result = sqlf("(%s::numeric / nullif(%s, 0))", sum, count)
 		if t.Kind == row.Long || t.Kind == row.Decimal {
 			// A quotient stops at about 16 digits, unless its dividend has more places.
-			a.published = sqlf("(round(%s::numeric, %s) / nullif(%s, 0))::%s", sum, t.Scale+avgDigits+countDigits, count, wider(t.Type, 0, avgDigits))
+			places := t.Scale + avgDigits + countDigits
+			a.published = sqlf("(round(%s::numeric, %s) / nullif(%s, 0))::%s", sum, places, count, wider(t.Type, 0, avgDigits))
 		}
 	case a.function != "sum":
-		if a.result = keep(a.function, "", a.function); t.Kind == row.Decimal {
-			a.result = sqlf("%s::%s", a.result, sqlType(t.Type))
+		a.result = keep(a.function, "", a.function)
+		if t.Kind == row.Decimal {
+			a.result = sqlf("%s::%s", a.result, SQLType(t.Type))
 		}
 	case t.Kind == row.Decimal:
 		a.result = sqlf("%s::%s", keep("sum", "", "sum"), wider(t.Type, 10, 0))
-	case t.oid == pgtype.Int8OID: // whose sum PostgreSQL makes a numeric
+	case t.oid == pgtype.Int8OID: // PostgreSQL makes its sum a numeric.
 		a.result = keep("sum", "", "sum")
 		a.published = sqlf("%s::bigint", a.result)
 	case t.Kind == row.Long:

@@ -1,8 +1,10 @@
-package processor
+package compile
 
 import (
 	"slices"
 	"strings"
+
+	"strconv"
 
 	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
@@ -21,7 +23,8 @@ func (s scope) items(list []streamsql.Item) (items []item, _ error) {
 		first := entry.Expr[0]
 		if !entry.Star {
 			it := item{name: entry.Alias.Text, pos: first.Pos, expr: entry.Expr}
-			if it.reference, _ = s.plain(entry.Expr); it.name == "" {
+			it.reference, _ = s.plain(entry.Expr)
+			if it.name == "" {
 				it.name = nameOf(it)
 			}
 			items = append(items, it)
@@ -29,7 +32,8 @@ func (s scope) items(list []streamsql.Item) (items []item, _ error) {
 		}
 		within := s
 		if len(entry.Expr) > 1 {
-			if within = (scope{s.named(first.Name())}); within[0] == nil {
+			within = scope{s.named(first.Name())}
+			if within[0] == nil {
 				return nil, streamsql.Errorf(first.Pos, "no input is called %s", first.Name()).WithFix("use an alias from FROM or JOIN")
 			}
 		}
@@ -43,7 +47,8 @@ func (s scope) items(list []streamsql.Item) (items []item, _ error) {
 	}
 	for i, it := range items {
 		if slices.ContainsFunc(items[:i], func(other item) bool { return other.name == it.name }) {
-			return nil, streamsql.Errorf(it.pos, "two fields of the result are called %s", it.name).WithFix("list the fields, and rename one with AS")
+			return nil, streamsql.Errorf(it.pos, "two fields of the result are called %s", it.name).
+				WithFix("list the fields, and rename one with AS")
 		}
 	}
 	return items, nil
@@ -63,7 +68,8 @@ func nameOf(it item) string {
 
 func (it item) isNamedConstant() bool {
 	t := it.expr.At(0)
-	return it.name != "" && len(it.expr) == 1 && (t.Kind == streamsql.String || t.Kind == streamsql.Number || t.Is("true", "false", "null"))
+	constant := t.Kind == streamsql.String || t.Kind == streamsql.Number || t.Is("true", "false", "null")
+	return it.name != "" && len(it.expr) == 1 && constant
 }
 
 // value rewrites an item.
@@ -76,4 +82,43 @@ func (w rewriter) value(it item) (sql, error) {
 		w.seen(it.reference)
 	}
 	return sql{{name, it.pos}}, nil
+}
+
+// sortPrefix begins the name of a field that a query has only to sort by. No statement can write it.
+const sortPrefix = "\x00sort"
+
+// withSortItems adds to the select list each entry of ORDER BY that is not an item's name or number.
+func (c *compiler) withSortItems(items []item) []item {
+	var names []string
+	for _, it := range items {
+		names = append(names, it.name)
+	}
+	for i, o := range c.stmt.OrderBy {
+		at := -1
+		if len(o.Expr) == 1 && o.Expr[0].IsName() {
+			at = match(names, o.Expr[0].Name())
+		}
+		if _, err := strconv.Atoi(o.Expr.String()); err != nil && at < 0 {
+			at = len(items)
+			ref, _ := c.scope.plain(o.Expr)
+			items = append(items, item{name: sortPrefix + strconv.Itoa(i), pos: o.Expr[0].Pos, expr: o.Expr, reference: ref})
+		}
+		c.plan.OrderBy = append(c.plan.OrderBy, at)
+	}
+	return items
+}
+
+// resolveSortNumbers finds the entries of ORDER BY that are numbers. It comes last, since they count a window's bounds too.
+func (c *compiler) resolveSortNumbers() error {
+	for i, o := range c.stmt.OrderBy {
+		n, err := strconv.Atoi(o.Expr.String())
+		if err != nil {
+			continue
+		}
+		if most := len(c.plan.Selected); n < 1 || n > most {
+			return streamsql.Errorf(o.Expr[0].Pos, "the result has no field %d", n).WithFix("count its fields from 1 to %d", most)
+		}
+		c.plan.OrderBy[i] = c.plan.Selected[n-1]
+	}
+	return nil
 }

@@ -9,24 +9,19 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/processor/compile"
 	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/schemas"
 )
 
-// Output is the topic that the statement writes. It does no I/O.
-func (p *Processor) Output() kafka.Output {
-	s := p.statement
-	return kafka.Output{Name: s.Into.Text, Output: p.cfg.Output, Compacted: s.GroupBy != nil || s.Window != nil}
-}
-
 // writers returns the writer of the values, and then that of the keys if there is one.
-func (p *Processor) writers(plan *Plan) (writers []*schemas.Writer, _ error) {
-	topic, namespace := p.statement.Into.Text, "auditrelay."+strings.ReplaceAll(p.cfg.Name, "-", "_")
+func (p *Processor) writers(plan *compile.Plan) (writers []*schemas.Writer, _ error) {
 	name := strings.ReplaceAll(p.cfg.Name, "-", "_")
-	value, err := schemas.NewWriter(topic+"-value", namespace, name, plan.Value)
-	if writers = append(writers, value); err == nil && plan.Key != nil {
+	value, err := schemas.NewWriter(p.Output.Name+"-value", "auditrelay."+name, name, plan.Value)
+	writers = append(writers, value)
+	if err == nil && plan.Key != nil {
 		var key *schemas.Writer
-		key, err = schemas.NewWriter(topic+"-key", namespace, name+"Key", plan.Key)
+		key, err = schemas.NewWriter(p.Output.Name+"-key", "auditrelay."+name, name+"Key", plan.Key)
 		writers = append(writers, key)
 	}
 	if err != nil {
@@ -36,7 +31,7 @@ func (p *Processor) writers(plan *Plan) (writers []*schemas.Writer, _ error) {
 }
 
 // Schemas returns the Avro schemas of a plan's results.
-func (p *Processor) Schemas(plan *Plan) (files []schemas.File, _ error) {
+func (p *Processor) Schemas(plan *compile.Plan) (files []schemas.File, _ error) {
 	writers, err := p.writers(plan)
 	for _, w := range writers {
 		files = append(files, w.File)
@@ -45,7 +40,7 @@ func (p *Processor) Schemas(plan *Plan) (files []schemas.File, _ error) {
 }
 
 // CheckOutput refuses results that the topic's subscribers could not read. It changes nothing.
-func (p *Processor) CheckOutput(ctx context.Context, plan *Plan) error {
+func (p *Processor) CheckOutput(ctx context.Context, plan *compile.Plan) error {
 	writers, err := p.writers(plan)
 	for i := 0; i < len(writers) && err == nil; i++ {
 		err = writers[i].Check(ctx, p.registry)
@@ -69,12 +64,13 @@ func (j *Job) newEncoder(ctx context.Context, topic kafka.Topic) (*encoder, erro
 	e := &encoder{topic: topic, value: writers[0]}
 	var id registry.SchemaID
 	// The key comes first, so that a reader who finds the value's subject finds both.
-	if j.Key != nil {
+	if j.Plan.Key != nil {
 		e.key = writers[1]
 		id, err = e.key.Register(ctx, j.registry)
-		e.keySchema, e.schemas = id.ID, append(e.schemas, id)
-	} else { // each result has its record's key
-		err = j.registry.CopyKeySubject(ctx, j.Inputs[0].Topic, topic.Name)
+		e.keySchema = id.ID
+		e.schemas = append(e.schemas, id)
+	} else { // Each result has its record's key.
+		err = j.registry.CopyKeySubject(ctx, j.Topics[0], topic.Name)
 	}
 	if err == nil {
 		id, err = e.value.Register(ctx, j.registry)
@@ -83,7 +79,7 @@ func (j *Job) newEncoder(ctx context.Context, topic kafka.Topic) (*encoder, erro
 	return e, err
 }
 
-// record's error is about this result alone.
+// record encodes a result. An error is about this result alone, and comes with what there is of the record.
 func (e *encoder) record(r *Result) (_ *kgo.Record, err error) {
 	record := &kgo.Record{Topic: e.topic.Name, Key: r.recordKey, Timestamp: r.time, Partition: r.partition % int32(e.topic.Partitions)}
 	if e.key != nil {
@@ -96,7 +92,8 @@ func (e *encoder) record(r *Result) (_ *kgo.Record, err error) {
 	case err != nil:
 		return record, err
 	case !e.topic.Fits(record.Key, record.Value):
-		return record, fmt.Errorf("the result has %d bytes, and max.message.bytes of topic %s is %d", len(record.Key)+len(record.Value), e.topic.Name, e.topic.MaxBytes)
+		return record, fmt.Errorf("the result has %d bytes, and max.message.bytes of topic %s is %d",
+			len(record.Key)+len(record.Value), e.topic.Name, e.topic.MaxBytes)
 	case record.Key != nil:
 		record.Partition = e.topic.PartitionOf(record)
 	case strings.Contains(e.topic.Policy, "compact"):

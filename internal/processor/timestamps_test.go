@@ -11,18 +11,17 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
-	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
 
 func TestOneWarningAboutTimesDoesNotHideTheOther(t *testing.T) {
 	var log strings.Builder
 	p := &publisher{
-		Job:            &Job{Processor: &Processor{}},
-		PublishOptions: PublishOptions{Status: health.NewStatus("p", slog.New(slog.NewTextHandler(&log, nil)))},
-		encoder:        &encoder{topic: kafka.Topic{Dating: kafka.Dating{Retention: time.Hour, Ahead: time.Hour}}},
+		job:   &Job{Processor: &Processor{}},
+		stage: &ResultStage{Status: health.NewStatus("p", slog.New(slog.NewTextHandler(&log, nil)))},
+		topic: kafka.Topic{Dating: kafka.Dating{Retention: time.Hour, Ahead: time.Hour}},
 	}
 	for _, ahead := range []time.Duration{2 * time.Hour, -2 * time.Hour, 2 * time.Hour, -2 * time.Hour} {
-		p.date([]*kgo.Record{{Timestamp: time.Now().Add(ahead)}})
+		p.fitTimestamps([]*kgo.Record{{Timestamp: time.Now().Add(ahead)}})
 	}
 	if strings.Count(log.String(), "get the present time") != 1 || strings.Count(log.String(), "may delete them") != 1 {
 		t.Errorf("want each warning once:\n%s", &log)
@@ -31,7 +30,7 @@ func TestOneWarningAboutTimesDoesNotHideTheOther(t *testing.T) {
 
 func TestARetentionThatMayNotBeReadIsNotPassedOver(t *testing.T) {
 	var found health.Findings
-	(&Processor{statement: &streamsql.Statement{}}).checkRetention(&found, kafka.Topic{Name: "out", Partitions: 1, Hidden: true})
+	new(Processor).checkRetention(&found, kafka.Topic{Name: "out", Partitions: 1, Hidden: true})
 	if text := fmt.Sprint(found); !strings.Contains(text, "retention.ms of topic out may not be read") {
 		t.Errorf("found %s", text)
 	}

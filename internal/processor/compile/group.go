@@ -1,4 +1,4 @@
-package processor
+package compile
 
 import (
 	"context"
@@ -24,8 +24,9 @@ const (
 // lets a field appear only within a grouped expression, so any one record of the
 // group gives the same answer as the others.
 type grouper struct {
-	*compiler
-	items []item
+	c      *compiler
+	window *streamsql.Window // or nil
+	items  []item
 
 	keys        []item
 	groups      []sql // the keys' expressions
@@ -33,11 +34,17 @@ type grouper struct {
 	partials    []partial
 	samples     []reference // the fields that are used outside aggregates
 	sampleTypes []pgType
+
+	pane   sql   // the time by which a batch's records are gathered first
+	values []sql // the select list, as it is published
+	having sql
 }
 
 func (g *grouper) compile(ctx context.Context) error {
-	if g.plan.Window, g.plan.Key = g.Window, []row.Field{}; g.Window != nil {
-		if err := g.takeTime(ctx); err != nil {
+	g.c.plan.Window = g.window
+	g.c.plan.Key = []row.Field{}
+	if g.window != nil {
+		if err := g.c.takeTime(ctx); err != nil {
 			return err
 		}
 		g.addBounds()
@@ -51,7 +58,9 @@ func (g *grouper) compile(ctx context.Context) error {
 	if err := g.typeKeysAndAggregates(ctx); err != nil {
 		return err
 	}
-	values, having, err := g.rewrite(func(a *aggregate) sql { return a.result }, func(bound string) sql { return sqlf("%s.%s", windowAlias, bound) })
+	values, err := g.rewrite(
+		func(a *aggregate) sql { return a.result },
+		func(bound string) sql { return sqlf("%s.%s", windowAlias, bound) })
 	if err != nil {
 		return err
 	}
@@ -60,46 +69,47 @@ func (g *grouper) compile(ctx context.Context) error {
 			values[i] = a.published.at(it.pos)
 		}
 	}
-	b := &batchSQL{grouper: g, pane: sqlf("0::bigint"), having: having}
-	if g.Window != nil {
-		b.pane = sqlf("%s", g.own(paneField))
+	g.pane = sqlf("0::bigint")
+	if g.window != nil {
+		g.pane = sqlf("%s", g.c.own(paneField))
 	}
-	types, err := g.check(ctx, b.typedResult(values))
+	types, err := g.c.check(ctx, g.typedResult(values))
 	if err != nil {
 		return err
 	}
 	for i, it := range g.items {
-		b.values = append(b.values, g.plan.addValue(it.name, types[i], values[i]))
+		g.values = append(g.values, g.c.plan.addValue(it.name, types[i], values[i]))
 	}
-	g.create("CREATE TABLE %s AS %s WITH NO DATA", g.table("windows"), b.typedState())
-	g.create("ALTER TABLE %s ADD PRIMARY KEY (id, start), SET (fillfactor = 70)", g.table("windows"))
-	if g.Window != nil {
-		g.create("CREATE INDEX ON %s (finish)", g.table("windows"))
+	g.c.create("CREATE TABLE %s AS %s WITH NO DATA", g.c.table("windows"), g.typedState())
+	g.c.create("ALTER TABLE %s ADD PRIMARY KEY (id, start), SET (fillfactor = 70)", g.c.table("windows"))
+	if g.window != nil {
+		g.c.create("CREATE INDEX ON %s (finish)", g.c.table("windows"))
 	}
-	g.checking = false
-	g.plan.Batch = b.statement(g.createOutbox()).String()
+	g.c.checking = false
+	g.c.plan.Batch = g.statement(g.c.createOutbox()).String()
 	return nil
 }
 
 // addBounds puts the window in the value, unless the select list has it.
 func (g *grouper) addBounds() {
 	for i, it := range g.items {
-		if len(it.expr) == 1 && it.expr[0].Is(windowStart, windowEnd) { // and not an input's field of that name
+		if len(it.expr) == 1 && it.expr[0].Is(windowStart, windowEnd) { // The bound hides an input's field of that name.
 			g.items[i].reference = reference{}
 		}
 	}
 	for _, name := range []string{windowStart, windowEnd} {
 		if !slices.ContainsFunc(g.items, func(it item) bool { return it.name == name }) {
-			g.items = append(g.items, item{name: name, pos: g.Window.Pos, expr: streamsql.Expr{{Kind: streamsql.Word, Text: name, Pos: g.Window.Pos}}})
+			word := streamsql.Token{Kind: streamsql.Word, Text: name, Pos: g.window.Pos}
+			g.items = append(g.items, item{name: name, pos: word.Pos, expr: streamsql.Expr{word}})
 		}
 	}
 }
 
 // readKeys names each entry of GROUP BY after the item that has it, or else after its field.
 func (g *grouper) readKeys() error {
-	for _, e := range g.GroupBy {
+	for _, e := range g.c.stmt.GroupBy {
 		key := item{pos: e[0].Pos, expr: e}
-		key.reference, _ = g.scope.plain(e)
+		key.reference, _ = g.c.scope.plain(e)
 		ordinal, _ := strconv.Atoi(e.String())
 		at := slices.IndexFunc(g.items, func(it item) bool {
 			if key.column != nil {
@@ -108,7 +118,7 @@ func (g *grouper) readKeys() error {
 			return sameTokens(it.expr, e) || len(e) == 1 && e[0].IsName() && strings.EqualFold(it.name, e[0].Name())
 		})
 		switch {
-		case g.Window != nil && len(e) == 1 && e[0].Is(windowStart, windowEnd):
+		case g.window != nil && len(e) == 1 && e[0].Is(windowStart, windowEnd):
 			continue
 		case ordinal > 0 && ordinal <= len(g.items):
 			key = g.items[ordinal-1]
@@ -117,12 +127,13 @@ func (g *grouper) readKeys() error {
 		case key.column != nil:
 			key.name = key.column.name
 		}
-		value, err := rewriter{scope: g.scope}.value(key)
+		value, err := rewriter{scope: g.c.scope}.value(key)
 		if err != nil {
 			return err
 		}
 		if !slices.ContainsFunc(g.groups, func(other sql) bool { return other.String() == value.String() }) {
-			g.keys, g.groups = append(g.keys, key), append(g.groups, value)
+			g.keys = append(g.keys, key)
+			g.groups = append(g.groups, value)
 		}
 	}
 	return nil
@@ -141,22 +152,22 @@ func (g *grouper) aggregateAt(pos int) *aggregate {
 	return nil
 }
 
-// rewrite writes the select list and HAVING, with the given forms of aggregates and bounds.
-func (g *grouper) rewrite(result func(*aggregate) sql, bound func(name string) sql) (values []sql, having sql, _ error) {
-	w := rewriter{scope: g.scope}
+// rewrite returns the select list and sets having, with the given forms of aggregates and bounds.
+func (g *grouper) rewrite(result func(*aggregate) sql, bound func(name string) sql) (values []sql, err error) {
+	w := rewriter{scope: g.c.scope}
 	w.seen = func(ref reference) {
 		if !slices.Contains(g.samples, ref) {
 			g.samples = append(g.samples, ref)
 		}
 	}
 	w.special = func(e streamsql.Expr, i int) (sql, int, error) {
-		if g.Window != nil && e[i].Is(windowStart, windowEnd) && !e.At(i+1).Is(".") {
+		if g.window != nil && e[i].Is(windowStart, windowEnd) && !e.At(i+1).Is(".") {
 			return bound(strings.ToLower(e[i].Text)), 1, nil
 		}
 		if !startsAggregate(e, i) {
 			return nil, 0, nil
 		}
-		a, size, err := g.scope.readAggregate(e, i)
+		a, size, err := g.c.scope.readAggregate(e, i)
 		if err != nil {
 			return nil, 0, err
 		}
@@ -168,55 +179,62 @@ func (g *grouper) rewrite(result func(*aggregate) sql, bound func(name string) s
 	for _, it := range g.items {
 		value, err := w.value(it)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		values = append(values, value)
 	}
-	having, err := w.rewrite(g.Having)
-	return values, having, err
+	g.having, err = w.rewrite(g.c.stmt.Having)
+	return values, err
 }
 
 // checkGrouping has PostgreSQL check the statement as the batch query that it stands for.
 func (g *grouper) checkGrouping(ctx context.Context) error {
-	values, having, err := g.rewrite(func(a *aggregate) sql { return a.call(a.function, "") }, func(string) sql { return sqlf("(NULL::timestamptz)") })
+	values, err := g.rewrite(
+		func(a *aggregate) sql { return a.call(a.function, "") },
+		func(string) sql { return sqlf("(NULL::timestamptz)") })
 	if err != nil {
 		return err
 	}
 	groups := []sql{sqlf("()")}
 	for i, e := range g.groups {
-		if !g.keys[i].isNamedConstant() { // which PostgreSQL would take for a position, or refuse
+		if !g.keys[i].isNamedConstant() { // PostgreSQL would take a constant for a position, or refuse it.
 			groups = append(groups, sqlf("(%s)", e))
 		}
 	}
 	for i, e := range values {
 		values[i] = sqlf("(%s)", e)
 	}
-	_, err = g.check(ctx, sqlf("SELECT %s %s GROUP BY %s%s", values, g.fromClause(""), groups, clause("HAVING", having)))
+	_, err = g.c.check(ctx, sqlf("SELECT %s %s GROUP BY %s%s", values, g.c.fromClause(""), groups, clause("HAVING", g.having)))
 	return err
 }
 
 func (g *grouper) typeKeysAndAggregates(ctx context.Context) error {
 	exprs := slices.Clone(g.groups)
 	for _, a := range g.aggregates {
-		if exprs = append(exprs, a.argument); a.argument == nil {
-			exprs[len(exprs)-1] = sqlf("1")
+		if a.argument == nil {
+			exprs = append(exprs, sqlf("1"))
+		} else {
+			exprs = append(exprs, a.argument)
 		}
 	}
 	for _, ref := range g.samples {
 		exprs = append(exprs, sqlf("%s", ref.use(ref.column)))
 	}
-	types, err := g.check(ctx, scalarQuery(exprs, g.fromClause("")))
+	types, err := g.c.check(ctx, scalarQuery(exprs, g.c.fromClause("")))
 	if err != nil {
 		return err
 	}
 	for i, key := range g.keys {
-		if key.name == "" || key.name == windowStart && g.Window != nil || slices.ContainsFunc(g.plan.Key, func(f row.Field) bool { return f.Name == key.name }) {
-			return streamsql.Errorf(key.pos, "this part of the result's key needs a name of its own").WithFix("put it in the select list too, with AS and a name")
+		taken := slices.ContainsFunc(g.c.plan.Key, func(f row.Field) bool { return f.Name == key.name })
+		if key.name == "" || key.name == windowStart && g.window != nil || taken {
+			return streamsql.Errorf(key.pos, "this part of the result's key needs a name of its own").
+				WithFix("put it in the select list too, with AS and a name")
 		}
-		g.groups[i], g.plan.Key = types[i].canonical(g.groups[i]), append(g.plan.Key, row.Field{Name: key.name, Type: types[i].Type})
+		g.groups[i] = types[i].canonical(g.groups[i])
+		g.c.plan.Key = append(g.c.plan.Key, row.Field{Name: key.name, Type: types[i].Type})
 	}
-	if g.Window != nil {
-		g.plan.Key = append(g.plan.Key, row.Field{Name: windowStart, Type: row.Type{Kind: row.Timestamp}, Required: true})
+	if g.window != nil {
+		g.c.plan.Key = append(g.c.plan.Key, row.Field{Name: windowStart, Type: row.Type{Kind: row.Timestamp}, Required: true})
 	}
 	types = types[len(g.keys):]
 	for i, a := range g.aggregates {
@@ -225,7 +243,8 @@ func (g *grouper) typeKeysAndAggregates(ctx context.Context) error {
 	g.sampleTypes = types[len(g.aggregates):]
 	for i, ref := range g.samples {
 		if g.sampleTypes[i].isArray() {
-			return streamsql.Errorf(g.items[0].pos, "%s is an array, which cannot be grouped by", ref.column.name).WithFix("make text of it in WITH")
+			return streamsql.Errorf(g.items[0].pos, "%s is an array, which cannot be grouped by", ref.column.name).
+				WithFix("make text of it in WITH")
 		}
 	}
 	return nil

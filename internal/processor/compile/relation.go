@@ -1,4 +1,4 @@
-package processor
+package compile
 
 import (
 	"fmt"
@@ -19,7 +19,7 @@ type relation struct {
 // column is something that a relation offers.
 type column struct {
 	name   string
-	hidden bool       // from *
+	hidden bool       // * leaves it out
 	value  func() sql // over the relation's source; nil if only its members have one
 	// member finds a nested field, and lists those that there are. It may be nil.
 	member func(name string) (*column, []string)
@@ -78,10 +78,12 @@ func (r *relation) use(c *column) string {
 		const longest = 63
 		c.sqlName = fold(c.name)
 		twin := func(other *column) bool { return other != c && fold(other.name) == c.sqlName }
-		if len(c.name) > longest || strings.ContainsAny(c.name, "#\x00") || !slices.Contains(r.columns, c) || slices.ContainsFunc(r.columns, twin) {
+		unfit := len(c.name) > longest || strings.ContainsAny(c.name, "#\x00")
+		if unfit || !slices.Contains(r.columns, c) || slices.ContainsFunc(r.columns, twin) {
 			c.sqlName = fmt.Sprintf("#%d", len(r.used)+1)
 		}
-		c.definition, r.used = c.value(), append(r.used, c)
+		c.definition = c.value()
+		r.used = append(r.used, c)
 	}
 	return r.sqlAlias() + "." + quote(c.sqlName)
 }

@@ -1,9 +1,8 @@
-package processor
+package compile
 
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -21,22 +20,23 @@ type join struct {
 
 // readFrom makes the relations of FROM and its joins, and the filter of WHERE.
 func (c *compiler) readFrom(ctx context.Context) error {
-	stream, err := c.relation(ctx, c.From, c.newInput("stream"), c.With)
+	stream, err := c.relation(ctx, c.stmt.From, c.newInput(), c.stmt.With)
 	if err != nil {
 		return err
 	}
 	c.scope = scope{stream}
-	for i, j := range c.Joins {
-		in := c.newInput(fmt.Sprintf("table%d", i+1))
+	for _, j := range c.stmt.Joins {
+		in := c.newInput()
 		// A table's rows are told apart by the bytes of their keys, or by a digest of what an Avro key holds.
 		in.take(dest.Take{From: dest.FromKeyBytes}, row.Type{Kind: row.Bytes})
-		in.Tap.Table.Keys = [][]string{{"c1"}}
-		table, err := c.relation(ctx, j.Source, in, c.With)
+		in.Feed.Table.Keys = [][]string{{"c1"}}
+		table, err := c.relation(ctx, j.Source, in, c.stmt.With)
 		if err != nil {
 			return err
 		}
 		if c.scope.named(table.alias) != nil {
-			return streamsql.Errorf(j.Name.Pos, "two inputs are called %s", table.alias).WithFix("give one an alias, as in JOIN %s b", j.Name.Text)
+			return streamsql.Errorf(j.Name.Pos, "two inputs are called %s", table.alias).
+				WithFix("give one an alias, as in JOIN %s b", j.Name.Text)
 		}
 		c.scope = append(c.scope, table)
 		on, err := rewriter{scope: c.scope}.rewrite(j.On)
@@ -48,13 +48,13 @@ func (c *compiler) readFrom(ctx context.Context) error {
 		}
 		c.joins = append(c.joins, join{table, j.Left, on})
 	}
-	c.where, err = rewriter{scope: c.scope}.rewrite(c.Where)
+	c.where, err = rewriter{scope: c.scope}.rewrite(c.stmt.Where)
 	return err
 }
 
-func (c *compiler) newInput(name string) *Input {
-	in := &Input{Name: name}
-	in.Tap.Table.Name, in.Tap.Aliases = dest.Name{Schema: c.schema, Table: name}, map[dest.Take][]string{}
+func (c *compiler) newInput() *Input {
+	in := &Input{Name: InputName(len(c.plan.Inputs))}
+	in.Feed.Table.Name = dest.Name{Schema: c.opts.Schema, Table: in.Name}
 	c.plan.Inputs = append(c.plan.Inputs, in)
 	return in
 }
@@ -64,7 +64,8 @@ func (c *compiler) relation(ctx context.Context, source streamsql.Source, in *In
 	name := source.Name.Text
 	r := &relation{alias: cmp.Or(source.Alias.Text, name[strings.LastIndexByte(name, '.')+1:], name), input: in}
 	if len(r.alias) > 63 || strings.Contains(r.alias, "#") {
-		return nil, streamsql.Errorf(cmp.Or(source.Alias.Pos, source.Name.Pos), "%s cannot be the name of an input", r.alias).WithFix("give it a short alias")
+		return nil, streamsql.Errorf(cmp.Or(source.Alias.Pos, source.Name.Pos), "%s cannot be the name of an input", r.alias).
+			WithFix("give it a short alias")
 	}
 	for i, named := range slices.Backward(with) {
 		if strings.EqualFold(named.Name.Text, name) {
@@ -75,14 +76,16 @@ func (c *compiler) relation(ctx context.Context, source streamsql.Source, in *In
 			return r, r.derive(inner, named.Select)
 		}
 	}
-	if name == c.Into.Text {
+	if name == c.stmt.Into.Text {
 		return nil, streamsql.Errorf(source.Name.Pos, "the statement would read what it writes").WithFix("insert into another topic")
 	}
-	fields, err := c.fields(ctx, source.Name)
+	topic, err := c.opts.Topic(ctx, source.Name)
 	if err != nil {
 		return nil, err
 	}
-	in.Topic, r.columns, r.from = name, in.columns(fields), func() sql { return c.source(in) }
+	in.Topic = name
+	r.columns = in.columns(topic)
+	r.from = func() sql { return c.source(in) }
 	return r, nil
 }
 
@@ -94,8 +97,9 @@ func (r *relation) derive(inner *relation, query streamsql.Select) error {
 		return err
 	}
 	for _, item := range items {
-		// Results are ordered, timed and placed by these.
-		if slices.Contains([]string{timestampField, partitionField, offsetField}, item.name) && item.column != pick(inner.columns, item.name) {
+		// Results are ordered, timed and partitioned by these fields.
+		reserved := item.name == timestampField || item.name == partitionField || item.name == offsetField
+		if reserved && item.column != pick(inner.columns, item.name) {
 			return streamsql.Errorf(item.pos, "%s is the record's own, and cannot be replaced", item.name).
 				WithFix("choose another name; to window by a field, name it in the processor's key time")
 		}
@@ -110,8 +114,9 @@ func (r *relation) derive(inner *relation, query streamsql.Select) error {
 			}
 			c.value = func() sql { return sqlf("(%s)", value) }
 		}
-		if r.columns = append(r.columns, c); item.column == nil {
-			r.use(c) // so that it is checked
+		r.columns = append(r.columns, c)
+		if item.column == nil {
+			r.use(c) // PostgreSQL checks only what is used.
 		}
 	}
 	for _, c := range inner.columns {
@@ -131,14 +136,15 @@ func clause(keyword string, e sql) sql {
 	return sqlf(" %s (%s)", keyword, e)
 }
 
-// index notes the fields of a table that a join compares with =. Without one, each
-// record would be held against every row.
+// index notes the fields of a table that a join compares with =. Without an index on them,
+// each record would be compared with every row.
 func (s scope) index(table *relation, on streamsql.Expr) error {
-	isEquals := func(i int) bool { // and not the end of <=, >= or !=
+	isEquals := func(i int) bool { // The = must not be the end of <=, >= or !=.
 		return on.At(i).Is("=") && !on.At(i-1).Is("<", ">", "!")
 	}
 	if !slices.ContainsFunc(on, func(t streamsql.Token) bool { return isEquals(slices.Index(on, t)) }) {
-		return streamsql.Errorf(on[0].Pos, "the join has no =").WithFix("compare a field of %s with one of the stream, as in ON p.cardId = %[1]s.%s", table.alias, keyField)
+		return streamsql.Errorf(on[0].Pos, "the join has no =").
+			WithFix("compare a field of %s with one of the stream, as in ON p.cardId = %[1]s.%s", table.alias, keyField)
 	}
 	for i, t := range on {
 		if !t.IsName() || on.At(i-1).Is(".") {
@@ -146,8 +152,8 @@ func (s scope) index(table *relation, on streamsql.Expr) error {
 		}
 		end := i + 2*len(pathAt(on, i)) - 1
 		if ref, ok := s.plain(on[i:end]); ok && ref.relation == table && ref.lookup != nil && (isEquals(i-1) || isEquals(end)) {
-			if lookup := ref.lookup(); !slices.Contains(table.input.indexed, lookup) {
-				table.input.indexed = append(table.input.indexed, lookup)
+			if lookup := ref.lookup(); !slices.Contains(table.input.Indexes, lookup) {
+				table.input.Indexes = append(table.input.Indexes, lookup)
 			}
 		}
 	}
@@ -175,7 +181,7 @@ func (c *compiler) source(in *Input) sql {
 	switch {
 	case c.checking:
 		nulls := []sql{sqlf("NULL::bigint AS pane")}
-		for _, column := range in.Tap.Table.Columns {
+		for _, column := range in.Feed.Table.Columns {
 			nulls = append(nulls, sqlf("NULL::%s AS %s", column.SQLType, column.Name))
 		}
 		return sqlf("(SELECT %s) input", nulls)

@@ -1,4 +1,4 @@
-package processor
+package compile
 
 import (
 	"fmt"
@@ -72,7 +72,8 @@ func (s sql) origin(n int) (pos int) {
 		if p.pos >= 0 {
 			pos = p.pos
 		}
-		if n -= utf8.RuneCountInString(p.text); n <= 0 {
+		n -= utf8.RuneCountInString(p.text)
+		if n <= 0 {
 			break
 		}
 	}

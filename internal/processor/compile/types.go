@@ -1,4 +1,4 @@
-package processor
+package compile
 
 import (
 	"fmt"
@@ -29,7 +29,8 @@ type pgType struct {
 func typeOf(f pgconn.FieldDescription) pgType {
 	if modifier := int(f.TypeModifier) - 4; f.DataTypeOID == pgtype.NumericOID && modifier >= 0 {
 		precision, scale := modifier>>16, (modifier&0x7ff^0x400)-0x400 // 11 bits, signed
-		return pgType{row.Type{Kind: row.Decimal, Precision: max(precision, scale, precision-scale), Scale: max(scale, 0)}, f.DataTypeOID}
+		precision = max(precision, scale, precision-scale)
+		return pgType{row.Type{Kind: row.Decimal, Precision: precision, Scale: max(scale, 0)}, f.DataTypeOID}
 	}
 	kind, ok := map[uint32]row.Kind{
 		pgtype.BoolOID: row.Bool, pgtype.Int2OID: row.Long, pgtype.Int4OID: row.Long, pgtype.Int8OID: row.Long,
@@ -55,11 +56,11 @@ func (t pgType) published(e sql) sql {
 	return sqlf("(%s)", e)
 }
 
-// canonical is published, with one form for values that are equal.
+// canonical is like published, but gives one form for values that are equal.
 func (t pgType) canonical(e sql) sql {
 	switch {
 	case t.Kind == row.Float || t.Kind == row.Double:
-		return sqlf("((%s) + 0::%s)", e, baseType(t.Kind)) // which makes 0 of -0
+		return sqlf("((%s) + 0::%s)", e, baseType(t.Kind)) // Adding zero turns -0 into 0.
 	case t.Kind == row.String && t.oid == pgtype.NumericOID:
 		return sqlf("trim_scale(%s)::text", e)
 	default:
@@ -76,7 +77,8 @@ func baseType(kind row.Kind) string {
 	}[kind]
 }
 
-func sqlType(t row.Type) string {
+// SQLType names a type as a column of the state has it.
+func SQLType(t row.Type) string {
 	if t.Kind == row.Decimal && t.Precision > 0 && t.Precision <= maxPrecision {
 		return fmt.Sprintf("numeric(%d,%d)", t.Precision, t.Scale)
 	}
@@ -85,5 +87,6 @@ func sqlType(t row.Type) string {
 
 // wider returns a decimal type with more digits before and after its point.
 func wider(t row.Type, before, after int) string {
-	return sqlType(row.Type{Kind: row.Decimal, Precision: min(max(sumDigits, t.Precision+before+after), maxPrecision), Scale: t.Scale + after})
+	precision := min(max(sumDigits, t.Precision+before+after), maxPrecision)
+	return SQLType(row.Type{Kind: row.Decimal, Precision: precision, Scale: t.Scale + after})
 }

@@ -1,0 +1,102 @@
+package query
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"net"
+	"strconv"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"sync"
+
+	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/pgurl"
+	"github.com/auditrelay/auditrelay/internal/processor"
+)
+
+// A query keeps its state in a schema of its own, and drops that when it ends. If it dies, a later query drops the schema.
+const (
+	// querySchemas matches the schemas of ad hoc queries. No processor's name has a $.
+	querySchemas = `_sql\$[a-z2-7]{16}$`
+	// queryLock is held by a session for as long as the query with that schema lives.
+	queryLock = "(hashtext('auditrelay queries'), hashtext($1))"
+)
+
+func newName() string { return "sql$" + strings.ToLower(rand.Text()[:16]) }
+
+// claimSchema marks a query's schema as in use until release is called, and drops those of
+// queries that have died. It comes before the schema is made. If the claim is lost, it calls lost.
+func claimSchema(ctx context.Context, p *processor.Processor, url string, lost func(error)) (release func(), _ error) {
+	// The pool goes first, because it has the better explanation of a server that cannot be reached.
+	if err := p.Transact(ctx, func(*pgx.Conn) error { return nil }); err != nil {
+		return nil, err
+	}
+	conn, err := connect(ctx, url)
+	if err != nil {
+		return nil, err
+	}
+	const neverIdle = "(SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout')"
+	_, err = conn.Exec(ctx, "SELECT pg_advisory_lock"+queryLock+", "+neverIdle, p.Schema)
+	if err == nil {
+		err = dropAbandoned(ctx, p, conn)
+	}
+	if err != nil {
+		_ = conn.Close(ctx) // The first error is the one that matters.
+		return nil, err
+	}
+	held, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		defer conn.Close(context.WithoutCancel(ctx))
+		// Nothing notifies this session, so the wait ends only when the session does.
+		if _, err := conn.WaitForNotification(held); held.Err() == nil {
+			lost(health.Stopf("the query's connection to PostgreSQL has ended: %w", err).WithFix("run it again"))
+		}
+	})
+	return func() {
+		cancel()
+		watcher.Wait()
+	}, nil
+}
+
+// connect takes the pool's form of the url, which may have settings that no server knows.
+func connect(ctx context.Context, url string) (*pgx.Conn, error) {
+	pool, err := pgurl.Parse("the url", url)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := pgx.ConnectConfig(ctx, pool.ConnConfig)
+	if err == nil {
+		return conn, nil
+	}
+	attempts := strings.Join(strings.Fields(err.Error()), " ") // The driver gives each attempt a line.
+	server := net.JoinHostPort(pool.ConnConfig.Host, strconv.Itoa(int(pool.ConnConfig.Port)))
+	return nil, cmp.Or(pgurl.ExplainTLS(err, server, "the url"), errors.New(attempts))
+}
+
+func dropAbandoned(ctx context.Context, p *processor.Processor, conn *pgx.Conn) error {
+	rows, _ := conn.Query(ctx, "SELECT nspname::text FROM pg_namespace WHERE nspname ~ $1 AND pg_has_role(nspowner, 'USAGE')", querySchemas)
+	names, err := pgx.CollectRows(rows, pgx.RowTo[string]) // It reports Query's error too.
+	for i := 0; i < len(names) && err == nil; i++ {
+		var abandoned bool
+		if err = conn.QueryRow(ctx, "SELECT pg_try_advisory_lock"+queryLock, names[i]).Scan(&abandoned); abandoned {
+			// One that someone has built on stays, and is no reason to refuse this query.
+			_ = dropSchema(ctx, p, names[i])
+		}
+	}
+	return err
+}
+
+func dropSchema(ctx context.Context, p *processor.Processor, schema string) error {
+	return p.Transact(ctx, func(conn *pgx.Conn) error {
+		if err := processor.DropTables(ctx, conn, schema); err != nil {
+			return err
+		}
+		_, err := conn.Exec(ctx, "DROP SCHEMA IF EXISTS "+pgx.Identifier{schema}.Sanitize())
+		return err
+	})
+}
