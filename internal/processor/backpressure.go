@@ -50,7 +50,7 @@ func (j *Job) errFull() error {
 // begins, so it holds no lock that the publisher needs. With once, no publisher runs beside the stream, so it publishes.
 func (j *Job) awaitRoom(ctx context.Context, stages *Stages, once bool) (err error) {
 	defer func() {
-		if err != nil && health.KindOf(err) == health.Park { // The sink would blame a record for it.
+		if health.KindOf(err) == health.Park { // The sink would blame a record for it.
 			err = health.Stopf("making room in the outbox: %w", err)
 		}
 	}()

@@ -72,11 +72,7 @@ func (c *clocks) admit(j *Job, rows dest.Rows) (timely dest.Rows, refused map[in
 		kept = append(kept, i)
 		panes = append(panes, window.pane(at))
 	}
-	timely = withPanes(rows, kept, panes)
-	if window.zone != nil {
-		timely = window.withWindows(timely, panes)
-	}
-	return timely, refused
+	return window.withPanes(rows, kept, panes), refused
 }
 
 func isoTime(micros int64) string { return row.Format(row.Type{Kind: row.Timestamp}, micros) }

@@ -15,10 +15,10 @@ import (
 )
 
 // writers returns the writer of the values, and then that of the keys if there is one.
-func (p *Processor) writers(plan *compile.Plan) (writers []*schemas.Writer, _ error) {
+func (p *Processor) writers(plan *compile.Plan) ([]*schemas.Writer, error) {
 	name := strings.ReplaceAll(p.cfg.Name, "-", "_")
 	value, err := schemas.NewWriter(p.Output.Name+"-value", "auditrelay."+name, name, plan.Value)
-	writers = append(writers, value)
+	writers := []*schemas.Writer{value}
 	if err == nil && plan.Key != nil {
 		var key *schemas.Writer
 		key, err = schemas.NewWriter(p.Output.Name+"-key", "auditrelay."+name, name+"Key", plan.Key)

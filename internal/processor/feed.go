@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
-
-	"slices"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
@@ -98,23 +97,25 @@ func (j *Job) Feed(ctx context.Context, cluster *kafka.Cluster, stages *Stages, 
 	run := func(s *sink.Sink, stage *InputStage) error {
 		return s.Run(ctx, sink.Options{Status: stage.Status, Counts: &stage.Counts, Once: once})
 	}
-	try := func(step func() error) error { return step() }
-	load := func(table *sink.Sink) error { return run(table, &stages.Tables) }
-	if !once {
-		for _, table := range tables {
-			g.Go(func() error { return run(table, &stages.Tables) })
+	var steps []func() error // These come before the stream.
+	for i, table := range tables {
+		load := func() error { return run(table, &stages.Tables) }
+		if !once {
+			g.Go(load)
+			load = func() error { return table.Await(ctx, cluster) } // Another instance may have its partitions.
 		}
-		try = func(step func() error) error { return retry.Do(ctx, stages.Stream.Status.Fail, step) }
-		load = func(table *sink.Sink) error { return table.Await(ctx, cluster) } // Another instance may have its partitions.
+		// Until autovacuum came to give the planner statistics, each batch would read the table whole.
+		analyze := func() error { return j.Exec(ctx, "ANALYZE (SKIP_LOCKED) "+j.Table(compile.InputName(i+1))) }
+		steps = append(steps, load, analyze)
 	}
-	g.Go(func() error {
-		for i, table := range tables {
-			if err := try(func() error { return load(table) }); err != nil {
-				return err
+	g.Go(func() (err error) {
+		for _, step := range steps {
+			if once {
+				err = step()
+			} else {
+				err = retry.Do(ctx, stages.Stream.Status.Fail, step)
 			}
-			// Until autovacuum came to give the planner statistics, each batch would read the table whole.
-			analyze := "ANALYZE (SKIP_LOCKED) " + j.Table(compile.InputName(i+1))
-			if err := try(func() error { return j.Exec(ctx, analyze) }); err != nil {
+			if err != nil {
 				return err
 			}
 		}

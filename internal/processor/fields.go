@@ -1,16 +1,14 @@
 package processor
 
 import (
-	"context"
-	"slices"
-
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"cmp"
+	"context"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
@@ -108,7 +106,7 @@ func (f *fieldFinder) findValue(ctx context.Context, name streamsql.Name, topic 
 	// A query that has no * may name only what every record has, such as _key.
 	needsFields := !f.p.isQuery() || slices.ContainsFunc(f.p.Statement.Items, func(it streamsql.Item) bool { return it.Star })
 	switch {
-	case err != nil && health.KindOf(err) == health.Park:
+	case health.KindOf(err) == health.Park:
 		example := fmt.Sprintf("inputs: {%s: {format: json, columns: {id: bigint}}}", name.Text)
 		if f.p.isQuery() {
 			example = "--column id=bigint"
@@ -178,7 +176,8 @@ func (f *fieldFinder) shapes(ctx context.Context, from registry.Origin, sample *
 		return shapes, err
 	}
 	if sample == nil {
-		if sample, err = f.cluster.First(ctx, from.Topic, kafka.HasValue); sample == nil {
+		sample, err = f.cluster.First(ctx, from.Topic, kafka.HasValue)
+		if sample == nil {
 			return nil, err
 		}
 	}

@@ -2,15 +2,12 @@ package processor
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
-	"slices"
-	"strconv"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
-
-	"encoding/json"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
@@ -115,30 +112,4 @@ func (j *Job) apply(ctx context.Context, session dest.SQL, rows dest.Rows) error
 		return health.Parkf("PostgreSQL: %w", pgErr)
 	}
 	return err
-}
-
-// withPanes returns some of a batch's rows, each with its pane.
-func withPanes(rows dest.Rows, kept []int, panes []int64) dest.Rows {
-	cells := make([][]byte, len(panes))
-	for i, pane := range panes {
-		if i > 0 && pane == panes[i-1] {
-			cells[i] = cells[i-1]
-		} else {
-			cells[i] = strconv.AppendInt(nil, pane, 10)
-		}
-	}
-	some := dest.Rows{Columns: rows.Columns, Len: len(kept), Row: func(i int) [][]byte { return rows.Row(kept[i]) }}
-	return withColumn(some, dest.Column{Name: "pane", SQLType: "bigint"}, cells)
-}
-
-func withColumn(rows dest.Rows, column dest.Column, cells [][]byte) dest.Rows {
-	var row [][]byte
-	return dest.Rows{
-		Columns: append(slices.Clone(rows.Columns), column),
-		Len:     rows.Len,
-		Row: func(i int) [][]byte {
-			row = append(append(row[:0], rows.Row(i)...), cells[i])
-			return row
-		},
-	}
 }

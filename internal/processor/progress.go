@@ -33,7 +33,8 @@ type inputPartition struct {
 func (p *Processor) Progress(ctx context.Context, letters int) (Progress, error) {
 	v := Progress{Parked: map[LetterKind]int{}, offsets: map[inputPartition]int64{}}
 	err := p.Transact(ctx, func(conn *pgx.Conn) (err error) {
-		if _, v.State, err = p.readState(ctx, conn); v.State == Absent {
+		_, v.State, err = p.readState(ctx, conn)
+		if v.State == Absent {
 			return err
 		}
 		// The tables are read in the order in which records pass them, so that no lag means that none is on its way.

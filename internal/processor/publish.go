@@ -98,7 +98,8 @@ func (p *publisher) resume(ctx context.Context) error {
 	if _, err := p.state.Get(cursorKey, &old); err != nil {
 		return err
 	}
-	p.cursor = publishCursor{Generation: p.job.generation, Topic: p.topic.ID, Partitions: p.topic.Partitions, KeySchema: p.encoder.keySchema}
+	keySchema := p.encoder.keySchema
+	p.cursor = publishCursor{Generation: p.job.generation, Topic: p.topic.ID, Partitions: p.topic.Partitions, KeySchema: keySchema}
 	if old.Topic == p.topic.ID {
 		p.cursor.Schemas = old.Schemas
 	}
@@ -107,7 +108,7 @@ func (p *publisher) resume(ctx context.Context) error {
 		if err := p.beginGeneration(ctx); err != nil {
 			return err
 		}
-	case p.job.Plan.Key != nil && (!old.fits(p.topic) || old.KeySchema != p.encoder.keySchema):
+	case p.job.Plan.Key != nil && (!old.fits(p.topic) || old.KeySchema != keySchema):
 		return health.Stopf("topic %s was made again, or its partitions or its key's schema id have changed, "+
 			"so new results would not replace the old", p.topic.Name).WithFix("start again with %s", p.job.rebuildCommand())
 	default:
@@ -213,11 +214,11 @@ func (p *publisher) run(ctx context.Context, once bool) error {
 
 func (p *publisher) checkOutput(ctx context.Context) error {
 	topic, _, err := p.cluster.EnsureOutput(ctx, p.job.Output)
-	if err == nil && topic != p.topic {
-		return health.Waitf("topic %s has changed", topic.Name)
-	}
 	if err != nil {
 		return err
+	}
+	if topic != p.topic {
+		return health.Waitf("topic %s has changed", topic.Name)
 	}
 	lost, _ := p.job.lostSchemas(ctx, p.cluster, p.cursor.Schemas) // A registry that does not answer holds nothing up.
 	return p.job.errLostSchema(lost)

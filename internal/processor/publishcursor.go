@@ -39,7 +39,8 @@ func (j *Job) peekCursor(ctx context.Context, cluster *kafka.Cluster, stateTopic
 	}
 	state := j.stateIn(cluster, stateTopic)
 	defer state.Close()
-	if err = state.Peek(ctx); err == nil {
+	err = state.Peek(ctx)
+	if err == nil {
 		_, err = state.Get(cursorKey, &c)
 	}
 	return c, err
@@ -52,7 +53,7 @@ type usedSchema struct {
 	Until kafka.Offsets `json:"until,omitempty"`
 }
 
-// withPresent returns the list for results that have the present schemas from the topic's ends on.
+// withPresent adds the present schemas to the list, and notes that the others went out of use at the topic's ends.
 func withPresent(earlier []usedSchema, present []registry.SchemaID, ends kafka.Offsets) []usedSchema {
 	all := without(earlier, present)
 	for i := range all {

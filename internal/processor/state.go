@@ -119,7 +119,8 @@ func (p *Processor) Open(ctx context.Context, cluster *kafka.Cluster) (*Job, err
 	if err := p.build(ctx, cluster, false, false); err != nil {
 		return nil, err
 	}
-	if job, err = p.Attach(ctx, cluster); job == nil && err == nil {
+	job, err = p.Attach(ctx, cluster)
+	if job == nil && err == nil {
 		err = dest.ErrChanged
 	}
 	return job, err
@@ -201,7 +202,7 @@ func (p *Processor) explainBuildError(err error) error {
 	case errors.Is(err, dest.ErrChanged):
 		return health.Stopf("schema %s has tables that are not this processor's: %w", p.Schema, err).
 			WithFix("drop them, or rename the processor")
-	case err == nil || health.KindOf(err) != health.Park:
+	case health.KindOf(err) != health.Park:
 		return err
 	case p.isQuery():
 		return health.Stopf("cannot make the state: %w", err).WithFix("run it again")

@@ -3,7 +3,9 @@ package processor
 import (
 	"fmt"
 	"iter"
+	"slices"
 	"sort"
+	"strconv"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
@@ -22,7 +24,7 @@ func timingOf(w *streamsql.Window) timing {
 	t := timing{w.Kind, w.Size.Microseconds(), w.Advance.Microseconds(), 1, w.Zone}
 	if t.hops() {
 		t.step = t.size
-		for rest := t.advance; rest != 0; { // their greatest common divisor
+		for rest := t.advance; rest != 0; { // The step is their greatest common divisor.
 			t.step, rest = rest, t.step%rest
 		}
 	}
@@ -149,9 +151,29 @@ func (t timing) zonedWindows(at int64) iter.Seq2[int64, int64] {
 	}
 }
 
-// withWindows adds the column windows, in which the first row of each pane lists its
-// windows in JSON, as [[start, finish], …].
-func (t timing) withWindows(rows dest.Rows, panes []int64) dest.Rows {
+// withPanes returns the kept rows of a batch, with each one's pane in a further column. With a zone
+// it also adds the column windows, in which the first row of each pane lists the pane's windows.
+func (t timing) withPanes(rows dest.Rows, kept []int, panes []int64) dest.Rows {
+	columns := append(slices.Clone(rows.Columns), dest.Column{Name: "pane", SQLType: "bigint"})
+	var windows [][]byte
+	if t.zone != nil {
+		columns = append(columns, dest.Column{Name: "windows", SQLType: "text"})
+		windows = t.listWindows(panes)
+	}
+	var cells [][]byte
+	var pane []byte
+	return dest.Rows{Columns: columns, Len: len(kept), Row: func(i int) [][]byte {
+		pane = strconv.AppendInt(pane[:0], panes[i], 10)
+		cells = append(append(cells[:0], rows.Row(kept[i])...), pane)
+		if windows != nil {
+			cells = append(cells, windows[i])
+		}
+		return cells
+	}}
+}
+
+// listWindows writes JSON such as [[start, finish], …] where a pane first appears, and nil where it appears again.
+func (t timing) listWindows(panes []int64) [][]byte {
 	cells, listed := make([][]byte, len(panes)), map[int64]bool{}
 	for i, pane := range panes {
 		if listed[pane] {
@@ -165,5 +187,5 @@ func (t timing) withWindows(rows dest.Rows, panes []int64) dest.Rows {
 		list[len(list)-1] = ']'
 		cells[i] = list
 	}
-	return withColumn(rows, dest.Column{Name: "windows", SQLType: "text"}, cells)
+	return cells
 }

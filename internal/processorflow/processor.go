@@ -4,9 +4,8 @@ package processorflow
 import (
 	"cmp"
 	"context"
-	"fmt"
-
 	"errors"
+	"fmt"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/flow"

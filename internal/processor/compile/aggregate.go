@@ -17,7 +17,7 @@ type aggregate struct {
 	argument sql // nil for count(*)
 	filter   sql
 
-	// Once the argument's type is known:
+	// These are set once the argument's type is known.
 	result    sql // over a window's partials, of the type that PostgreSQL's own function has
 	published sql // what replaces that where it is a whole item, or nil
 }

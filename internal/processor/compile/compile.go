@@ -4,12 +4,11 @@
 package compile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"regexp"
 	"slices"
-
-	"cmp"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"

@@ -2,9 +2,8 @@ package compile
 
 import (
 	"slices"
-	"strings"
-
 	"strconv"
+	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/streamsql"
 )

@@ -1,12 +1,11 @@
 package compile
 
 import (
+	"context"
 	"flag"
 	"os"
 	"strings"
 	"testing"
-
-	"context"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"

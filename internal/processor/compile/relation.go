@@ -26,7 +26,7 @@ type column struct {
 	// lookup is its value over the input's own table, if an index can have that.
 	lookup func() string
 
-	// Once it is used:
+	// These are set once it is used.
 	sqlName    string
 	definition sql
 	members    map[string]*column

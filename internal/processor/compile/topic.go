@@ -6,9 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
@@ -119,7 +118,8 @@ func (topic *Topic) Declare(ctx context.Context, describe Describer, in config.I
 		var described []pgconn.FieldDescription
 		if unreadable == nil {
 			var err error
-			if described, err = describe(ctx, sqlf("SELECT CAST(NULL AS %s)", name).String()); err != nil && asMistake(err) == nil {
+			described, err = describe(ctx, sqlf("SELECT CAST(NULL AS %s)", name).String())
+			if err != nil && asMistake(err) == nil {
 				return err
 			}
 		}

@@ -21,7 +21,7 @@ type lastRecords []int64
 func findLastRecords(ctx context.Context, cluster *kafka.Cluster, topic string, ends kafka.Offsets) (map[int32]lastRecords, error) {
 	type key struct {
 		partition int32
-		digest    [16]byte // Memory then does not depend on the keys' length
+		digest    [16]byte // It stands for the key, so that memory does not depend on the keys' length.
 	}
 	last, kept := map[key]int64{}, map[int32]lastRecords{}
 	reader, err := cluster.NewReader(ctx, topic, nil)

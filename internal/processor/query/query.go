@@ -6,10 +6,9 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"sync"
 	"time"
-
-	"math"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/flow"
@@ -85,7 +84,8 @@ func (q Query) Run(parent context.Context, env *flow.Env) (left LeftOut, err err
 	defer release()
 
 	r := &run{query: q, cluster: cluster, stages: processor.NewStages("sql", slog.New(troubleOnly{env.Log.Handler()}))}
-	if r.job, err = p.Open(ctx, cluster); err == nil {
+	r.job, err = p.Open(ctx, cluster)
+	if err == nil {
 		err = r.run(ctx)
 	}
 	if err != nil && ctx.Err() != nil {
@@ -110,7 +110,7 @@ func (q Query) Run(parent context.Context, env *flow.Env) (left LeftOut, err err
 	return left, err
 }
 
-// troubleOnly keeps a stage's progress out of a query's way, and its parked records, which the query sums up.
+// troubleOnly logs only warnings and errors. It leaves out those about parked records too, since the query sums them up.
 type troubleOnly struct{ slog.Handler }
 
 func (h troubleOnly) WithAttrs(attrs []slog.Attr) slog.Handler {
@@ -184,7 +184,8 @@ func (r *run) feedWhile(ctx context.Context, show func(context.Context) error) e
 	defer func() { <-ended }()
 	defer cancel()
 
-	began, sweptAt, warned := time.Now(), time.Now(), false
+	began, sweptAt := time.Now(), time.Now()
+	warned := false
 	for {
 		select {
 		case <-ended:

@@ -1,12 +1,11 @@
 package query
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"slices"
-
-	"cmp"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -54,7 +53,7 @@ func (r *run) addTotal(ctx context.Context) error {
 // sortResults leaves only each key's last result, in the order of ORDER BY, then of the windows
 // and then of the groups. PostgreSQL does the sorting, since the results may not fit in memory.
 func (r *run) sortResults(ctx context.Context) error {
-	if err := r.addTotal(ctx); err != nil && health.KindOf(err) == health.Park {
+	if err := r.addTotal(ctx); health.KindOf(err) == health.Park {
 		return health.Stopf("the result has no value over no rows: %w", err).WithFix("guard the expression, as in x / nullif(count(*), 0)")
 	} else if err != nil {
 		return err

@@ -8,10 +8,9 @@ import (
 	"net"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
-
-	"sync"
 
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/pgurl"
@@ -83,7 +82,8 @@ func dropAbandoned(ctx context.Context, p *processor.Processor, conn *pgx.Conn) 
 	names, err := pgx.CollectRows(rows, pgx.RowTo[string]) // It reports Query's error too.
 	for i := 0; i < len(names) && err == nil; i++ {
 		var abandoned bool
-		if err = conn.QueryRow(ctx, "SELECT pg_try_advisory_lock"+queryLock, names[i]).Scan(&abandoned); abandoned {
+		err = conn.QueryRow(ctx, "SELECT pg_try_advisory_lock"+queryLock, names[i]).Scan(&abandoned)
+		if abandoned {
 			// One that someone has built on stays, and is no reason to refuse this query.
 			_ = dropSchema(ctx, p, names[i])
 		}
