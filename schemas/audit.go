@@ -36,14 +36,10 @@ func avroAudit(e *entity.Entity, s *subject) (auditFormat, error) {
 			if err != nil {
 				return 0, err
 			}
-			r := avro.NewReader(b)
-			id := r.Long()
-			for _, f := range rest {
-				if f.Schema.Base == avro.Long {
-					r.Long()
-				} else {
-					r.Scalar(f.Schema)
-				}
+			r := avro.NewReader(b, avro.OwnLimits)
+			id := r.Scalar(s.node.Fields[0].Schema).Int
+			for i := range rest {
+				r.Scalar(rest[i].Schema)
 			}
 			return id, r.End()
 		},

@@ -134,24 +134,19 @@ func (c *Codec) Digest(ctx context.Context, value []byte) (uint64, error) {
 		}
 		return c.digester.sumJSON(object), nil
 	}
-	d, err := c.decodeValue(ctx, value)
-	if err != nil {
-		return 0, err
-	}
-	return c.digester.sumAvro(c.value.node, d), nil
-}
-
-// decodeValue reads what Value wrote even if its schema is not registered yet.
-func (c *Codec) decodeValue(ctx context.Context, value []byte) (avro.Datum, error) {
+	// The current schema may not be registered yet, so the registry is asked only for others.
+	written := c.value.node
 	body, err := registry.Body(value, c.value.id)
 	if err != nil {
-		return decodeByID(ctx, c.registry, value)
+		if written, body, err = c.registry.Open(ctx, value); err != nil {
+			return 0, err
+		}
 	}
-	d, err := avro.Decode(c.value.node, body)
+	d, err := avro.Decode(written, body)
 	if err != nil {
-		return avro.Datum{}, undecodable(err)
+		return 0, undecodable(err)
 	}
-	return d, nil
+	return c.digester.sumAvro(c.value.node, d), nil
 }
 
 // ValueSchemaID is the id in public values, or 0 if they are JSON.
@@ -176,20 +171,3 @@ func (c *Codec) generatesValue() bool { return c.value != nil && c.value.own == 
 func unencodable(err error) error { return health.Parkf("cannot encode: %w", err) }
 
 func undecodable(err error) error { return health.Parkf("cannot decode: %w", err) }
-
-// decodeByID reads the Confluent wire format with the schema that its id names.
-func decodeByID(ctx context.Context, r *registry.Client, b []byte) (avro.Datum, error) {
-	id, body, err := registry.SplitHeader(b)
-	if err != nil {
-		return avro.Datum{}, undecodable(err)
-	}
-	n, err := r.ByID(ctx, id)
-	if err != nil {
-		return avro.Datum{}, err
-	}
-	d, err := avro.Decode(n, body)
-	if err != nil {
-		return avro.Datum{}, undecodable(err)
-	}
-	return d, nil
-}

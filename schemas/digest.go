@@ -5,7 +5,6 @@ import (
 	"hash/maphash"
 	"maps"
 	"math"
-	"math/big"
 	"slices"
 	"strings"
 
@@ -98,13 +97,6 @@ func (h *hasher) text(tag byte, v string) {
 	_, _ = h.WriteString(v)
 }
 
-func (h *hasher) float(v float64) {
-	if math.IsNaN(v) {
-		v = math.NaN()
-	}
-	h.number('f', int64(math.Float64bits(v)))
-}
-
 func (g *digester) sumAvro(reader *avro.Schema, d avro.Datum) uint64 {
 	var h hasher
 	h.SetSeed(digestSeed)
@@ -116,7 +108,7 @@ func (g *digester) sumAvro(reader *avro.Schema, d avro.Datum) uint64 {
 }
 
 func (h *hasher) datum(reader *avro.Schema, d avro.Datum, m *mask) {
-	if d.Schema.Scalar.Kind != 0 || d.Schema.Base == avro.Null {
+	if !d.Schema.IsContainer() {
 		h.scalar(d)
 		return
 	}
@@ -157,24 +149,19 @@ func (h *hasher) record(reader *avro.Schema, d avro.Datum, m *mask) {
 }
 
 func (h *hasher) scalar(d avro.Datum) {
-	h.number(byte(d.Schema.Scalar.Kind), d.Schema.Unit+int64(d.Schema.Scalar.Scale))
-	switch v := d.Value.(type) {
-	case bool:
-		maphash.WriteComparable(&h.Hash, v)
-	case int64:
-		h.number('i', v)
-	case float32:
-		h.float(float64(v))
-	case float64:
-		h.float(v)
-	case string:
-		h.text('s', v)
-	case []byte:
-		h.text('b', string(v))
-	case [16]byte:
-		h.text('b', string(v[:]))
-	case *big.Int:
-		h.text('d', v.Text(16))
+	n := d.Schema
+	h.number(byte(n.Scalar.Kind), n.Unit+int64(n.Scalar.Scale))
+	switch {
+	case (n.Base == avro.Float || n.Base == avro.Double) && math.IsNaN(d.Float(n)): // whatever its bits are
+		h.number('?', 0)
+	case n.Base == avro.Enum:
+		h.text('s', n.Symbols[d.Int])
+	case d.Big != nil:
+		h.text('d', d.Big.Text(16))
+	case d.Bytes != nil:
+		h.text('s', string(d.Bytes))
+	default:
+		h.number('i', d.Int)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/jsontext"
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -117,11 +118,11 @@ func ToJSON(ctx context.Context, r *registry.Client, format config.Format, b []b
 	}
 	switch format {
 	case config.FormatAvro, "":
-		d, err := decodeByID(ctx, r, b)
+		n, body, err := r.Open(ctx, b)
 		if err != nil {
 			return nil, err
 		}
-		return d.AppendJSON(nil), nil
+		return record.AvroToJSON(n, body)
 	case config.FormatJSON:
 		var out bytes.Buffer
 		if err := json.Compact(&out, bytes.ToValidUTF8(b, []byte("\ufffd"))); err != nil {
@@ -131,7 +132,7 @@ func ToJSON(ctx context.Context, r *registry.Client, format config.Format, b []b
 	case config.FormatString:
 		return jsontext.AppendString(nil, strings.ToValidUTF8(string(b), "\ufffd")), nil
 	case config.FormatLong:
-		v, err := readLong(b)
+		v, err := record.ReadLong(b)
 		if err != nil {
 			return nil, undecodable(err)
 		}

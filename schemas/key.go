@@ -14,6 +14,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/jsontext"
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -86,17 +87,10 @@ func longKey(fields []row.Field) keyFormat {
 			return binary.BigEndian.AppendUint64(b, uint64(v)), nil
 		}),
 		decode: func(b []byte) (row.Key, error) {
-			v, err := readLong(b)
+			v, err := record.ReadLong(b)
 			return row.Key{v}, err
 		},
 	}
-}
-
-func readLong(b []byte) (int64, error) {
-	if len(b) != 8 {
-		return 0, fmt.Errorf("a long has 8 bytes, not %d", len(b))
-	}
-	return int64(binary.BigEndian.Uint64(b)), nil
 }
 
 func jsonKey(fields []row.Field) keyFormat {

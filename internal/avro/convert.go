@@ -173,10 +173,11 @@ func ColumnValue(t row.Type, d Datum) (any, error) {
 	if d.Schema.Scalar.Kind == 0 {
 		return nil, errNull
 	}
-	if native(t, d.Schema) && Holds(t.Kind, d.Value) && t.Kind != row.Bytes { // bytes would alias the record
-		return d.Value, nil
+	value := d.value()
+	if native(t, d.Schema) && Holds(t.Kind, value) && t.Kind != row.Bytes { // bytes would alias the record
+		return value, nil
 	}
-	switch v := d.Value.(type) {
+	switch v := value.(type) {
 	case int64:
 		if d.Schema.Unit != 0 && t.Kind != row.Long {
 			v, _ = rescaleTicks(v, d.Schema.Unit, Micros) // the caller encodes it again and compares
@@ -189,7 +190,7 @@ func ColumnValue(t row.Type, d Datum) (any, error) {
 			return string(v), nil
 		}
 	}
-	text := row.Format(d.Schema.Scalar, d.Value)
+	text := row.Format(d.Schema.Scalar, value)
 	if isNumber(t.Kind) {
 		return exactNumber(t, text)
 	}

@@ -5,39 +5,60 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/big"
 	"unicode/utf8"
 
 	"github.com/auditrelay/auditrelay/internal/jsontext"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
+// Nulls and empty records take no bytes, so a few bytes can claim any number
+// of them. A record may hold spareValues more than its length accounts for.
 const (
-	// maxNesting leaves room for defaults below the deepest document.
-	maxNesting = 2 * jsontext.MaxDepth
-	// Nulls and empty records take no bytes, so a few bytes can claim any number
-	// of them. A record may hold spareValues more than its length accounts for.
 	valuesPerByte = 2
 	spareValues   = 1 << 17
 )
 
 var errTruncated = errors.New("the bytes end too early")
 
-// Reader reads Avro's binary encoding from bytes that anyone may have written.
-// After its first error it yields zeros.
+// Limits says what a Reader refuses although the encoding allows it.
+type Limits struct {
+	depth        int
+	exceeded     error // for too many values or levels
+	emptyDecimal error // for a decimal of no bytes, which is zero if this is nil
+}
+
+var (
+	// OwnLimits are for an entity's records. They leave room for defaults below the deepest document.
+	OwnLimits = &Limits{depth: 2 * jsontext.MaxDepth, exceeded: errors.New("the record has too many values or levels")}
+	// ForeignLimits are for the records of other producers, whose nested values become JSON.
+	ForeignLimits = &Limits{
+		depth:        jsontext.MaxDepth,
+		exceeded:     fmt.Errorf("it has too many values for its size, or nests more than %d levels deep", jsontext.MaxDepth),
+		emptyDecimal: errors.New("a decimal has no bytes"),
+	}
+)
+
+// Reader reads Avro's binary encoding from bytes that anyone may have written, without
+// copying them. After its first error, what it returns means nothing.
 type Reader struct {
 	rest   []byte
-	budget int
+	budget int // of values
+	limits *Limits
 	Err    error
 }
 
 // NewReader returns a reader with a budget of values that fits the length of b.
-func NewReader(b []byte) Reader { return Reader{rest: b, budget: valuesPerByte*len(b) + spareValues} }
+func NewReader(b []byte, limits *Limits) Reader {
+	return Reader{rest: b, budget: valuesPerByte*len(b) + spareValues, limits: limits}
+}
 
-// Spend counts one value, and reports whether the budget allows it.
-func (r *Reader) Spend() bool {
+// Enter counts one value against the limits, and reports whether it may be read.
+func (r *Reader) Enter(depth int) bool {
 	r.budget--
-	return r.budget >= 0
+	if r.budget < 0 || depth > r.limits.depth {
+		r.Fail(r.limits.exceeded)
+	}
+	return r.Err == nil
 }
 
 // End returns the first error, or an error if bytes are left over.
@@ -51,25 +72,103 @@ func (r *Reader) End() error {
 // Fail records an error, unless there is one already.
 func (r *Reader) Fail(err error) {
 	if r.Err == nil {
-		r.rest, r.Err = nil, err
+		r.Err = err
+		r.rest = nil
 	}
 }
 
-// Long reads an int or a long.
-func (r *Reader) Long() int64 {
+// Branch reads which branch of a union comes next. Any other schema is its own branch.
+func (r *Reader) Branch(n *Schema) *Schema {
+	if n.Base == Union {
+		if i := r.index(len(n.Branches)); r.Err == nil {
+			return n.Branches[i]
+		}
+	}
+	return n
+}
+
+// Scalar reads and checks a value that holds no others.
+func (r *Reader) Scalar(n *Schema) (v Scalar) {
+	switch n.Base {
+	case Boolean:
+		v.Int = r.littleEndian(1)
+		if v.Int > 1 {
+			r.Fail(errors.New("a boolean is neither 0 nor 1"))
+		}
+	case Int, Long:
+		v.Int = r.long()
+		if n.Base == Int && v.Int != int64(int32(v.Int)) {
+			r.Fail(fmt.Errorf("%d is out of range for an int", v.Int))
+		}
+	case Float:
+		v.Int = r.littleEndian(4)
+	case Double:
+		v.Int = r.littleEndian(8)
+	case String:
+		v.Bytes = r.string()
+	case Enum:
+		v.Int = r.index(len(n.Symbols))
+	case Bytes:
+		return r.bytes(n, r.long())
+	case Fixed:
+		return r.bytes(n, int64(n.Size))
+	default:
+	}
+	return v
+}
+
+// Each calls read for every field of a record, or every item of an array or a map.
+// It must read that value. Only the items of a map have a key.
+func (r *Reader) Each(n *Schema, read func(i int, key []byte, item *Schema)) {
+	if n.Base == Record {
+		for i := 0; i < len(n.Fields) && r.Err == nil; i++ {
+			read(i, nil, n.Fields[i].Schema)
+		}
+		return
+	}
+	i := 0
+	for count := r.long(); count != 0; count = r.long() {
+		if count < 0 {
+			count = -max(count, -math.MaxInt64)
+			r.long() // the block's size, for readers that skip it
+		}
+		for ; count > 0 && r.Err == nil; count-- {
+			var key []byte
+			if n.Base == Map {
+				key = r.string()
+			}
+			read(i, key, n.Elem)
+			i++
+		}
+	}
+}
+
+// Skip checks a value and passes over it.
+func (r *Reader) Skip(n *Schema, depth int) {
+	n = r.Branch(n)
+	switch {
+	case !r.Enter(depth):
+	case n.IsContainer():
+		r.Each(n, func(_ int, _ []byte, item *Schema) { r.Skip(item, depth+1) })
+	default:
+		r.Scalar(n)
+	}
+}
+
+func (r *Reader) long() int64 {
 	v, size := binary.Varint(r.rest)
-	if size == 0 {
+	switch {
+	case size == 0:
 		r.Fail(errTruncated)
-	} else if size < 0 {
+	case size < 0:
 		r.Fail(errors.New("a number is too long"))
-	} else {
+	default:
 		r.rest = r.rest[size:]
 	}
 	return v
 }
 
-// Take returns the next bytes without copying them.
-func (r *Reader) Take(size int64) []byte {
+func (r *Reader) take(size int64) []byte {
 	if size < 0 || size > int64(len(r.rest)) {
 		r.Fail(errTruncated)
 		return nil
@@ -79,101 +178,41 @@ func (r *Reader) Take(size int64) []byte {
 	return b
 }
 
-// Index reads a position among count choices.
-func (r *Reader) Index(count int) (int, bool) {
-	i := r.Long()
-	if i < 0 || i >= int64(count) {
-		r.Fail(fmt.Errorf("choice %d of %d does not exist", i, count))
-	}
-	return int(i), r.Err == nil
-}
-
-// Scalar reads a value that holds no others, with a time in the unit of n.
-func (r *Reader) Scalar(n *Schema) any {
-	switch n.Base {
-	case Boolean:
-		if b := r.Take(1); r.Err == nil && b[0] <= 1 {
-			return b[0] == 1
-		}
-		r.Fail(errors.New("a boolean is neither 0 nor 1"))
-	case Int, Long:
-		v := r.Long()
-		if n.Base == Int && v != int64(int32(v)) {
-			r.Fail(fmt.Errorf("%d is out of range for an int", v))
-		}
-		return v
-	case Float:
-		if b := r.Take(4); r.Err == nil {
-			return math.Float32frombits(binary.LittleEndian.Uint32(b))
-		}
-	case Double:
-		if b := r.Take(8); r.Err == nil {
-			return math.Float64frombits(binary.LittleEndian.Uint64(b))
-		}
-	case String:
-		return string(r.UTF8())
-	case Enum:
-		if i, ok := r.Index(len(n.Symbols)); ok {
-			return n.Symbols[i]
-		}
-	case Bytes:
-		return r.Binary(n, r.Take(r.Long()))
-	case Fixed:
-		return r.Binary(n, r.Take(int64(n.Size)))
-	default:
-	}
-	return nil
-}
-
-// Binary interprets the content of a bytes or a fixed: as a UUID, a decimal or itself.
-func (r *Reader) Binary(n *Schema, b []byte) any {
-	switch {
-	case r.Err != nil:
-		return nil
-	case n.Scalar.Kind == row.UUID:
-		return [16]byte(b)
-	case n.Scalar.Kind != row.Decimal:
-		return b
-	}
-	v := new(big.Int).SetBytes(b)
-	if len(b) > 0 && b[0] >= 0x80 {
-		v.Sub(v, new(big.Int).Lsh(big.NewInt(1), uint(8*len(b))))
-	}
-	if v.CmpAbs(n.limit) >= 0 {
-		r.Fail(fmt.Errorf("a number has too many digits for %s", n))
+func (r *Reader) littleEndian(size int64) (v int64) {
+	for i, c := range r.take(size) {
+		v |= int64(c) << (8 * i)
 	}
 	return v
 }
 
-// Branch resolves a union. After an error, it may return one with no values.
-func (r *Reader) Branch(n *Schema) *Schema {
-	if n.Base == Union {
-		if i, ok := r.Index(len(n.Branches)); ok {
-			return n.Branches[i]
-		}
+// index reads a position among count choices.
+func (r *Reader) index(count int) int64 {
+	i := r.long()
+	if i < 0 || i >= int64(count) {
+		r.Fail(fmt.Errorf("choice %d of %d does not exist", i, count))
 	}
-	return n
+	return i
 }
 
-// UTF8 reads a string without copying it.
-func (r *Reader) UTF8() []byte {
-	b := r.Take(r.Long())
+func (r *Reader) string() []byte {
+	b := r.take(r.long())
 	if !utf8.Valid(b) {
 		r.Fail(fmt.Errorf("a string %w", jsontext.ErrUTF8))
 	}
 	return b
 }
 
-// EachItem calls each for every item of an array or map, with its position.
-func (r *Reader) EachItem(each func(i int)) {
-	i := 0
-	for count := r.Long(); count != 0; count = r.Long() {
-		if count < 0 {
-			count = -max(count, -math.MaxInt64)
-			r.Long() // the block's size, for readers that skip it
-		}
-		for ; count > 0 && r.Err == nil; count, i = count-1, i+1 {
-			each(i)
-		}
+func (r *Reader) bytes(n *Schema, size int64) Scalar {
+	b := r.take(size)
+	if n.Scalar.Kind != row.Decimal {
+		return Scalar{Bytes: b}
 	}
+	if len(b) == 0 && r.limits.emptyDecimal != nil {
+		r.Fail(r.limits.emptyDecimal)
+	}
+	v := Unscaled(b)
+	if v.bigInt().CmpAbs(n.limit) >= 0 {
+		r.Fail(fmt.Errorf("a number has too many digits for %s", n))
+	}
+	return v
 }

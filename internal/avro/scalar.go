@@ -114,7 +114,7 @@ func (n *Schema) appendDecimal(b []byte, v *big.Int) ([]byte, error) {
 		modulus := new(big.Int).Lsh(big.NewInt(1), uint(8*len(digits)))
 		new(big.Int).Mod(v, modulus).FillBytes(digits)
 	}
-	for len(digits) > 1 && digits[0] == sign && digits[1]&0x80 == sign&0x80 {
+	for len(digits) > 1 && repeatsSign(digits) {
 		digits = digits[1:]
 	}
 	if n.Base == Bytes {

@@ -204,6 +204,9 @@ func (n *Schema) interpret(s *avro.SchemaNode) {
 	n.Logical = logical
 }
 
+// IsContainer reports whether the values are records, arrays or maps.
+func (n *Schema) IsContainer() bool { return n.Base == Record || n.Elem != nil }
+
 // Options returns the branches of a union, or else the schema itself.
 func (n *Schema) Options() []*Schema {
 	if n.Base == Union {

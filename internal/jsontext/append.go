@@ -6,6 +6,7 @@ package jsontext
 import (
 	"encoding/base64"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -22,7 +23,9 @@ func AppendComma(b []byte, i int) []byte {
 }
 
 // AppendName writes a member's name and its colon.
-func AppendName(b []byte, name string) []byte { return append(AppendString(b, name), ':') }
+func AppendName[T string | []byte](b []byte, name T) []byte {
+	return append(AppendString(b, name), ':')
+}
 
 // AppendScalar writes a value of package row that holds no others.
 func AppendScalar(b []byte, t row.Type, value any) []byte {
@@ -103,24 +106,23 @@ func AppendTicks(b []byte, kind row.Kind, ticks, unit int64) []byte {
 	return append(b, '"')
 }
 
-// AppendScaled writes an integer with a point before its last scale digits.
-func AppendScaled(text, digits []byte, scale int) []byte {
+// AppendScaled writes an integer with a point before its last scale digits. A negative scale adds zeros.
+func AppendScaled(b, digits []byte, scale int) []byte {
 	if digits[0] == '-' {
-		text, digits = append(text, '-'), digits[1:]
+		b = append(b, '-')
+		digits = digits[1:]
 	}
-	whole := len(digits) - scale
-	if whole > 0 {
-		text = append(text, digits[:whole]...)
-	} else {
-		text = append(text, '0')
+	switch whole := len(digits) - scale; {
+	case scale <= 0 && digits[0] == '0':
+		return append(b, '0')
+	case scale <= 0:
+		return append(append(b, digits...), strings.Repeat("0", -scale)...)
+	case whole > 0:
+		return slices.Insert(append(b, digits...), len(b)+whole, '.')
+	default:
+		b = append(append(b, "0."...), strings.Repeat("0", -whole)...)
+		return append(b, digits...)
 	}
-	if scale > 0 {
-		for text = append(text, '.'); whole < 0; whole++ {
-			text = append(text, '0')
-		}
-		text = append(text, digits[whole:]...)
-	}
-	return text
 }
 
 // AppendUUID writes a UUID in lower case, without quotes.

@@ -57,7 +57,7 @@ func (r *avroReader) connectValue(n *avro.Schema, depth int) Member {
 	start := len(r.text)
 	types := r.connectTypes
 	r.connectTypes = nil
-	r.json(n, depth)
+	r.json(n, n, depth)
 	r.connectTypes = types
 	if r.Err != nil {
 		return Member{}

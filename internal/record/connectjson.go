@@ -111,8 +111,6 @@ func (s *splitter) refinedMembers(object *Member, t *connectType, members []Memb
 	return members, s.err
 }
 
-var errTooMuchJSON = fmt.Errorf("would make more than %d MiB of JSON", maxNestedSize>>20)
-
 // nestedObject writes a struct or a map again, with its times and decimals as people read them.
 func (s *splitter) nestedObject(m *Member, t *connectType) error {
 	if !isObject(m) {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/big"
 	"strconv"
 
 	"github.com/auditrelay/auditrelay/internal/avro"
@@ -132,15 +131,7 @@ func (s *splitter) unscaled(m *Member, scale int) error {
 	if len(m.Bytes) == 0 || len(m.Bytes) > maxScale || scale > maxScale || scale < -maxScale {
 		return errors.New("is a decimal with no digits, or too many")
 	}
-	var v big.Int
-	if v.SetBytes(m.Bytes); m.Bytes[0] >= 0x80 {
-		v.Sub(&v, new(big.Int).Lsh(big.NewInt(1), uint(8*len(m.Bytes))))
-	}
-	if scale < 0 {
-		v.Mul(&v, avro.Pow10(-scale))
-	}
-	var digits [32]byte
-	s.keep(m, row.Decimal, jsontext.AppendScaled(s.text, v.Append(digits[:0], 10), max(scale, 0)))
+	s.keep(m, row.Decimal, avro.Unscaled(m.Bytes).AppendDecimal(s.text, scale))
 	return nil
 }
 

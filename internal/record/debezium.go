@@ -35,7 +35,7 @@ type DebeziumReader struct {
 	json   jsonSchemas
 	// What a key or value is taken apart into.
 	outer, before, after []Member
-	text                 []byte
+	text                 buffer
 }
 
 // NewDebeziumReader returns a reader that holds next to nothing until it is used.
@@ -46,7 +46,8 @@ func NewDebeziumReader(registry *registry.Client) *DebeziumReader {
 // Release lets go of the last input, and ends the validity of what was made of it.
 func (d *DebeziumReader) Release() {
 	d.flat.Release()
-	d.outer, d.before, d.after, d.text = emptied(d.outer), emptied(d.before), emptied(d.after), idle(d.text)
+	d.outer, d.before, d.after = emptied(d.outer), emptied(d.before), emptied(d.after)
+	d.text.reset(maxIdleBuffer)
 }
 
 // envelope is a change event whose rows are still as they were written.

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/auditrelay/auditrelay/internal/avro"
-	"github.com/auditrelay/auditrelay/internal/row"
 )
 
 // open starts on the Confluent wire format.
@@ -84,7 +83,7 @@ func (d *DebeziumReader) avroEnvelope(ctx context.Context, b []byte, withBefore 
 	for _, f := range n.Fields {
 		switch n := r.Branch(f.Schema); {
 		case f.Name == "op" && n.Base == avro.String:
-			e.op = r.UTF8()
+			e.op = r.Scalar(n).Bytes
 		case f.Name == "source" && n.Base == avro.Record:
 			e.connector = r.connector(n)
 		case f.Name == "after" && (n == after || n.Base == avro.String):
@@ -114,7 +113,7 @@ func (r *avroReader) connector(source *avro.Schema) []byte {
 	name := []byte{}
 	for _, f := range source.Fields {
 		if n := r.Branch(f.Schema); f.Name == "connector" && n.Base == avro.String {
-			name = r.UTF8()
+			name = r.Scalar(n).Bytes
 		} else {
 			r.skip(n, 2)
 		}
@@ -133,16 +132,9 @@ func (r *avroReader) row(n *avro.Schema, members []Member) []Member {
 	return members
 }
 
-func (r *avroReader) value(n *avro.Schema) (m Member) {
-	switch n = r.Branch(n); {
-	case n.Scalar.Kind != 0:
-		r.member(&m, n)
-	case n.Base != avro.Null:
-		start := len(r.text)
-		if r.json(n, 1); r.Err == nil {
-			m.Kind, m.Bytes = row.Record, r.text[start:]
-		}
-	}
+func (r *avroReader) value(schema *avro.Schema) (m Member) {
+	n := r.Branch(schema)
+	r.member(&m, n, n)
 	return m
 }
 

@@ -17,13 +17,14 @@ func (f Field) Default() Member {
 	if err != nil {
 		return Member{}
 	}
-	holder := &avro.Schema{Base: avro.Record}
-	reader := Reader{shapes: map[*avro.Schema]*Shape{holder: {Fields: []Field{f}}}}
-	flat, err := reader.flatten(holder, body)
-	if err != nil {
+	r := newAvroReader(body, nil)
+	r.connectTypes = connectTypeCache{}
+	var m Member
+	r.field(&m, &f)
+	if r.End() != nil {
 		return Member{}
 	}
-	return flat.Members[0]
+	return m
 }
 
 // DefaultJSON is Default as JSON, or "" for null.

@@ -34,7 +34,7 @@ func (f *Reader) Key(ctx context.Context, format config.Format, b []byte) (Flat,
 		}
 		return key, err
 	case config.FormatLong:
-		v, err := readLong(b)
+		v, err := ReadLong(b)
 		if err != nil {
 			return Flat{}, undecodable(err)
 		}
@@ -116,7 +116,7 @@ func ProvenKeyFormat(ctx context.Context, r *registry.Client, record *kgo.Record
 			return config.FormatAvro
 		}
 	case len(key) == 8:
-		if n, _ := readLong(key); n > 0 && n < 1<<24 { // zero is also a double
+		if n, _ := ReadLong(key); n > 0 && n < 1<<24 { // zero is also a double
 			return config.FormatLong
 		}
 	case len(key) != 4 && isPlainText(key):
@@ -199,7 +199,8 @@ func isPlainText(key []byte) bool {
 	return utf8.Valid(key) && !bytes.ContainsFunc(key, isBinary) && !IsJSONString(key)
 }
 
-func readLong(b []byte) (int64, error) {
+// ReadLong reads a key that Kafka's LongSerializer wrote.
+func ReadLong(b []byte) (int64, error) {
 	if len(b) != 8 {
 		return 0, fmt.Errorf("a long has 8 bytes, not %d", len(b))
 	}

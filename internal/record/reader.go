@@ -5,6 +5,7 @@ package record
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/avro"
@@ -19,9 +20,16 @@ const (
 	maxFlatSize   = 16 << 20
 	maxNestedSize = 2 * maxFlatSize
 	maxMembers    = 1000 // at the top level
+	maxBusyBuffer = 1 << 20
+	maxIdleBuffer = 16 << 10 // small enough for a thousand readers to keep
 	// A refusal is remembered for a moment, so that a run of records with one bad
 	// schema id costs one request.
 	refusalMemory = 5 * time.Second
+)
+
+var (
+	errTooManyFields = fmt.Errorf("the schema has more than %d fields", maxMembers)
+	errTooMuchJSON   = fmt.Errorf("would make more than %d MiB of JSON", maxNestedSize>>20)
 )
 
 // Reader takes keys or values apart, without allocating once it is warm. What
@@ -45,16 +53,18 @@ type Reader struct {
 	bare         map[row.Kind]*Shape
 	connectTypes connectTypeCache
 	members      []Member
-	text         []byte // what members hold that is not in the input as it is
+	text         buffer
 }
 
 func (f *Reader) reset(input []byte) error {
 	if f.shapes == nil {
-		f.schemas, f.shapes, f.bare = map[prefixIn]registry.Cached{}, map[*avro.Schema]*Shape{}, map[row.Kind]*Shape{}
+		f.schemas = map[prefixIn]registry.Cached{}
+		f.shapes = map[*avro.Schema]*Shape{}
+		f.bare = map[row.Kind]*Shape{}
+		f.connectTypes = connectTypeCache{}
 	}
-	if f.members, f.text = f.members[:0], f.text[:0]; cap(f.text) > 1<<20 {
-		f.text = nil
-	}
+	f.members = f.members[:0]
+	f.text.reset(maxBusyBuffer)
 	if len(input) > maxFlatSize {
 		return undecodable(fmt.Errorf("%d bytes are more than the limit of %d MiB", len(input), maxFlatSize>>20))
 	}
@@ -63,19 +73,32 @@ func (f *Reader) reset(input []byte) error {
 
 // Release lets go of the last input, which may be part of a much larger buffer,
 // and ends the validity of what was made of it.
-func (f *Reader) Release() { f.members, f.text = emptied(f.members), idle(f.text) }
+func (f *Reader) Release() {
+	f.members = emptied(f.members)
+	f.text.reset(maxIdleBuffer)
+}
 
 func emptied(members []Member) []Member {
 	clear(members)
 	return members[:0]
 }
 
-// idle returns an empty buffer that is small enough for a thousand readers to keep.
-func idle(text []byte) []byte {
-	if cap(text) > 16<<10 {
-		return nil
+// buffer holds the bytes of those members that are not in the input as they are, such as strings with escapes.
+type buffer []byte
+
+// keep takes the result of appending to the buffer, and returns what was added.
+func (b *buffer) keep(longer []byte) []byte {
+	added := slices.Clip(longer[len(*b):])
+	*b = longer
+	return added
+}
+
+// reset empties the buffer, and frees it if it has grown beyond a size.
+func (b *buffer) reset(maxSize int) {
+	*b = (*b)[:0]
+	if cap(*b) > maxSize {
+		*b = nil
 	}
-	return text[:0]
 }
 
 // Bare returns a single value as a Flat.

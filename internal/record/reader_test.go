@@ -139,10 +139,17 @@ func TestReaderKeepsToItsLimits(t *testing.T) {
 	}
 }
 
-// The decoder that builds a tree is the reference.
+// The references are the decoder that builds a tree and, for the scalars, hamba/avro.
 func FuzzFlattenAvro(f *testing.F) {
 	n, body := foreignRecord(f)
 	f.Add(body)
+	// The reference stops before the map, since hamba/avro trusts the size that a block claims.
+	scalars, _, _ := strings.Cut(foreignSchema, `,
+	{"name": "either"`)
+	reference, err := hamba.ParseWithCache(scalars+"]}", "", new(hamba.SchemaCache))
+	if err != nil {
+		f.Fatal(err)
+	}
 	var whole Reader
 	skipping := Reader{Skip: func(string) bool { return true }}
 	f.Fuzz(func(t *testing.T, body []byte) {
@@ -155,16 +162,57 @@ func FuzzFlattenAvro(f *testing.F) {
 		}
 		d, err := avro.Decode(n, body)
 		if err != nil {
-			t.Fatalf("accepted what the reference refuses: %v", err)
+			t.Fatalf("accepted what the decoder refuses: %v", err)
 		}
 		for i, m := range flat.Members {
-			got, want := m.AppendJSON(nil), d.Items[i].AppendJSON(nil)
+			got, want := m.AppendJSON(nil), datumJSON(nil, d.Items[i])
 			beyondMicros := n.Fields[i].Name == "at" && (m.Int > 9e18 || m.Int < -9e18)
 			if !json.Valid(got) || !beyondMicros && !bytes.Equal(got, want) {
 				t.Fatalf("field %s is %s, want %s", n.Fields[i].Name, got, want)
 			}
 		}
+		var want struct {
+			Flag  bool     `avro:"flag"`
+			Small int32    `avro:"small"`
+			Ratio *float64 `avro:"ratio"`
+			Tiny  *big.Rat `avro:"tiny"`
+			Kind  string   `avro:"kind"`
+		}
+		if err := hamba.Unmarshal(reference, body, &want); err != nil {
+			t.Fatalf("accepted what hamba/avro refuses: %v", err)
+		}
+		m := flat.Members
+		got := fmt.Sprintln(m[0].Int == 1, m[1].Int, m[2].Kind == 0, string(m[4].Bytes), string(m[7].Bytes))
+		if got != fmt.Sprintln(want.Flag, want.Small, want.Ratio == nil, want.Tiny.FloatString(5), want.Kind) {
+			t.Fatalf("got %s, but hamba/avro read %+v", got, want)
+		}
 	})
+}
+
+// datumJSON writes a tree as JSON, with math/big for its decimals.
+func datumJSON(b []byte, d avro.Datum) []byte {
+	switch n := d.Schema; {
+	case n.Base == avro.Array:
+		b = append(b, '[')
+		for i, item := range d.Items {
+			b = datumJSON(jsontext.AppendComma(b, i), item)
+		}
+		return append(b, ']')
+	case n.IsContainer():
+		b = append(b, '{')
+		for i, item := range d.Items {
+			if n.Base == avro.Record {
+				item.Key = n.Fields[i].Name
+			}
+			b = datumJSON(jsontext.AppendName(jsontext.AppendComma(b, i), item.Key), item)
+		}
+		return append(b, '}')
+	case n.Unit != 0:
+		return jsontext.AppendTicks(b, n.Scalar.Kind, d.Int, n.Unit)
+	default:
+		v, _ := avro.ColumnValue(n.Scalar, d) // only a null has no value
+		return jsontext.AppendScalar(b, n.Scalar, v)
+	}
 }
 
 // encoding/json is the reference.

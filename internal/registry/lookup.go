@@ -207,3 +207,13 @@ func (r *Client) ByID(ctx context.Context, id int) (*avro.Schema, error) {
 	r.byID.Store(id, n)
 	return n, nil
 }
+
+// Open returns the schema that a key or value of one of our own topics names, and the Avro bytes that follow its name.
+func (r *Client) Open(ctx context.Context, b []byte) (*avro.Schema, []byte, error) {
+	id, body, err := new(sr.ConfluentHeader).DecodeID(b)
+	if err != nil {
+		return nil, nil, health.Parkf("cannot decode: %w", ErrWireFormat)
+	}
+	n, err := r.ByID(ctx, id)
+	return n, body, err
+}
