@@ -9,6 +9,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/jsontext"
 	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -86,7 +87,7 @@ func (p planner) add(suffix, text, own string, use func(*subject) error) error {
 	if s.key {
 		part = "-key"
 	}
-	s.File = File{p.generate.name(suffix) + ".avsc", topic + part, strings.TrimPrefix(text, "\ufeff")}
+	s.File = File{p.generate.name(suffix) + ".avsc", topic + part, string(jsontext.TrimBOM([]byte(text)))}
 	p.subjects = append(p.subjects, s)
 
 	var err error

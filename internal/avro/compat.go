@@ -91,7 +91,7 @@ func BranchFor(reader, written *Schema) *Schema {
 		if option.Name == written.Name {
 			return option
 		}
-		named := func(name string) bool { return shortName(name) == shortName(written.Name) }
+		named := func(name string) bool { return ShortName(name) == ShortName(written.Name) }
 		if similar == nil && (named(option.Name) || slices.ContainsFunc(option.Aliases, named)) {
 			similar = option
 		}
@@ -99,7 +99,8 @@ func BranchFor(reader, written *Schema) *Schema {
 	return similar
 }
 
-func shortName(name string) string { return name[strings.LastIndexByte(name, '.')+1:] }
+// ShortName returns a name without its namespace.
+func ShortName(name string) string { return name[strings.LastIndexByte(name, '.')+1:] }
 
 // sameMeaning leaves out a decimal's precision, which does not affect its bytes.
 func sameMeaning(a, b *Schema) bool {

@@ -18,7 +18,7 @@ import (
 
 // AppendDocument writes a document as n, or compacts it if n is nil.
 func AppendDocument(b []byte, n *Schema, doc row.Document) ([]byte, error) {
-	doc = bytes.TrimPrefix(doc, []byte("\ufeff"))
+	doc = jsontext.TrimBOM(doc)
 	object, err := jsontext.ParseObject(doc)
 	if err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/avro"
 
+	"github.com/auditrelay/auditrelay/internal/jsontext"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -95,7 +96,7 @@ func Parse(text string) (*Schema, error) { return new(Parser).Parse(text) }
 
 // Parse reads a schema, which may use the names that earlier ones defined.
 func (p *Parser) Parse(text string) (*Schema, error) {
-	schema, err := p.cache.Parse(strings.TrimPrefix(text, "\ufeff"))
+	schema, err := p.cache.Parse(string(jsontext.TrimBOM([]byte(text))))
 	if err != nil {
 		return nil, err
 	}
@@ -213,6 +214,12 @@ func (n *Schema) Options() []*Schema {
 		return n.Branches
 	}
 	return []*Schema{n}
+}
+
+// HasField reports whether a record has a field of this exact name.
+func (n *Schema) HasField(name string) bool {
+	_, found := n.Position[name]
+	return found && n.Base == Record
 }
 
 // FieldFor returns the position of the field that a reader's field reads, or -1.

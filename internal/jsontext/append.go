@@ -5,6 +5,7 @@ package jsontext
 
 import (
 	"encoding/base64"
+	"encoding/hex"
 	"math"
 	"slices"
 	"strconv"
@@ -76,7 +77,8 @@ func AppendString[T string | []byte](b []byte, s T) []byte {
 		if c >= ' ' && c != '"' && c != '\\' {
 			continue
 		}
-		b, start = append(b, s[start:i]...), i+1
+		b = append(b, s[start:i]...)
+		start = i + 1
 		if short := strings.IndexByte("\"\\\n\r\t", c); short >= 0 {
 			b = append(b, '\\', `"\nrt`[short])
 		} else {
@@ -127,12 +129,8 @@ func AppendScaled(b, digits []byte, scale int) []byte {
 
 // AppendUUID writes a UUID in lower case, without quotes.
 func AppendUUID(b []byte, v [16]byte) []byte {
-	const digits = "0123456789abcdef"
-	for i, c := range v {
-		if i == 4 || i == 6 || i == 8 || i == 10 {
-			b = append(b, '-')
-		}
-		b = append(b, digits[c>>4], digits[c&15])
+	for _, group := range [...][]byte{v[:4], v[4:6], v[6:8], v[8:10]} {
+		b = append(hex.AppendEncode(b, group), '-')
 	}
-	return b
+	return hex.AppendEncode(b, v[10:])
 }

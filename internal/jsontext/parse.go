@@ -12,15 +12,23 @@ import (
 	"unicode/utf8"
 )
 
-// ErrUTF8 completes a sentence about some text.
-var ErrUTF8 = errors.New("is not valid UTF-8")
+var (
+	// ErrUTF8 completes a sentence about some text.
+	ErrUTF8 = errors.New("is not valid UTF-8")
+	// ErrTooDeep says that a document goes beyond MaxDepth.
+	ErrTooDeep = fmt.Errorf("the JSON nests more than %d levels deep", MaxDepth)
+)
 
 // MaxDepth is how deep the objects and arrays of a JSON document may nest.
 const MaxDepth = 64
 
+// TrimBOM removes a byte order mark. Unlike the decoder of x/text, it leaves invalid UTF-8 as
+// it is, which matters because a document must be refused for it, and a schema's text decides its id.
+func TrimBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\ufeff")) }
+
 // ParseObject reads a JSON object, keeping the text of its numbers.
 func ParseObject(text []byte) (map[string]any, error) {
-	if !utf8.Valid(text) { // encoding/json would replace the bytes without a word
+	if !utf8.Valid(text) { // encoding/json would silently replace the bytes
 		return nil, fmt.Errorf("the JSON %w", ErrUTF8)
 	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
@@ -37,7 +45,7 @@ func ParseObject(text []byte) (map[string]any, error) {
 		return nil, fmt.Errorf("the JSON is %s, not an object", Describe(v))
 	}
 	if deeperThan(MaxDepth, v) {
-		return nil, fmt.Errorf("the JSON nests more than %d levels deep", MaxDepth)
+		return nil, ErrTooDeep
 	}
 	return object, nil
 }
@@ -48,7 +56,7 @@ func deeperThan(levels int, value any) bool {
 		return levels == 0 || slices.ContainsFunc(v, func(item any) bool { return deeperThan(levels-1, item) })
 	case map[string]any:
 		for _, member := range v {
-			if levels == 0 || deeperThan(levels-1, member) {
+			if levels > 0 && deeperThan(levels-1, member) {
 				return true
 			}
 		}

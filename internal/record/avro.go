@@ -24,10 +24,7 @@ func (f *Reader) Avro(ctx context.Context, b []byte) (Flat, error) {
 func (f *Reader) flatten(schema *avro.Schema, body []byte) (Flat, error) {
 	r := newAvroReader(body, f.text)
 	r.connectTypes = f.connectTypes
-	n := r.Branch(schema)
-	if n.Base == avro.Null {
-		r.Fail(errors.New("it is an Avro null"))
-	}
+	n := r.root(schema)
 	shape := f.shapeOf(schema, n)
 	if len(shape.Fields) > maxMembers {
 		return Flat{}, undecodable(errTooManyFields)
@@ -44,9 +41,8 @@ func (f *Reader) flatten(schema *avro.Schema, body []byte) (Flat, error) {
 			return Flat{}, undecodable(fmt.Errorf("field %s: %w", field.Name, r.Err))
 		}
 	}
-	f.text = r.text
-	if err := r.End(); err != nil {
-		return Flat{}, undecodable(err)
+	if err := r.finish(&f.text); err != nil {
+		return Flat{}, err
 	}
 	return Flat{shape, f.members}, nil
 }
@@ -72,6 +68,21 @@ type avroReader struct {
 
 func newAvroReader(body []byte, text buffer) avroReader {
 	return avroReader{Reader: avro.NewReader(body, avro.ForeignLimits), text: text, maxText: maxNestedSize, namesBranches: true}
+}
+
+// root reads the branch of a whole key or value, which may not be null.
+func (r *avroReader) root(schema *avro.Schema) *avro.Schema {
+	n := r.Branch(schema)
+	if n.Base == avro.Null {
+		r.Fail(errors.New("it is an Avro null"))
+	}
+	return n
+}
+
+// finish hands the buffer back to its owner, and checks that all bytes were read.
+func (r *avroReader) finish(text *buffer) error {
+	*text = r.text
+	return undecodable(r.End())
 }
 
 // field reads the value of one field of a Shape.

@@ -23,7 +23,7 @@ type connectSchema struct {
 	Keys       *connectSchema    `json:"keys"`
 	Values     *connectSchema    `json:"values"`
 
-	decoded bool
+	decoded bool // Avro has a logical type for it
 	// instants takes Connect's Timestamp for the instant that it is outside a change event.
 	instants bool
 }
@@ -46,69 +46,68 @@ const (
 // connectType says how to read one field.
 type connectType struct {
 	row.Type
-	encoding encoding
-	unit     int64 // of ticks
-	scale    int   // of a decimal, which may be negative
-	length   int   // of bits
-	decoded  bool  // Avro has a logical type for it, so it is text within an array
-	elem     *connectType
-	fallback string // the default of its column
+	encoding    encoding
+	unit        int64  // of ticks
+	scale       int    // of a decimal, which may be negative
+	length      int    // of bits
+	decoded     bool   // Avro has a logical type for it, so it is text within an array
+	defaultText string // the default of its column
 
+	elem    *connectType            // of an array
 	fields  map[string]*connectType // of a struct
 	values  *connectType            // of a map with keys of text
-	pair    []connectType           // the key and the value of any other map, which is an array of pairs
+	pair    []*connectType          // the key and the value of any other map, which is an array of pairs
 	encoded bool                    // something nested in it is not written as itself
 }
 
-// connectRow says how to read a key, or a row in a change event.
-type connectRow struct {
-	shape *Shape
-	types []connectType
-}
-
-func newConnectRow(s *connectSchema) (*connectRow, error) {
-	r, fields := &connectRow{shape: &Shape{Bare: s.Type != "struct"}}, s.Fields
-	if r.shape.Bare {
+// connectShape returns the shape of a key, or of a row in a change event.
+func connectShape(s *connectSchema) (*Shape, error) {
+	shape := &Shape{Bare: s.Type != "struct"}
+	fields := s.Fields
+	if shape.Bare {
 		fields = []connectSchema{*s}
 	}
 	if len(fields) > maxMembers {
-		return nil, fmt.Errorf("the schema has more than %d fields", maxMembers)
+		return nil, errTooManyFields
 	}
-	for i := range fields {
-		t, err := newConnectType(&fields[i])
+	for _, f := range fields {
+		t, err := newConnectType(&f)
 		if err != nil {
-			return nil, fmt.Errorf("the schema of field %.80q: %w", fields[i].Field, err)
+			return nil, fmt.Errorf("the schema of field %.80q: %w", f.Field, err)
 		}
-		r.types, r.shape.Fields = append(r.types, t), append(r.shape.Fields, Field{Name: fields[i].Field, Type: t.Type})
+		shape.Fields = append(shape.Fields, Field{Name: f.Field, Type: t.Type, connect: t})
 	}
-	return r, nil
+	return shape, nil
 }
 
-func newConnectType(s *connectSchema) (connectType, error) {
-	t := semanticType(s.Name)
-	t.decoded, t.Kind = s.decoded, cmp.Or(t.Kind, literalKind(s.Type))
-	if json.Unmarshal(s.Default, &t.fallback) != nil {
-		t.fallback = string(s.Default)
+func newConnectType(s *connectSchema) (*connectType, error) {
+	semantic := semanticTypes[s.Name]
+	t := &connectType{encoding: semantic.encoding, unit: semantic.unit, decoded: s.decoded}
+	t.Kind = cmp.Or(semantic.kind, literalKinds[s.Type])
+	if json.Unmarshal(s.Default, &t.defaultText) != nil {
+		t.defaultText = string(s.Default)
 	}
 	var err error
 	switch {
 	case t.Kind == 0:
-		return t, fmt.Errorf("%.80q is not a type of Kafka Connect", s.Type)
+		return nil, fmt.Errorf("%.80q is not a type of Kafka Connect", s.Type)
 	case t.encoding == asUnscaled:
 		if t.scale, err = strconv.Atoi(s.Parameters["scale"]); err != nil {
-			return t, errors.New("a decimal has no scale")
+			return nil, errors.New("a decimal has no scale")
 		}
-		if precision, _ := strconv.Atoi(s.Parameters["connect.decimal.precision"]); t.scale >= 0 && precision >= t.scale && precision > 0 {
+		if precision, _ := strconv.Atoi(s.Parameters["connect.decimal.precision"]); t.scale >= 0 && precision >= max(t.scale, 1) {
 			t.Precision, t.Scale = precision, t.scale
 		}
 	case t.encoding == asBits:
 		t.length, _ = strconv.Atoi(s.Parameters["length"]) // without it, there are no leading zeros
-	case s.instants && s.Name == "org.apache.kafka.connect.data.Timestamp":
+	case s.instants && s.Name == connectData+"Timestamp":
 		t.Kind = row.Timestamp
 	case t.encoding == asItself:
-		err = t.addNested(s)
+		if err := t.addNested(s); err != nil {
+			return nil, err
+		}
 	}
-	return t, err
+	return t, nil
 }
 
 // addNested gives an array, a map or a struct the types of what it holds.
@@ -117,8 +116,8 @@ func (t *connectType) addNested(s *connectSchema) (err error) {
 		inner.instants = s.instants
 		n, innerErr := newConnectType(inner)
 		err = cmp.Or(err, innerErr)
-		t.encoded = t.encoded || n.encoded || n.encoding != asItself
-		return &n
+		t.encoded = t.encoded || n != nil && (n.encoded || n.encoding != asItself)
+		return n
 	}
 	switch {
 	case s.Type == "array" && s.Items != nil:
@@ -126,7 +125,7 @@ func (t *connectType) addNested(s *connectSchema) (err error) {
 	case s.Type == "map" && s.Keys != nil && s.Values != nil && s.Keys.Type == "string":
 		t.values = nested(s.Values)
 	case s.Type == "map" && s.Keys != nil && s.Values != nil:
-		t.pair = []connectType{*nested(s.Keys), *nested(s.Values)}
+		t.pair = []*connectType{nested(s.Keys), nested(s.Values)}
 	case s.Type == "struct":
 		t.fields = map[string]*connectType{}
 		for i := range s.Fields {
@@ -136,71 +135,44 @@ func (t *connectType) addNested(s *connectSchema) (err error) {
 	return err
 }
 
-func literalKind(name string) row.Kind {
-	switch name {
-	case "boolean":
-		return row.Bool
-	case "int8", "int16", "int32", "int64":
-		return row.Long
-	case "float", "float32":
-		return row.Float
-	case "double", "float64":
-		return row.Double
-	case "bytes":
-		return row.Bytes
-	case "string":
-		return row.String
-	case "array", "map", "struct":
-		return row.Record
-	default:
-		return 0
-	}
+var literalKinds = map[string]row.Kind{
+	"boolean": row.Bool, "bytes": row.Bytes, "string": row.String,
+	"int8": row.Long, "int16": row.Long, "int32": row.Long, "int64": row.Long,
+	"float": row.Float, "float32": row.Float, "double": row.Double, "float64": row.Double,
+	"array": row.Record, "map": row.Record, "struct": row.Record,
 }
 
-// semanticType is zero for a name, such as Enum or Year, that the literal type serves.
-func semanticType(name string) connectType {
-	const connect, data, time = "org.apache.kafka.connect.data.", "io.debezium.data.", "io.debezium.time."
-	of := func(kind row.Kind, e encoding, unit int64) connectType {
-		return connectType{Type: row.Type{Kind: kind}, encoding: e, unit: unit}
-	}
-	switch name {
-	case connect + "Decimal":
-		return of(row.Decimal, asUnscaled, 0)
-	case data + "VariableScaleDecimal":
-		return of(row.Decimal, asScaleAndValue, 0)
-	case data + "Json":
-		return of(row.Record, asItself, 0)
-	case data + "Uuid":
-		return of(row.UUID, asItself, 0)
-	case data + "Bits":
-		return of(row.String, asBits, 0)
-	case time + "Date", connect + "Date":
-		return of(row.Date, asDays, 0)
-	case time + "Time", connect + "Time":
-		return of(row.Time, asTicks, avro.Millis)
-	case time + "MicroTime":
-		return of(row.Time, asTicks, avro.Micros)
-	case time + "NanoTime":
-		return of(row.Time, asTicks, avro.Nanos)
-	case time + "Timestamp", connect + "Timestamp": // Debezium has both only for columns with no zone
-		return of(row.LocalTimestamp, asTicks, avro.Millis)
-	case time + "MicroTimestamp":
-		return of(row.LocalTimestamp, asTicks, avro.Micros)
-	case time + "NanoTimestamp":
-		return of(row.LocalTimestamp, asTicks, avro.Nanos)
-	case time + "ZonedTimestamp":
-		return of(row.Timestamp, asISO, 0)
-	case time + "IsoDate":
-		return of(row.Date, asISO, 0)
-	case time + "IsoTime":
-		return of(row.Time, asISO, 0)
-	case time + "IsoTimestamp":
-		return of(row.LocalTimestamp, asISO, 0)
-	case time + "MicroDuration":
-		return of(row.String, asDuration, avro.Micros)
-	case time + "NanoDuration":
-		return of(row.String, asDuration, avro.Nanos)
-	default:
-		return connectType{}
-	}
+const (
+	connectData  = "org.apache.kafka.connect.data."
+	debeziumData = "io.debezium.data."
+	debeziumTime = "io.debezium.time."
+)
+
+// semanticTypes leaves out the names, such as Enum and Year, for which the literal type is enough.
+var semanticTypes = map[string]struct {
+	kind     row.Kind
+	encoding encoding
+	unit     int64
+}{
+	connectData + "Decimal":               {row.Decimal, asUnscaled, 0},
+	connectData + "Date":                  {row.Date, asDays, 0},
+	connectData + "Time":                  {row.Time, asTicks, avro.Millis},
+	connectData + "Timestamp":             {row.LocalTimestamp, asTicks, avro.Millis}, // Debezium has it only for columns with no zone
+	debeziumData + "VariableScaleDecimal": {row.Decimal, asScaleAndValue, 0},
+	debeziumData + "Json":                 {row.Record, asItself, 0},
+	debeziumData + "Uuid":                 {row.UUID, asItself, 0},
+	debeziumData + "Bits":                 {row.String, asBits, 0},
+	debeziumTime + "Date":                 {row.Date, asDays, 0},
+	debeziumTime + "Time":                 {row.Time, asTicks, avro.Millis},
+	debeziumTime + "MicroTime":            {row.Time, asTicks, avro.Micros},
+	debeziumTime + "NanoTime":             {row.Time, asTicks, avro.Nanos},
+	debeziumTime + "Timestamp":            {row.LocalTimestamp, asTicks, avro.Millis},
+	debeziumTime + "MicroTimestamp":       {row.LocalTimestamp, asTicks, avro.Micros},
+	debeziumTime + "NanoTimestamp":        {row.LocalTimestamp, asTicks, avro.Nanos},
+	debeziumTime + "ZonedTimestamp":       {row.Timestamp, asISO, 0},
+	debeziumTime + "IsoDate":              {row.Date, asISO, 0},
+	debeziumTime + "IsoTime":              {row.Time, asISO, 0},
+	debeziumTime + "IsoTimestamp":         {row.LocalTimestamp, asISO, 0},
+	debeziumTime + "MicroDuration":        {row.String, asDuration, avro.Micros},
+	debeziumTime + "NanoDuration":         {row.String, asDuration, avro.Nanos},
 }

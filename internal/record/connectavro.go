@@ -12,7 +12,7 @@ import (
 // types do not, or else nil. Like one of those, a name on the wrong type is ignored.
 func connectTypeOf(n *avro.Schema) *connectType {
 	var fits bool
-	switch semanticType(n.ConnectName).encoding {
+	switch semanticTypes[n.ConnectName].encoding {
 	case asDays, asTicks, asDuration:
 		fits = n.Base == avro.Int || n.Base == avro.Long
 	case asUnscaled, asBits:
@@ -28,29 +28,23 @@ func connectTypeOf(n *avro.Schema) *connectType {
 	}
 	s := connectSchemaOf(n, 1)
 	s.instants = true
-	t, err := newConnectType(&s)
-	if err != nil {
-		return nil
-	}
-	return &t
+	t, _ := newConnectType(&s) // it is nil if the parameters are wrong
+	return t
 }
 
 // hasConnectType reports whether a value is to be read by connectValue.
 func (r *avroReader) hasConnectType(n *avro.Schema) bool {
-	return n.ConnectName != "" && r.connectTypes != nil && r.connectTypes.of(n) != nil
+	if n.ConnectName == "" || r.connectTypes == nil {
+		return false
+	}
+	if _, known := r.connectTypes[n]; !known {
+		r.connectTypes[n] = connectTypeOf(n)
+	}
+	return r.connectTypes[n] != nil
 }
 
 // connectTypeCache remembers the results of connectTypeOf, which allocates.
 type connectTypeCache map[*avro.Schema]*connectType
-
-func (c connectTypeCache) of(n *avro.Schema) *connectType {
-	t, known := c[n]
-	if !known {
-		t = connectTypeOf(n)
-		c[n] = t
-	}
-	return t
-}
 
 // connectValue reads a value that has such a type, by way of the form that Connect's JSON gives it.
 func (r *avroReader) connectValue(n *avro.Schema, depth int) Member {
@@ -62,22 +56,20 @@ func (r *avroReader) connectValue(n *avro.Schema, depth int) Member {
 	if r.Err != nil {
 		return Member{}
 	}
-	s := splitter{rest: r.text[start:], text: r.text}
-	m := s.value()
-	if err := s.refine(&m, types.of(n)); err != nil {
+	m, _ := r.text.parseValue(r.text[start:]) // this reader has just written it
+	if err := r.text.decode(&m, types[n]); err != nil {
 		r.Fail(err)
 	}
-	r.text = s.text
 	return m
 }
 
 // connectSchemaOf undoes what an Avro converter did, as far as reading a row needs.
 func connectSchemaOf(n *avro.Schema, depth int) connectSchema {
-	if n = n.WithoutNull(); depth > jsontext.MaxDepth {
+	n = n.WithoutNull()
+	if depth > jsontext.MaxDepth {
 		return connectSchema{Type: "struct"}
 	}
-	s := connectSchema{Type: n.Base.String(), Parameters: map[string]string{}, decoded: n.Logical != ""}
-	s.Name = n.ConnectName
+	s := connectSchema{Type: n.Base.String(), Name: n.ConnectName, Parameters: map[string]string{}, decoded: n.Logical != ""}
 	parameters, _ := n.Props["connect.parameters"].(map[string]any)
 	for name, value := range parameters {
 		s.Parameters[name] = fmt.Sprint(value)

@@ -2,13 +2,18 @@ package record
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/jsontext"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
+
+// maxJSONSchema bounds the text of a schema that a record carries.
+const maxJSONSchema = 1 << 20
 
 // ErrNullPayload is how Connect's JSON says that there is no key, or no value.
 var ErrNullPayload = health.Parkf("the payload is null")
@@ -17,16 +22,16 @@ var ErrNullPayload = health.Parkf("the payload is null")
 // payload, with the schema's types. A struct has no Shape, like any other JSON object.
 func (f *Reader) ConnectJSON(b []byte) (Flat, error) {
 	flat, err := f.JSON(b)
-	if err != nil || len(flat.Members) != 2 {
+	schema, payload, ok := splitEnvelope(flat.Members)
+	if !ok {
 		return flat, err
-	}
-	schema, payload := named(flat.Members, "schema"), named(flat.Members, "payload")
-	if schema.Name == nil || payload.Name == nil {
-		return flat, nil
 	}
 	t := new(connectType) // for data that has no schema, Connect writes a null
 	if schema.Kind != 0 {
-		if t, err = f.envelopes.parse(&schema); err != nil {
+		if !bytes.Contains(schema.Bytes, []byte(`"type"`)) {
+			return flat, nil
+		}
+		if t, err = f.envelopeTypes.get(schema.Bytes, maxJSONSchema, parseEnvelopeType); err != nil {
 			return Flat{}, undecodable(err)
 		}
 	}
@@ -34,98 +39,132 @@ func (f *Reader) ConnectJSON(b []byte) (Flat, error) {
 	if t == nil || t.fields["payload"] == nil && f.columnKind("payload") != 0 {
 		return flat, nil
 	}
-	if payload.Kind == 0 {
+	f.members = emptied(f.members)
+	switch {
+	case payload.Kind == 0:
 		return Flat{}, ErrNullPayload
-	}
-	payload.Name, f.members = nil, emptied(f.members)
-	s := splitter{text: f.text}
-	if t.encoding == asItself && isObject(&payload) {
-		f.members, err = s.refinedMembers(&payload, t, f.members)
+	case t.encoding == asItself && payload.isObject():
+		f.members, err = f.text.decodeMembers(f.members, &payload, t)
 		flat = Flat{Members: f.members}
-	} else {
+	default:
 		if t.Kind != 0 {
-			err = s.refine(&payload, t)
+			err = f.text.decode(&payload, t)
 		}
 		flat = f.bareOf(payload)
 	}
-	f.text = s.text
 	if err != nil {
 		return Flat{}, undecodable(fmt.Errorf("the payload: %w", err))
 	}
 	return flat, nil
 }
 
-// envelopeSchemas remembers the schemas that records carry, by their text.
-type envelopeSchemas struct {
-	byText map[string]*connectType
-	size   int
+// splitEnvelope reports whether an object has only a payload and a schema, which is an object or null.
+func splitEnvelope(members []Member) (schema, payload Member, ok bool) {
+	if len(members) != 2 {
+		return schema, payload, false
+	}
+	schema, payload = named(members, "schema"), named(members, "payload")
+	ok = schema.Name != nil && payload.Name != nil && (schema.Kind == 0 || schema.isObject())
+	payload.Name = nil
+	return schema, payload, ok
 }
 
-// parse returns nil for a field that is only named schema, and holds something else.
-func (c *envelopeSchemas) parse(schema *Member) (*connectType, error) {
-	if !isObject(schema) || !bytes.Contains(schema.Bytes, []byte(`"type"`)) {
-		return nil, nil
-	}
-	if t, known := c.byText[string(schema.Bytes)]; known {
-		return t, nil
-	}
+// parseEnvelopeType returns nil for a field that is only named schema, and holds something else.
+func parseEnvelopeType(text []byte) (*connectType, error) {
 	s := connectSchema{instants: true}
-	err := json.Unmarshal(schema.Bytes, &s)
-	t := new(connectType)
+	var t *connectType
+	err := json.Unmarshal(text, &s)
 	if err == nil {
-		*t, err = newConnectType(&s)
+		t, err = newConnectType(&s)
 	}
-	switch {
-	case err != nil && s.Type == "struct": // no other kind of schema has that type
+	if err != nil && s.Type == "struct" { // no other kind of schema has that type
 		return nil, fmt.Errorf("the schema of Kafka Connect: %w", err)
-	case err != nil:
-		t = nil
 	}
-	c.size += len(schema.Bytes)
-	if c.byText == nil || c.size > maxJSONSchema {
-		c.byText, c.size = map[string]*connectType{}, 0
-	}
-	c.byText[string(schema.Bytes)] = t
 	return t, nil
 }
 
-// refinedMembers adds the members of a struct or a map. Those that its schema lacks stay as they are.
-func (s *splitter) refinedMembers(object *Member, t *connectType, members []Member) ([]Member, error) {
-	members = s.object(object, members)
-	for i := 0; i < len(members) && s.err == nil; i++ {
-		m, inner := &members[i], t.values
-		if t.fields != nil {
-			inner = t.fields[string(m.Name)]
-		}
+// schemaCache remembers what was made of the schemas that JSON records carry.
+type schemaCache[T any] struct {
+	byText map[string]*T
+	size   int
+}
+
+// get parses a text that it does not know. It forgets all others once their size is more than maxSize.
+func (c *schemaCache[T]) get(text []byte, maxSize int, parse func([]byte) (*T, error)) (*T, error) {
+	if schema, known := c.byText[string(text)]; known {
+		return schema, nil
+	}
+	schema, err := parse(text)
+	if err != nil {
+		return nil, err
+	}
+	if c.byText == nil || c.size+len(text) > maxSize {
+		*c = schemaCache[T]{byText: map[string]*T{}}
+	}
+	c.byText[string(text)] = schema
+	c.size += len(text)
+	return schema, nil
+}
+
+// decodeMembers adds the members of a struct or a map. Those that its schema lacks stay as they are.
+func (b *buffer) decodeMembers(members []Member, object *Member, t *connectType) ([]Member, error) {
+	members, err := b.appendMembers(members, object)
+	for i := 0; i < len(members) && err == nil; i++ {
+		name := members[i].Name
+		inner := cmp.Or(t.values, t.fields[string(name)])
 		if inner == nil {
 			continue
 		}
-		name := m.Name
-		if err := s.refine(m, inner); err != nil {
+		if err := b.decode(&members[i], inner); err != nil {
 			return members, fmt.Errorf("field %.80s: %w", name, err)
 		}
-		if m.Name = name; len(s.text) > maxNestedSize {
+		members[i].Name = name
+		if len(*b) > maxNestedSize {
 			return members, errTooMuchJSON
 		}
 	}
-	return members, s.err
+	return members, err
 }
 
-// nestedObject writes a struct or a map again, with its times and decimals as people read them.
-func (s *splitter) nestedObject(m *Member, t *connectType) error {
-	if !isObject(m) {
+// object writes a struct or a map again, with its times and decimals as people read them.
+func (b *buffer) object(m *Member, t *connectType) error {
+	if !m.isObject() {
 		return errNotAsDeclared
 	}
-	var inner splitter
-	members, err := inner.refinedMembers(m, t, nil)
+	members, err := new(buffer).decodeMembers(nil, m, t)
 	if err != nil {
 		return fmt.Errorf("cannot be read: %w", err)
 	}
-	text := append(s.text, '{')
+	text := append(*b, '{')
 	for i := range members {
-		text = append(jsontext.AppendString(jsontext.AppendComma(text, i), members[i].Name), ':')
-		text = members[i].AppendJSON(text)
+		text = members[i].AppendJSON(jsontext.AppendName(jsontext.AppendComma(text, i), members[i].Name))
 	}
-	s.keep(m, row.Record, append(text, '}'))
+	b.set(m, row.Record, append(text, '}'))
+	return nil
+}
+
+// array writes an array again in the same way. Its items have each of the types in turn.
+func (b *buffer) array(m *Member, types ...*connectType) error {
+	if !m.IsArray() {
+		return errNotAsDeclared
+	}
+	items := splitter{rest: m.Bytes[1:]}
+	text := append(*b, '[')
+	for i := 0; items.peek() != ']'; i++ {
+		items.text = items.text[:0]
+		item := items.value()
+		t := types[i%len(types)]
+		if err := errors.Join(items.err, items.text.decode(&item, t)); err != nil {
+			return fmt.Errorf("has an item that cannot be read: %w", err)
+		}
+		if t.Kind == row.Record && item.Kind == row.String && json.Valid(item.Bytes) {
+			item.Kind = row.Record
+		}
+		text = item.AppendJSON(jsontext.AppendComma(text, i))
+		if len(text) > maxNestedSize {
+			return errTooMuchJSON
+		}
+	}
+	b.set(m, row.Record, append(text, ']'))
 	return nil
 }

@@ -3,14 +3,12 @@ package record
 import (
 	"bytes"
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
 	"strconv"
 
 	"github.com/auditrelay/auditrelay/internal/avro"
-	"github.com/auditrelay/auditrelay/internal/jsontext"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -20,21 +18,20 @@ const maxScale = 16_383
 
 var errNotAsDeclared = errors.New("is not what its schema says")
 
-// refine turns a value as it was written into what it means.
-func (s *splitter) refine(m *Member, t *connectType) error {
-	written := *m
+// decode turns a value as Connect wrote it into the value that it stands for.
+func (b *buffer) decode(m *Member, t *connectType) error {
 	if m.Kind == 0 || m.Unchanged {
 		return nil
 	}
-	err := s.decode(m, t)
-	if err != nil {
+	written := *m
+	if err := b.decodeAs(m, t); err != nil {
 		return fmt.Errorf("%.80q %w", written.AppendText(nil), err)
 	}
 	m.Untyped = false
 	return nil
 }
 
-func (s *splitter) decode(m *Member, t *connectType) error {
+func (b *buffer) decodeAs(m *Member, t *connectType) error {
 	if t.decoded && m.Kind == row.String {
 		if t.Kind == row.LocalTimestamp {
 			m.Bytes = bytes.TrimSuffix(m.Bytes, []byte("Z"))
@@ -46,58 +43,63 @@ func (s *splitter) decode(m *Member, t *connectType) error {
 		if m.Kind == row.Decimal { // from Avro, or with decimal.format=NUMERIC
 			return nil
 		}
-		return s.unscaled(m, t.scale)
+		return b.unscaled(m, t.scale)
 	case asScaleAndValue:
-		return s.scaleAndValue(m)
+		return b.scaleAndValue(m)
 	case asDays:
-		return days(m)
+		return m.toDate()
 	case asTicks:
-		return ticks(m, t)
+		return m.toTime(t.Kind, t.unit)
 	case asISO:
-		return iso(m, t.Kind)
+		return m.trimISO(t.Kind)
 	case asDuration:
-		return s.duration(m, t.unit)
+		return b.duration(m, t.unit)
 	case asBits:
-		return s.bits(m, t.length)
+		return b.bits(m, t.length)
 	case asPair:
-		return s.array(m, t.pair...)
+		return b.array(m, t.pair...)
 	default:
-		return s.literal(m, t)
+		return b.literal(m, t)
 	}
 }
 
-func (s *splitter) literal(m *Member, t *connectType) (err error) {
+func (b *buffer) literal(m *Member, t *connectType) error {
 	switch {
 	case t.elem != nil:
-		return s.array(m, *t.elem)
+		return b.array(m, t.elem)
 	case t.encoded && t.pair != nil:
-		return s.array(m, connectType{encoding: asPair, pair: t.pair})
+		return b.array(m, &connectType{encoding: asPair, pair: t.pair})
 	case t.encoded:
-		return s.nestedObject(m, t)
-	case !m.Untyped: // Avro has seen to it
+		return b.object(m, t)
+	case !m.Untyped: // Avro has given it its type
 	case t.Kind == row.Long:
-		return integer(m)
+		return m.toInteger()
 	case t.Kind == row.Bytes:
-		return s.binary(m)
+		return b.binary(m)
 	case t.Kind == row.Float || t.Kind == row.Double: // NaN and Infinity are strings
-		bits := 64
-		if t.Kind == row.Float {
-			bits = 32
-		}
-		if m.Float, err = strconv.ParseFloat(string(m.Bytes), bits); err != nil {
+		if m.toFloat(t.Kind) != nil {
 			return errNotAsDeclared
 		}
-		m.Kind, m.Bytes = t.Kind, nil
 	}
 	return nil
 }
 
-// keep makes a member of what has just been added to the text.
-func (s *splitter) keep(m *Member, kind row.Kind, longer []byte) {
-	m.Kind, m.Bytes, m.Int, s.text = kind, longer[len(s.text):len(longer):len(longer)], 0, longer
+// set gives a member the bytes that longer adds to the buffer.
+func (b *buffer) set(m *Member, kind row.Kind, longer []byte) {
+	m.Kind, m.Bytes, m.Int = kind, b.keep(longer), 0
 }
 
-func integer(m *Member) (err error) {
+func (m *Member) toFloat(kind row.Kind) (err error) {
+	bits := 64
+	if kind == row.Float {
+		bits = 32
+	}
+	m.Float, err = strconv.ParseFloat(string(m.Bytes), bits)
+	m.Kind, m.Bytes = kind, nil
+	return err
+}
+
+func (m *Member) toInteger() (err error) {
 	switch m.Kind {
 	case row.Long, row.Date, row.Time, row.Timestamp, row.LocalTimestamp:
 	case row.Decimal:
@@ -111,47 +113,48 @@ func integer(m *Member) (err error) {
 	return nil
 }
 
-func (s *splitter) binary(m *Member) error {
+func (b *buffer) binary(m *Member) error {
 	if m.Kind == row.Bytes {
 		return nil
 	}
-	longer, err := base64.StdEncoding.AppendDecode(s.text, m.Bytes)
+	longer, err := base64.StdEncoding.AppendDecode(*b, m.Bytes)
 	if err != nil || m.Kind != row.String {
 		return errors.New("is not base64")
 	}
-	s.keep(m, row.Bytes, longer)
+	b.set(m, row.Bytes, longer)
 	return nil
 }
 
 // unscaled reads a big-endian integer in two's complement.
-func (s *splitter) unscaled(m *Member, scale int) error {
-	if err := s.binary(m); err != nil {
+func (b *buffer) unscaled(m *Member, scale int) error {
+	if err := b.binary(m); err != nil {
 		return err
 	}
 	if len(m.Bytes) == 0 || len(m.Bytes) > maxScale || scale > maxScale || scale < -maxScale {
 		return errors.New("is a decimal with no digits, or too many")
 	}
-	s.keep(m, row.Decimal, avro.Unscaled(m.Bytes).AppendDecimal(s.text, scale))
+	b.set(m, row.Decimal, avro.Unscaled(m.Bytes).AppendDecimal(*b, scale))
 	return nil
 }
 
-func (s *splitter) scaleAndValue(m *Member) error {
+func (b *buffer) scaleAndValue(m *Member) error {
 	var scratch [2]Member
-	parts := s.object(m, scratch[:0])
+	parts, _ := b.appendMembers(scratch[:0], m) // a part that cannot be read fails the checks below
 	scale, value := named(parts, "scale"), named(parts, "value")
-	if len(parts) != 2 || integer(&scale) != nil || scale.Int != int64(int32(scale.Int)) {
+	if len(parts) != 2 || scale.toInteger() != nil || scale.Int != int64(int32(scale.Int)) {
 		return errNotAsDeclared
 	}
 	m.Kind, m.Bytes = value.Kind, value.Bytes
-	return s.unscaled(m, int(scale.Int))
+	return b.unscaled(m, int(scale.Int))
 }
 
-func days(m *Member) error {
+func (m *Member) toDate() error {
 	const infinity, minusInfinity = 2146033979, -2147472691 // as Debezium writes PostgreSQL's
-	if err := integer(m); err != nil || m.Int != int64(int32(m.Int)) {
+	if err := m.toInteger(); err != nil || m.Int != int64(int32(m.Int)) {
 		return errNotAsDeclared
 	}
-	switch m.Kind = row.Date; m.Int {
+	m.Kind = row.Date
+	switch m.Int {
 	case infinity:
 		m.Int = row.MaxDate
 	case minusInfinity:
@@ -160,35 +163,38 @@ func days(m *Member) error {
 	return nil
 }
 
-func ticks(m *Member, t *connectType) error {
+func (m *Member) toTime(kind row.Kind, unit int64) error {
 	const infinity = 9223372036825200000 // or beyond, in any unit
-	if err := integer(m); err != nil {
+	if err := m.toInteger(); err != nil {
 		return err
 	}
-	switch m.Kind = t.Kind; {
+	m.Kind = kind
+	switch {
 	case m.Int >= infinity:
 		m.Int = row.MaxTimestamp
 	case m.Int <= -infinity:
 		m.Int = row.MinTimestamp
 	default:
-		m.Int = toMicros(m.Int, t.unit)
+		m.Int = toMicros(m.Int, unit)
 	}
-	if t.Kind == row.Time && (m.Int < 0 || m.Int > row.MicrosPerDay) { // MySQL's TIME is also a duration
-		*m = Member{Kind: row.String, Bytes: appendLongClock(nil, m.Int)}
+	if kind == row.Time && (m.Int < 0 || m.Int > row.MicrosPerDay) { // MySQL's TIME is also a duration
+		*m = Member{Kind: row.String, Bytes: longClock(m.Int)}
 	}
 	return nil
 }
 
-func appendLongClock(b []byte, v int64) []byte {
-	if v < 0 {
-		b, v = append(b, '-'), -v
+// longClock writes a time that may be negative or have more than 24 hours.
+func longClock(micros int64) []byte {
+	sign := ""
+	if micros < 0 {
+		sign, micros = "-", -micros
 	}
-	return fmt.Appendf(b, "%02d:%02d:%02d.%06d", v/3600e6, v/60e6%60, v/1e6%60, v%1e6)
+	return fmt.Appendf(nil, "%s%02d:%02d:%02d.%06d", sign, micros/3600e6, micros/60e6%60, micros/1e6%60, micros%1e6)
 }
 
-// iso leaves text for the sink to parse, without the Z that Debezium also puts
+// trimISO leaves text for the sink to parse, without the Z that Debezium also puts
 // after values that have no zone.
-func iso(m *Member, kind row.Kind) error {
+func (m *Member) trimISO(kind row.Kind) error {
 	if m.Kind != row.String {
 		return errNotAsDeclared
 	}
@@ -210,57 +216,33 @@ func iso(m *Member, kind row.Kind) error {
 }
 
 // duration writes ISO 8601, since a column of intervals takes a number for seconds.
-func (s *splitter) duration(m *Member, unit int64) error {
-	if err := integer(m); err != nil {
+func (b *buffer) duration(m *Member, unit int64) error {
+	if err := m.toInteger(); err != nil {
 		return err
 	}
-	var digits [20]byte
-	micros := strconv.AppendInt(digits[:0], toMicros(m.Int, unit), 10)
-	s.keep(m, row.String, append(jsontext.AppendScaled(append(s.text, "PT"...), micros, 6), 'S'))
+	micros := avro.Scalar{Int: toMicros(m.Int, unit)}
+	b.set(m, row.String, append(micros.AppendDecimal(append(*b, "PT"...), 6), 'S'))
 	return nil
 }
 
 // bits writes little-endian bytes as 0s and 1s.
-func (s *splitter) bits(m *Member, length int) error {
-	if err := s.binary(m); err != nil {
+func (b *buffer) bits(m *Member, length int) error {
+	if err := b.binary(m); err != nil {
 		return err
 	}
 	if length > math.MaxUint16 { // it has no fixed length
 		length = 0
 	}
-	text := s.text
+	text := *b
 	for i := max(length, 8*len(m.Bytes)) - 1; i >= 0; i-- {
 		var bit byte
 		if i/8 < len(m.Bytes) {
 			bit = m.Bytes[i/8] >> (i % 8) & 1
 		}
-		if bit == 1 || i < max(length, 1) || len(text) > len(s.text) {
+		if bit == 1 || i < max(length, 1) || len(text) > len(*b) {
 			text = append(text, '0'+bit)
 		}
 	}
-	s.keep(m, row.String, text)
-	return nil
-}
-
-// array gives its items each of some types in turn.
-func (s *splitter) array(m *Member, types ...connectType) error {
-	if m.Kind != row.Record || m.Bytes[0] != '[' {
-		return errNotAsDeclared
-	}
-	items, text := splitter{rest: m.Bytes[1:]}, append(s.text, '[')
-	for i := 0; items.space() != ']'; i++ {
-		items.text = items.text[:0]
-		item, elem := items.value(), &types[i%len(types)]
-		if err := errors.Join(items.err, items.refine(&item, elem)); err != nil {
-			return fmt.Errorf("has an item that cannot be read: %w", err)
-		}
-		if elem.Kind == row.Record && item.Kind == row.String && json.Valid(item.Bytes) {
-			item.Kind = row.Record
-		}
-		if text = item.AppendJSON(jsontext.AppendComma(text, i)); len(text) > maxNestedSize {
-			return errTooMuchJSON
-		}
-	}
-	s.keep(m, row.Record, append(text, ']'))
+	b.set(m, row.String, text)
 	return nil
 }

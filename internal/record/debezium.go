@@ -30,31 +30,34 @@ type ChangeEvent struct {
 // DebeziumReader reads the keys or the values that Debezium's connectors write. It is
 // used as a Reader is.
 type DebeziumReader struct {
-	flat   Reader
-	byNode map[*avro.Schema]*connectRow
-	json   jsonSchemas
-	// What a key or value is taken apart into.
+	reader      Reader
+	avroShapes  map[*avro.Schema]*Shape
+	jsonSchemas schemaCache[eventSchema]
+	lastHead    []byte // the last JSON record that had a schema, up to its payload
+	lastSchema  eventSchema
+
+	// These hold what a key or value is taken apart into.
 	outer, before, after []Member
 	text                 buffer
 }
 
 // NewDebeziumReader returns a reader that holds next to nothing until it is used.
 func NewDebeziumReader(registry *registry.Client) *DebeziumReader {
-	return &DebeziumReader{flat: Reader{Registry: registry}}
+	return &DebeziumReader{reader: Reader{Registry: registry}, avroShapes: map[*avro.Schema]*Shape{}}
 }
 
 // Release lets go of the last input, and ends the validity of what was made of it.
 func (d *DebeziumReader) Release() {
-	d.flat.Release()
+	d.reader.Release()
 	d.outer, d.before, d.after = emptied(d.outer), emptied(d.before), emptied(d.after)
 	d.text.reset(maxIdleBuffer)
 }
 
-// envelope is a change event whose rows are still as they were written.
-type envelope struct {
+// rawEvent is a change event whose rows are still as they were written.
+type rawEvent struct {
 	op, connector []byte
-	row           *connectRow // nil without a schema
-	before, after []Member    // nil if it is null; a document is one member
+	shape         *Shape   // nil without a schema
+	before, after []Member // nil if it is null; a document is one member
 	documents     bool
 	notices       string
 }
@@ -62,7 +65,7 @@ type envelope struct {
 var errNoEvent = health.Parkf("it is not a change event, having no op and source; " +
 	"leave its topic out of the sink, or drop envelope if a transform has unwrapped the rows")
 
-// noticesOf knows Debezium's other records by their fields. It asks for many, since
+// noticesOf recognizes Debezium's other records by their fields. It requires several, since
 // a row that a transform has unwrapped must not be skipped as one of them.
 func noticesOf(fields int, has func(field string) bool) string {
 	switch {
@@ -80,14 +83,14 @@ func noticesOf(fields int, has func(field string) bool) string {
 // Event reads a value. It reads the row before the change only if asked to.
 func (d *DebeziumReader) Event(ctx context.Context, format config.Format, b []byte, withBefore bool) (ChangeEvent, error) {
 	d.Release()
-	var e *envelope
+	var e *rawEvent
 	var err error
 	switch {
 	case b == nil:
 	case format == config.FormatJSON:
-		e, err = d.jsonEnvelope(b, withBefore)
+		e, err = d.jsonEvent(b, withBefore)
 	default:
-		e, err = d.avroEnvelope(ctx, b, withBefore)
+		e, err = d.avroEvent(ctx, b, withBefore)
 	}
 	if e == nil || err != nil {
 		return ChangeEvent{}, err
@@ -105,8 +108,8 @@ func (d *DebeziumReader) Event(ctx context.Context, format config.Format, b []by
 		err = d.document(e.after, &event)
 		return event, err
 	}
-	if event.After, err = d.row(e.after, e.row, false); err == nil {
-		event.Before, err = d.row(e.before, e.row, string(e.connector) == "postgresql")
+	if event.After, err = d.decodeRow(Flat{e.shape, e.after}, false); err == nil {
+		event.Before, err = d.decodeRow(Flat{e.shape, e.before}, string(e.connector) == "postgresql")
 	}
 	return event, err
 }
@@ -118,43 +121,39 @@ func (d *DebeziumReader) Key(ctx context.Context, format config.Format, b []byte
 	if format == config.FormatJSON {
 		read = d.jsonKey
 	}
-	members, r, err := read(ctx, b)
+	key, err := read(ctx, b)
 	if err != nil {
 		return Flat{}, err
 	}
-	if r == nil && len(members) == 1 && members[0].Name == nil {
-		return d.flat.Bare(members[0]), nil
+	if key.Shape == nil && len(key.Members) == 1 && key.Members[0].Name == nil {
+		return d.reader.Bare(key.Members[0]), nil
 	}
-	return d.row(members, r, false)
+	return d.decodeRow(key, false)
 }
 
-// row gives members their meaning. With sparse, some may stand in for values
-// that the database did not log.
-func (d *DebeziumReader) row(members []Member, r *connectRow, sparse bool) (Flat, error) {
-	flat, s := Flat{Members: members}, splitter{text: d.text}
-	if r != nil {
-		flat.Shape = r.shape
-	}
-	for i := range members {
-		m := &members[i]
+// decodeRow gives members the types of their shape. If the row is sparse, some may stand in
+// for values that the database did not log.
+func (d *DebeziumReader) decodeRow(flat Flat, sparse bool) (Flat, error) {
+	for i := range flat.Members {
+		m := &flat.Members[i]
 		m.Unchanged = isPlaceholder(m)
-		if r != nil {
-			m.Doubtful = sparse && r.types[i].fallback == string(m.AppendText(nil))
-			err := s.refine(m, &r.types[i])
-			if err == nil && len(s.text) > maxNestedSize {
+		if flat.Shape != nil {
+			field := &flat.Shape.Fields[i]
+			m.Doubtful = sparse && field.connect.defaultText == string(m.AppendText(nil))
+			err := d.text.decode(m, field.connect)
+			if err == nil && len(d.text) > maxNestedSize {
 				err = fmt.Errorf("the row would be more than %d MiB", maxNestedSize>>20)
 			}
 			if err != nil {
-				return Flat{}, undecodable(fmt.Errorf("field %.80s: %w", r.shape.Fields[i].Name, err))
+				return Flat{}, undecodable(fmt.Errorf("field %.80s: %w", field.Name, err))
 			}
 		}
 		m.Doubtful = m.Doubtful || sparse && isZero(m)
 	}
-	d.text = s.text
 	return flat, nil
 }
 
-// isZero knows what Debezium writes for a NOT NULL column that it has no value for.
+// isZero reports whether a member is what Debezium writes for a NOT NULL column that it has no value for.
 func isZero(m *Member) bool {
 	return m.Int == 0 && m.Float == 0 && len(bytes.Trim(bytes.TrimPrefix(m.Bytes, []byte("1970-01-01")), "0.-:TZ")) == 0
 }
@@ -163,7 +162,7 @@ func isZero(m *Member) bool {
 // large value that an update has not changed.
 const placeholder = "__debezium_unavailable_value"
 
-// isPlaceholder knows its form in each type.
+// isPlaceholder recognizes the placeholder in the form that each type gives it.
 func isPlaceholder(m *Member) bool {
 	const (
 		base64  = "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="
@@ -193,27 +192,27 @@ func spellsPlaceholder(array []byte) bool {
 	}
 	items := splitter{rest: array[1:]}
 	for i := range len(placeholder) {
-		if items.space() == ']' || !items.isByte(items.value(), placeholder[i]) {
+		if items.peek() == ']' || !items.text.isByte(items.value(), placeholder[i]) {
 			return false
 		}
 	}
-	return items.space() == ']'
+	return items.peek() == ']'
 }
 
-// isByte ignores a decimal's scale, which only a schema could tell.
-func (s *splitter) isByte(item Member, c byte) bool {
+// isByte reports whether an item is the number c. It ignores a decimal's scale, which only a schema could tell.
+func (b *buffer) isByte(item Member, c byte) bool {
 	var scratch [3]byte
 	digits := strconv.AppendUint(scratch[:0], uint64(c), 10)
 	switch rest, ok := bytes.CutPrefix(item.Bytes, digits); {
 	case ok:
 		return len(rest) == 0 || string(bytes.TrimRight(rest, "0")) == "."
 	case item.Kind == row.Record:
-		return s.scaleAndValue(&item) == nil && bytes.Equal(item.Bytes, digits)
+		return b.scaleAndValue(&item) == nil && bytes.Equal(item.Bytes, digits)
 	default:
-		return item.Kind == row.String && s.unscaled(&item, 0) == nil &&
+		return item.Kind == row.String && b.unscaled(&item, 0) == nil &&
 			bytes.Equal(bytes.TrimRight(item.Bytes, "0"), bytes.TrimRight(digits, "0"))
 	}
 }
 
 // SetOrigin says where the next input comes from.
-func (d *DebeziumReader) SetOrigin(o registry.Origin) { d.flat.Origin = o }
+func (d *DebeziumReader) SetOrigin(o registry.Origin) { d.reader.Origin = o }

@@ -130,9 +130,25 @@ func TestJSONSchemasAreParsedOnceAndForgotten(t *testing.T) {
 	if shapeOf("a") != first || shapeOf("b") == first || shapeOf("a") != first {
 		t.Error("a schema was parsed again, or taken for another")
 	}
-	d.json.parsed = schemaMemory
-	if shapeOf("c"); len(d.json.byDigest) != 1 {
-		t.Errorf("%d schemas are kept", len(d.json.byDigest))
+	d.jsonSchemas.size = schemaMemory
+	if shapeOf("c"); len(d.jsonSchemas.byText) != 1 {
+		t.Errorf("%d schemas are kept", len(d.jsonSchemas.byText))
+	}
+}
+
+func TestAKeyThatIsAnAvroNullIsParked(t *testing.T) {
+	fake := srfake.New()
+	defer fake.Close()
+	fake.SeedSchema("t-key", 1, 1, sr.Schema{Schema: `["null",{"type":"record","name":"K","fields":[{"name":"id","type":"long"}]}]`})
+	client, err := registry.New(config.Registry{URL: fake.URL()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	d := NewDebeziumReader(client)
+	d.SetOrigin(registry.Origin{Topic: "t", Key: true})
+	_, err = d.Key(t.Context(), config.FormatAvro, append(registry.AppendHeader(nil, 1), 0))
+	if err == nil || health.KindOf(err) != health.Park {
+		t.Errorf("got %v, want it parked", err)
 	}
 }
 

@@ -3,7 +3,6 @@ package record
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,86 +11,64 @@ import (
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
-const (
-	maxJSONSchema = 1 << 20
-	// schemaMemory is how much text a reader parses before it forgets its schemas.
-	// What it keeps of them is a fraction of that.
-	schemaMemory = 16 << 20
-)
+// schemaMemory is how much text a reader parses before it forgets its schemas.
+const schemaMemory = 16 << 20
 
-// jsonSchemas remembers the schemas that JSON records carry.
-type jsonSchemas struct {
-	byDigest map[[sha256.Size]byte]*jsonSchema
-	parsed   int
-	// A record is mostly its schema, and mostly has that of the one before.
-	head []byte // of that record, up to its payload
-	last *jsonSchema
-}
+// eventSchema holds one schema both as that of a key, and as that of an event's rows.
+type eventSchema struct{ key, rows *Shape }
 
-// jsonSchema has a schema both as that of a key, and as that of an event's rows.
-type jsonSchema struct{ whole, after *connectRow }
-
-func (c *jsonSchemas) parse(text []byte) (*jsonSchema, error) {
+func parseEventSchema(text []byte) (*eventSchema, error) {
 	if len(text) > maxJSONSchema {
 		return nil, fmt.Errorf("the schema is more than %d MiB", maxJSONSchema>>20)
 	}
-	digest := sha256.Sum256(text)
-	schema := c.byDigest[digest]
-	if schema == nil {
-		var s connectSchema
-		if err := json.Unmarshal(text, &s); err != nil {
-			return nil, fmt.Errorf("the schema is not one of Kafka Connect: %w", err)
-		}
-		whole, err := newConnectRow(&s)
-		schema = &jsonSchema{whole: whole}
-		at := slices.IndexFunc(s.Fields, func(f connectSchema) bool { return f.Field == "after" && f.Type == "struct" })
-		if at >= 0 && err == nil {
-			schema.after, err = newConnectRow(&s.Fields[at])
-		}
-		if err != nil {
-			return nil, err
-		}
-		if c.parsed += len(text); c.byDigest == nil || c.parsed > schemaMemory {
-			c.byDigest, c.parsed = map[[sha256.Size]byte]*jsonSchema{}, len(text)
-		}
-		c.byDigest[digest] = schema
+	var s connectSchema
+	if err := json.Unmarshal(text, &s); err != nil {
+		return nil, fmt.Errorf("the schema is not one of Kafka Connect: %w", err)
 	}
-	c.head, c.last = append(append(append(c.head[:0], `{"schema":`...), text...), `,"payload":`...), schema
-	return schema, nil
+	key, err := connectShape(&s)
+	at := slices.IndexFunc(s.Fields, func(f connectSchema) bool { return f.Field == "after" && f.Type == "struct" })
+	if at < 0 || err != nil {
+		return &eventSchema{key: key}, err
+	}
+	rows, err := connectShape(&s.Fields[at])
+	return &eventSchema{key, rows}, err
 }
 
-// payload returns what a record holds, with its schema if it carries one. A
-// payload that is an object comes as members with names, and null as none.
-func (d *DebeziumReader) payload(b []byte) ([]Member, *jsonSchema, error) {
-	rest, ok := bytes.CutPrefix(b, d.json.head)
-	if ok && d.json.last != nil && bytes.HasPrefix(rest, []byte("{")) && bytes.HasSuffix(rest, []byte("}")) {
-		if flat, err := d.flat.JSON(rest[:len(rest)-1]); err == nil {
-			return nonNil(flat.Members), d.json.last, nil
+// payload returns what a record holds, with its schema, which is zero if the record carries none.
+// An object comes as members with names, and null as nil.
+func (d *DebeziumReader) payload(b []byte) (_ []Member, schema eventSchema, _ error) {
+	// A record is mostly its schema, and mostly has that of the one before, so this saves most of the parsing.
+	rest, ok := bytes.CutPrefix(b, d.lastHead)
+	if ok && d.lastHead != nil && bytes.HasPrefix(rest, []byte("{")) && bytes.HasSuffix(rest, []byte("}")) {
+		if flat, err := d.reader.JSON(rest[:len(rest)-1]); err == nil {
+			return nonNil(flat.Members), d.lastSchema, nil
 		}
 	}
-	flat, err := d.flat.JSON(b)
+	flat, err := d.reader.JSON(b)
 	if err != nil {
-		return nil, nil, err
+		return nil, schema, err
 	}
-	members := flat.Members
-	text, payload := named(members, "schema"), named(members, "payload")
-	if len(members) != 2 || text.Name == nil || payload.Name == nil || text.Kind != 0 && !isObject(&text) {
-		return nonNil(members), nil, nil
+	text, payload, ok := splitEnvelope(flat.Members)
+	if !ok {
+		return nonNil(flat.Members), schema, nil
 	}
-	var schema *jsonSchema
 	if text.Kind != 0 {
-		if schema, err = d.json.parse(text.Bytes); err != nil {
-			return nil, nil, undecodable(err)
+		parsed, err := d.jsonSchemas.get(text.Bytes, schemaMemory, parseEventSchema)
+		if err != nil {
+			return nil, schema, undecodable(err)
 		}
+		schema = *parsed
+		d.lastSchema = schema
+		d.lastHead = append(append(append(d.lastHead[:0], `{"schema":`...), text.Bytes...), `,"payload":`...)
 	}
-	switch payload.Name = nil; {
+	switch {
 	case payload.Kind == 0:
 		return nil, schema, nil
-	case !isObject(&payload):
+	case payload.isObject():
+		d.outer, err = d.split(&payload, d.outer, nil)
+	default:
 		d.outer = append(d.outer, payload)
-		return d.outer, schema, nil
 	}
-	d.outer, err = d.split(&payload, d.outer, nil)
 	return nonNil(d.outer), schema, err
 }
 
@@ -102,70 +79,70 @@ func nonNil(members []Member) []Member {
 	return members
 }
 
-func (d *DebeziumReader) jsonKey(_ context.Context, b []byte) ([]Member, *connectRow, error) {
+func (d *DebeziumReader) jsonKey(_ context.Context, b []byte) (Flat, error) {
 	members, schema, err := d.payload(b)
-	if members == nil || schema == nil || err != nil {
-		return members, nil, err
+	if members == nil || err != nil {
+		return Flat{}, err
 	}
-	return members, schema.whole, schema.whole.arrange(members)
+	return Flat{schema.key, members}, arrange(members, schema.key)
 }
 
-func (d *DebeziumReader) jsonEnvelope(b []byte, withBefore bool) (*envelope, error) {
+func (d *DebeziumReader) jsonEvent(b []byte, withBefore bool) (*rawEvent, error) {
 	members, schema, err := d.payload(b)
 	if members == nil || err != nil {
 		return nil, err
 	}
-	e, source, before, after := new(envelope), named(members, "source"), named(members, "before"), named(members, "after")
-	if op := named(members, "op"); op.Kind != row.String || !isObject(&source) {
-		e.notices = noticesOf(len(members), func(field string) bool { return named(members, field).Name != nil })
-		return e, nil
-	} else if e.op = op.Bytes; schema != nil {
-		e.row = schema.after
+	op, source := named(members, "op"), named(members, "source")
+	if op.Kind != row.String || !source.isObject() {
+		return &rawEvent{notices: noticesOf(len(members), func(field string) bool { return named(members, field).Name != nil })}, nil
 	}
 	if d.after, err = d.split(&source, d.after, nil); err != nil {
 		return nil, err
 	}
-	e.connector, d.after = append([]byte{}, named(d.after, "connector").Bytes...), emptied(d.after)
+	e := &rawEvent{op: op.Bytes, shape: schema.rows, connector: append([]byte{}, named(d.after, "connector").Bytes...)}
+	d.after = emptied(d.after)
+	before, after := named(members, "before"), named(members, "after")
 	if after.Kind == row.String {
-		e.documents, e.after = true, []Member{after}
+		e.documents = true
+		e.after = []Member{after}
 		return e, nil
 	}
 	if after.Kind != 0 {
-		d.after, err = d.split(&after, d.after, e.row)
+		d.after, err = d.split(&after, d.after, e.shape)
 		e.after = d.after
 	}
-	if isObject(&before) && withBefore && err == nil {
-		d.before, err = d.split(&before, d.before, e.row)
+	if before.isObject() && withBefore && err == nil {
+		d.before, err = d.split(&before, d.before, e.shape)
 		e.before = d.before
 	}
 	return e, err
 }
 
-// split takes an object apart, in the order of its schema if it has one.
-func (d *DebeziumReader) split(object *Member, into []Member, r *connectRow) ([]Member, error) {
-	if !isObject(object) {
+// split takes an object apart, in the order of its shape if it has one.
+func (d *DebeziumReader) split(object *Member, into []Member, shape *Shape) ([]Member, error) {
+	if !object.isObject() {
 		return into, undecodable(fmt.Errorf("%s is not an object", object.Name))
 	}
-	s := splitter{text: d.text}
-	into = s.object(object, into)
-	if d.text = s.text; s.err != nil {
-		return into, undecodable(s.err)
+	into, err := d.text.appendMembers(into, object)
+	if err != nil {
+		return into, undecodable(err)
 	}
-	if r == nil {
-		return into, nil
-	}
-	return into, r.arrange(into)
+	return into, arrange(into, shape)
 }
 
-// arrange puts members in the schema's order, which they nearly always have.
-func (r *connectRow) arrange(members []Member) error {
-	if len(members) != len(r.types) {
+// arrange puts members in the order of a shape, which they nearly always have. The shape may be nil.
+func arrange(members []Member, shape *Shape) error {
+	if shape == nil {
+		return nil
+	}
+	if len(members) != len(shape.Fields) {
 		return undecodable(errors.New("the payload has other fields than its schema"))
 	}
-	for i, f := range r.shape.Fields {
-		at := slices.IndexFunc(members[i:], func(m Member) bool { return string(m.Name) == f.Name })
+	for i := range shape.Fields {
+		name := shape.Fields[i].Name
+		at := slices.IndexFunc(members[i:], func(m Member) bool { return string(m.Name) == name })
 		if at < 0 {
-			return undecodable(fmt.Errorf("the payload lacks the field %.80q of its schema", f.Name))
+			return undecodable(fmt.Errorf("the payload lacks the field %.80q of its schema", name))
 		}
 		members[i], members[i+at] = members[i+at], members[i]
 	}

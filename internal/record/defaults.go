@@ -10,10 +10,10 @@ import (
 // Default returns what a field is in a record that lacks it. That is null if
 // it has no default, or one that means nothing, such as a decimal of no bytes.
 func (f Field) Default() Member {
-	if f.fallback == nil {
+	if f.defaultValue == nil {
 		return Member{}
 	}
-	body, err := avro.AppendDefault(nil, f.schema, f.fallback)
+	body, err := avro.AppendDefault(nil, f.schema, f.defaultValue)
 	if err != nil {
 		return Member{}
 	}
@@ -41,23 +41,25 @@ func (s *Shape) DefaultAt(path string, written *Shape) (m Member, parent string)
 	steps := strings.Split(path, ".")
 	reader, writer := s, written
 	for i, step := range steps {
-		field, found := reader.field(step)
-		if !found {
+		at := reader.index(step)
+		if at < 0 {
 			break
 		}
+		field := reader.Fields[at]
 		if !writer.Has(step) && !writer.Has(field.Aliases...) {
-			if m = field.Default(); i+1 < len(steps) {
+			m = field.Default()
+			if i+1 < len(steps) {
 				t, _ := s.NestedType(path)
 				holder := Flat{&Shape{Fields: []Field{field}}, []Member{m}}
 				m, _, _ = holder.Nested(strings.Join(steps[i:], "."), t) // a default fits its own schema
 			}
 			return m, strings.Join(steps[:i], ".")
 		}
-		old, found := writer.field(step)
-		if !found || old.Members() == nil {
+		old := writer.index(step)
+		if old < 0 || writer.Fields[old].Members() == nil {
 			break
 		}
-		reader, writer = &Shape{Fields: field.Members()}, &Shape{Fields: old.Members()}
+		reader, writer = &Shape{Fields: field.Members()}, &Shape{Fields: writer.Fields[old].Members()}
 	}
 	return Member{}, ""
 }

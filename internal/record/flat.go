@@ -26,12 +26,13 @@ type Shape struct {
 
 // Field is one field of a Shape.
 type Field struct {
-	Name     string
-	Aliases  []string
-	Type     row.Type // a scalar, or Record for whatever becomes JSON
-	schema   *avro.Schema
-	fallback any // its default, or nil
-	skipped  bool
+	Name         string
+	Aliases      []string
+	Type         row.Type // a scalar, or Record for whatever becomes JSON
+	schema       *avro.Schema
+	defaultValue any          // its default, or nil
+	connect      *connectType // only in a change event
+	skipped      bool
 	// asWritten leaves a type of Kafka Connect as the number or the bytes that its column holds.
 	asWritten bool
 }
@@ -110,13 +111,13 @@ func (m *Member) IsArray() bool { return m.Kind == row.Record && m.Bytes[0] == '
 func (m *Member) Items() ([]Member, error) {
 	var items []Member
 	s := splitter{rest: m.Bytes[1:]}
-	for s.err == nil && s.space() != ']' {
+	for s.err == nil && s.peek() != ']' {
 		items = append(items, s.value())
 	}
 	return items, s.err
 }
 
-// named returns a null if there is no such member.
+// named returns the member of a name, or a null that has no name.
 func named(members []Member, name string) Member {
 	for _, m := range members {
 		if string(m.Name) == name {
@@ -126,4 +127,4 @@ func named(members []Member, name string) Member {
 	return Member{}
 }
 
-func isObject(m *Member) bool { return m.Kind == row.Record && m.Bytes[0] == '{' }
+func (m *Member) isObject() bool { return m.Kind == row.Record && m.Bytes[0] == '{' }

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"encoding/base64"
 	"errors"
 
@@ -28,83 +29,79 @@ type Hints struct {
 // Decode works out what a value stands for, on its way to a column of some kind. It returns
 // ErrNoUnit or ErrNoScale rather than guess. It leaves a count of days or seconds
 // whose unit is given as a number.
-func (g Hints) Decode(column row.Kind, m Member) (_ Member, err error) {
+func (h Hints) Decode(column row.Kind, m Member) (_ Member, err error) {
 	timed := column == row.Date || column == row.Time || column == row.Timestamp || column == row.LocalTimestamp
 	switch {
 	case timed && m.Kind == row.String:
-		err = iso(&m, column)
+		err = m.trimISO(column)
 	case timed && m.Kind == row.Decimal:
-		err = g.count(column, &m)
+		err = h.count(column, &m)
 	case timed, column == row.Bytes, column == row.UUID, column == row.Bool:
 	case m.Kind == row.String:
-		err = g.text(column, &m)
+		err = h.text(column, &m)
 	case m.IsArray():
-		err = g.array(&m)
-	case isObject(&m):
+		err = h.array(&m)
+	case m.isObject():
 		// A decimal of no fixed scale brings its own, in a form that nothing else has.
-		if decimal := m; new(splitter).scaleAndValue(&decimal) == nil {
+		if decimal := m; new(buffer).scaleAndValue(&decimal) == nil {
 			m = decimal
 		}
 	}
 	return m, err
 }
 
-func (g Hints) count(column row.Kind, m *Member) error {
-	t, unit := connectType{Type: row.Type{Kind: row.Timestamp}}, g.Unit
+func (h Hints) count(column row.Kind, m *Member) error {
+	kind := row.Timestamp
 	switch {
-	case column == row.Date && (unit == "" || unit == config.Days): // Debezium counts dates in nothing else
-		return days(m)
+	case column == row.Date && (h.Unit == "" || h.Unit == config.Days): // Debezium counts dates in nothing else
+		return m.toDate()
 	case column == row.Time:
-		t.Kind = row.Time
-	case unit == "" && couldCountDays(*m):
+		kind = row.Time
+	case h.Unit == "" && couldCountDays(*m):
 		return ErrNoUnit
-	case unit == "":
-		t.Kind = row.LocalTimestamp // a timestamp with a zone is always text
+	case h.Unit == "":
+		kind = row.LocalTimestamp // a timestamp with a zone is always text
 	}
-	if unit == "" {
-		unit = g.unitOfMode(column)
-	}
-	switch unit {
+	switch cmp.Or(h.Unit, h.unitOfMode(column)) {
 	case "":
 		return ErrNoUnit
 	case config.Milliseconds:
-		t.unit = avro.Millis
+		return m.toTime(kind, avro.Millis)
 	case config.Microseconds:
-		t.unit = avro.Micros
+		return m.toTime(kind, avro.Micros)
 	case config.Nanoseconds:
-		t.unit = avro.Nanos
+		return m.toTime(kind, avro.Nanos)
 	default:
 		return nil
 	}
-	return ticks(m, &t)
 }
 
 // couldCountDays reports whether the source's column could be a date. Zero means the same in any unit.
 func couldCountDays(m Member) bool {
-	return integer(&m) == nil && m.Int != 0 && row.MinDate <= m.Int && m.Int <= row.MaxDate
+	return m.toInteger() == nil && m.Int != 0 && row.MinDate <= m.Int && m.Int <= row.MaxDate
 }
 
 // unitOfMode returns "" where the unit goes by the precision of the source's column.
-func (g Hints) unitOfMode(column row.Kind) config.TimeUnit {
+func (h Hints) unitOfMode(column row.Kind) config.TimeUnit {
 	switch {
-	case g.Times == "connect":
+	case h.Times == "connect":
 		return config.Milliseconds
-	case g.Times == "microseconds", g.Times == "adaptive_time_microseconds" && column == row.Time:
+	case h.Times == "microseconds", h.Times == "adaptive_time_microseconds" && column == row.Time:
 		return config.Microseconds
-	case g.Times == "nanoseconds":
+	case h.Times == "nanoseconds":
 		return config.Nanoseconds
 	default:
 		return ""
 	}
 }
 
-func (g Hints) text(column row.Kind, m *Member) error {
+func (h Hints) text(column row.Kind, m *Member) error {
 	numeric := column != row.String && column != row.Record
 	switch {
-	case g.Scale != nil && *g.Scale != config.NoDecimal:
-		return new(splitter).unscaled(m, *g.Scale)
-	case g.Scale != nil, g.Decimals == "string", g.Decimals == "double":
-	case g.OthersAreText && !numeric, numeric && string(m.Bytes) == "Infinity":
+	case h.Scale != nil && *h.Scale != config.NoDecimal:
+		return new(buffer).unscaled(m, *h.Scale)
+	case h.Scale != nil, h.Decimals == "string", h.Decimals == "double":
+	case h.OthersAreText && !numeric, numeric && string(m.Bytes) == "Infinity":
 	case isBase64(m.Bytes):
 		return ErrNoScale
 	}
@@ -121,17 +118,18 @@ func isBase64(text []byte) bool {
 }
 
 // array decodes the decimals in an array that is stored as JSON or text.
-func (g Hints) array(m *Member) error {
+func (h Hints) array(m *Member) error {
 	items, err := m.Items()
 	if err != nil {
 		return err
 	}
 	text := []byte{'['}
 	for i, item := range items {
-		if item, err = g.Decode(row.String, item); err != nil {
+		if item, err = h.Decode(row.String, item); err != nil {
 			return err
 		}
-		if text = item.AppendJSON(jsontext.AppendComma(text, i)); len(text) > maxNestedSize {
+		text = item.AppendJSON(jsontext.AppendComma(text, i))
+		if len(text) > maxNestedSize {
 			return errors.New("would make too much JSON")
 		}
 	}

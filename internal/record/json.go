@@ -5,10 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	jsonv2 "github.com/go-json-experiment/json/jsontext"
 
 	"github.com/auditrelay/auditrelay/internal/jsontext"
 	"github.com/auditrelay/auditrelay/internal/registry"
@@ -22,21 +21,23 @@ func (f *Reader) JSON(b []byte) (Flat, error) {
 		return Flat{}, err
 	}
 	_, b, _ = registry.SplitPrefix(b)
-	b = bytes.TrimPrefix(b, []byte("\ufeff"))
+	b = jsontext.TrimBOM(b)
 	if err := validJSON(b); err != nil {
 		return Flat{}, undecodable(err)
 	}
-	s := splitter{rest: b, text: f.text}
 	var flat Flat
-	if s.space() == '{' {
+	s := splitter{rest: b, text: f.text}
+	switch s.peek() {
+	case 'n':
+		s.err = errors.New("it is a JSON null")
+	case '{':
 		f.members = s.members(f.members)
 		flat.Members = f.members
-	} else if m := s.value(); m.Kind != 0 {
-		flat = f.bareOf(m)
-	} else {
-		s.err = errors.New("it is a JSON null")
+	default:
+		flat = f.bareOf(s.value())
 	}
-	if f.text = s.text; s.err != nil {
+	f.text = s.text
+	if s.err != nil {
 		return Flat{}, undecodable(s.err)
 	}
 	return flat, nil
@@ -52,35 +53,56 @@ func validJSON(b []byte) error {
 	return nil
 }
 
-// splitter walks JSON that is known to be valid.
+// parseValue makes a member of JSON that is known to be valid.
+func (b *buffer) parseValue(text []byte) (Member, error) {
+	s := splitter{rest: text, text: *b}
+	m := s.value()
+	*b = s.text
+	return m, s.err
+}
+
+// appendMembers adds the members of an object, and none for any other value.
+func (b *buffer) appendMembers(members []Member, object *Member) ([]Member, error) {
+	if !object.isObject() {
+		return members, nil
+	}
+	s := splitter{rest: object.Bytes, text: *b}
+	members = s.members(members)
+	*b = s.text
+	return members, s.err
+}
+
+// splitter walks JSON that is known to be valid. A general decoder would check
+// a nested value again at each level that is taken apart.
 type splitter struct {
 	rest []byte
-	text []byte
+	text buffer
 	err  error
 }
 
-// space moves to the next token that is not a separator, and returns its first byte.
-func (s *splitter) space() byte {
+// peek moves to the next token that is not a separator, and returns its first byte.
+func (s *splitter) peek() byte {
 	for c := s.rest[0]; c <= ' ' || c == ',' || c == ':'; c = s.rest[0] {
 		s.rest = s.rest[1:]
 	}
 	return s.rest[0]
 }
 
-func (s *splitter) take(n int) (token []byte) {
-	token, s.rest = s.rest[:n], s.rest[n:]
+func (s *splitter) take(n int) []byte {
+	token := s.rest[:n]
+	s.rest = s.rest[n:]
 	return token
 }
 
 // members adds those of the object that comes next.
 func (s *splitter) members(members []Member) []Member {
-	for s.rest = s.rest[1:]; s.space() != '}' && s.err == nil; {
+	s.take(len("{"))
+	for s.peek() != '}' && s.err == nil {
 		if len(members) == maxMembers {
 			s.err = fmt.Errorf("the object has more than %d members", maxMembers)
 			break
 		}
 		name := s.string()
-		s.space()
 		m := s.value()
 		m.Name = name
 		members = append(members, m)
@@ -89,28 +111,26 @@ func (s *splitter) members(members []Member) []Member {
 }
 
 func (s *splitter) value() Member {
-	m := Member{Untyped: true}
-	switch s.rest[0] {
+	switch s.peek() {
 	case '"':
-		m.Kind, m.Bytes = row.String, s.string()
+		return Member{Untyped: true, Kind: row.String, Bytes: s.string()}
 	case '{', '[':
-		m.Kind, m.Bytes = row.Record, s.nested()
-	case 't':
-		m.Kind, m.Int = row.Bool, 1
-		s.take(len("true"))
-	case 'f':
-		m.Kind = row.Bool
-		s.take(len("false"))
-	case 'n':
-		s.take(len("null"))
-	default:
-		end := 0
-		for end < len(s.rest) && s.rest[end] > ' ' && s.rest[end] != ',' && s.rest[end] != '}' && s.rest[end] != ']' {
-			end++
-		}
-		m.Kind, m.Bytes = row.Decimal, s.take(end)
+		return Member{Untyped: true, Kind: row.Record, Bytes: s.nested()}
 	}
-	return m
+	end := 1
+	for end < len(s.rest) && s.rest[end] > ' ' && s.rest[end] != ',' && s.rest[end] != '}' && s.rest[end] != ']' {
+		end++
+	}
+	switch token := s.take(end); token[0] {
+	case 't':
+		return Member{Untyped: true, Kind: row.Bool, Int: 1}
+	case 'f':
+		return Member{Untyped: true, Kind: row.Bool}
+	case 'n':
+		return Member{Untyped: true}
+	default:
+		return Member{Untyped: true, Kind: row.Decimal, Bytes: token}
+	}
 }
 
 // stringEnd returns the position of the quote that closes the one at start.
@@ -130,60 +150,28 @@ func (s *splitter) nested() []byte {
 		case '"':
 			i = stringEnd(s.rest, i)
 		case '{', '[':
-			if depth++; depth > jsontext.MaxDepth && s.err == nil {
-				s.err = fmt.Errorf("the JSON nests more than %d levels deep", jsontext.MaxDepth)
+			depth++
+			if depth > jsontext.MaxDepth && s.err == nil {
+				s.err = jsontext.ErrTooDeep
 			}
 		case '}', ']':
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return s.take(i + 1)
 			}
 		}
 	}
 }
 
-// string refuses half of a surrogate pair, which encoding/json would replace
-// without a word.
+// string refuses half of a surrogate pair, which encoding/json would silently replace.
 func (s *splitter) string() []byte {
 	quoted := s.take(stringEnd(s.rest, 0) + 1)
-	raw, start := quoted[1:len(quoted)-1], len(s.text)
-	if bytes.IndexByte(raw, '\\') < 0 {
-		return raw
+	if bytes.IndexByte(quoted, '\\') < 0 {
+		return quoted[1 : len(quoted)-1]
 	}
-	for {
-		plain, escape, found := bytes.Cut(raw, []byte{'\\'})
-		if s.text = append(s.text, plain...); !found {
-			return s.text[start:]
-		}
-		if escape[0] != 'u' {
-			s.text, raw = append(s.text, "\"\\/\b\f\n\r\t"[strings.IndexByte(`"\/bfnrt`, escape[0])]), escape[1:]
-			continue
-		}
-		r := hexRune(escape[1:5])
-		if raw = escape[5:]; utf16.IsSurrogate(r) {
-			var low rune
-			if bytes.HasPrefix(raw, []byte(`\u`)) {
-				low, raw = hexRune(raw[2:6]), raw[6:]
-			}
-			if r = utf16.DecodeRune(r, low); r == utf8.RuneError {
-				s.err = errors.New("a string holds half of a surrogate pair")
-			}
-		}
-		s.text = utf8.AppendRune(s.text, r)
+	longer, err := jsonv2.AppendUnquote(s.text, quoted)
+	if err != nil { // validJSON has ruled out every other fault
+		s.err = errors.New("a string holds half of a surrogate pair")
 	}
-}
-
-func hexRune(digits []byte) rune {
-	r, _ := strconv.ParseUint(string(digits), 16, 16) // json.Valid has checked them
-	return rune(r)
-}
-
-// object adds the members of an object, and none for any other value.
-func (s *splitter) object(m *Member, members []Member) []Member {
-	if !isObject(m) {
-		return members
-	}
-	inner := splitter{rest: m.Bytes, text: s.text, err: s.err}
-	members = inner.members(members)
-	s.text, s.err = inner.text, inner.err
-	return members
+	return s.text.keep(longer)
 }

@@ -22,7 +22,7 @@ func (d *DebeziumReader) document(after []Member, event *ChangeEvent) error {
 	if len(after) != 1 || after[0].Kind != row.String {
 		return undecodable(errors.New("after is not a string"))
 	}
-	whole, err := d.extended(after[0].Bytes)
+	whole, err := d.parseExtended(after[0].Bytes)
 	if err != nil {
 		return err
 	}
@@ -32,11 +32,9 @@ func (d *DebeziumReader) document(after []Member, event *ChangeEvent) error {
 	if id := named(d.after, DocumentID); id.Name != nil {
 		event.IDType = idType(id)
 	}
-	s := splitter{text: d.text}
 	for i := range d.after {
-		s.unwrap(&d.after[i])
+		d.text.unwrap(&d.after[i])
 	}
-	d.text = s.text
 	event.Document, event.After = whole, Flat{Members: d.after}
 	return nil
 }
@@ -49,7 +47,7 @@ func (d *DebeziumReader) DocumentKey(key Flat) (_ Flat, typeOfID string, _ error
 		string(key.Members[0].Name) != "id" && (key.Shape == nil || key.Shape.Fields[0].Name != "id") {
 		return key, "", nil
 	}
-	id, err := d.extended(key.Members[0].Bytes)
+	id, err := d.parseExtended(key.Members[0].Bytes)
 	if err != nil {
 		return Flat{}, "", err
 	}
@@ -70,7 +68,7 @@ func idType(id Member) string {
 	case row.Bool:
 		return "bool"
 	}
-	if parts := new(splitter).object(&id, nil); len(parts) > 0 {
+	if parts, _ := new(buffer).appendMembers(nil, &id); len(parts) > 0 {
 		switch string(parts[0].Name) {
 		case "$oid":
 			return "objectId"
@@ -87,42 +85,36 @@ func idType(id Member) string {
 
 // UnwrapExtendedJSON returns what a value of extended JSON stands for. A document's own fields come unwrapped already.
 func UnwrapExtendedJSON(m Member) Member {
-	if isObject(&m) {
-		new(splitter).unwrap(&m)
-	}
+	new(buffer).unwrap(&m)
 	return m
 }
 
-// extended reads JSON that came in a string.
-func (d *DebeziumReader) extended(text []byte) (Member, error) {
+// parseExtended reads JSON that came in a string.
+func (d *DebeziumReader) parseExtended(text []byte) (Member, error) {
 	if err := validJSON(text); err != nil {
 		return Member{}, undecodable(fmt.Errorf("a document or its id: %w", err))
 	}
-	s := splitter{rest: text, text: d.text}
-	s.space()
-	m := s.value()
-	if m.Name, d.text = []byte("the document"), s.text; s.err != nil {
-		return Member{}, undecodable(s.err)
-	}
-	return m, nil
+	m, err := d.text.parseValue(text)
+	m.Name = []byte("the document")
+	return m, undecodable(err)
 }
 
 // unwrap turns a value such as {"$numberLong": "7"} into what it stands for.
 // Whatever it does not know stays JSON.
-func (s *splitter) unwrap(m *Member) {
+func (b *buffer) unwrap(m *Member) {
 	var scratch [2]Member
-	parts := s.object(m, scratch[:0])
-	if len(parts) == 0 || len(parts) > 2 || s.err != nil {
-		s.err = nil
+	parts, err := b.appendMembers(scratch[:0], m)
+	if len(parts) == 0 || len(parts) > 2 || err != nil {
 		return
 	}
 	v := parts[0]
 	switch tag := string(v.Name); {
 	case tag == "$binary":
-		if isObject(&v) {
-			v = named(s.object(&v, nil), "base64")
+		if v.isObject() {
+			inner, _ := b.appendMembers(nil, &v) // binary refuses what cannot be read
+			v = named(inner, "base64")
 		}
-		if s.binary(&v) != nil {
+		if b.binary(&v) != nil {
 			return
 		}
 	case len(parts) > 1:
@@ -134,8 +126,9 @@ func (s *splitter) unwrap(m *Member) {
 			v.Kind = row.Decimal // and NaN stays a string
 		}
 	case tag == "$date":
-		if s.unwrap(&v); v.Kind != row.String {
-			if integer(&v) != nil {
+		b.unwrap(&v)
+		if v.Kind != row.String {
+			if v.toInteger() != nil {
 				return
 			}
 			v.Kind, v.Int = row.Timestamp, toMicros(v.Int, avro.Millis)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/avro"
@@ -32,15 +31,14 @@ func findName(n int, nameAt func(int) string, name string) int {
 // NestedType returns the type that a path leads to, or false if the schema has no such
 // value. That includes a field that has the whole path for its name, which is not nested.
 func (s *Shape) NestedType(path string) (row.Type, bool) {
-	nameAt := func(i int) string { return s.Fields[i].Name }
 	if s.Bare && s.Fields[0].Type.Kind == row.Record {
 		return s.Fields[0].typeAt(path)
 	}
-	if findName(len(s.Fields), nameAt, path) >= 0 {
+	if s.index(path) >= 0 {
 		return row.Type{}, false
 	}
 	for dot := strings.LastIndexByte(path, '.'); dot >= 0; dot = strings.LastIndexByte(path[:dot], '.') {
-		if at := findName(len(s.Fields), nameAt, path[:dot]); at >= 0 && s.Fields[at].Type.Kind == row.Record {
+		if at := s.index(path[:dot]); at >= 0 && s.Fields[at].Type.Kind == row.Record {
 			if t, found := s.Fields[at].typeAt(path[dot+1:]); found {
 				return t, true
 			}
@@ -60,7 +58,8 @@ func (f *Field) typeAt(path string) (row.Type, bool) {
 func typeAt(n *avro.Schema, path string) (row.Type, bool) {
 	name, rest, deeper := strings.Cut(path, ".") // the names of Avro's fields have no dots
 	var inner *avro.Schema
-	switch n = n.WithoutNull(); n.Base {
+	n = n.WithoutNull()
+	switch n.Base {
 	case avro.Record:
 		at := findName(len(n.Fields), func(i int) string { return n.Fields[i].Name }, name)
 		if at < 0 {
@@ -68,8 +67,9 @@ func typeAt(n *avro.Schema, path string) (row.Type, bool) {
 		}
 		inner = n.Fields[at].Schema
 	case avro.Map:
-		if inner = n.Elem; flatType(inner).Kind != row.Record {
-			return flatType(inner), true // all of the path is one key
+		inner = n.Elem
+		if t := flatType(inner); t.Kind != row.Record {
+			return t, true // all of the path is one key
 		}
 	case avro.Union:
 		return typeInBranches(n, path)
@@ -103,18 +103,12 @@ func typeInBranches(n *avro.Schema, path string) (common row.Type, found bool) {
 // Nested returns the value that a path leads to, as a member of type t, which is zero
 // without a schema. A null or an unchanged value on the way stands for all that is in it.
 func (f Flat) Nested(path string, t row.Type) (m Member, found bool, err error) {
-	nameAt := func(i int) string {
-		if f.Shape != nil {
-			return f.Shape.Fields[i].Name
-		}
-		return string(f.Members[i].Name)
-	}
 	switch {
-	case len(f.Members) == 0 || findName(len(f.Members), nameAt, path) >= 0:
+	case len(f.Members) == 0 || f.index(path) >= 0:
 	case f.Shape != nil && f.Shape.Bare:
 		m, found, err = f.Members[0].within(path)
 	default:
-		m, found, err = descend(f.Members, nameAt, path)
+		m, found, err = f.descend(path)
 	}
 	if found && err == nil {
 		err = m.retype(t.Kind)
@@ -122,10 +116,18 @@ func (f Flat) Nested(path string, t row.Type) (m Member, found bool, err error) 
 	return m, found, err
 }
 
-func descend(members []Member, nameAt func(int) string, path string) (Member, bool, error) {
+func (f Flat) index(name string) int {
+	if f.Shape != nil {
+		return f.Shape.index(name)
+	}
+	return findName(len(f.Members), func(i int) string { return string(f.Members[i].Name) }, name)
+}
+
+// descend follows a path into the member that its start names.
+func (f Flat) descend(path string) (Member, bool, error) {
 	for dot := strings.LastIndexByte(path, '.'); dot >= 0; dot = strings.LastIndexByte(path[:dot], '.') {
-		if at := findName(len(members), nameAt, path[:dot]); at >= 0 {
-			if m, found, err := members[at].within(path[dot+1:]); found || err != nil {
+		if at := f.index(path[:dot]); at >= 0 {
+			if m, found, err := f.Members[at].within(path[dot+1:]); found || err != nil {
 				return m, found, err
 			}
 		}
@@ -140,18 +142,16 @@ func (m Member) within(path string) (Member, bool, error) {
 	if text := bytes.TrimSpace(m.Bytes); m.Kind == row.String && bytes.HasPrefix(text, []byte("{")) && validJSON(text) == nil {
 		m.Kind, m.Bytes = row.Record, text // Debezium sends a JSON column as a string
 	}
-	if !isObject(&m) {
+	if !m.isObject() {
 		return Member{}, false, fmt.Errorf("%.80q is not an object, so it has no field %s", m.AppendText(nil), path)
 	}
-	var s splitter
-	members := s.object(&m, nil)
-	if s.err != nil {
-		return Member{}, false, s.err
+	members, err := new(buffer).appendMembers(nil, &m)
+	if err != nil {
+		return Member{}, false, err
 	}
-	nameAt := func(i int) string { return string(members[i].Name) }
-	at := findName(len(members), nameAt, path)
+	at := Flat{Members: members}.index(path)
 	if at < 0 {
-		return descend(members, nameAt, path)
+		return Flat{Members: members}.descend(path)
 	}
 	if slices.ContainsFunc(members[at+1:], func(other Member) bool { return bytes.Equal(other.Name, members[at].Name) }) {
 		return Member{}, false, fmt.Errorf("the object has the field %s twice", path)
@@ -166,16 +166,11 @@ func (m *Member) retype(kind row.Kind) (err error) {
 	}
 	switch kind {
 	case row.Long:
-		err = integer(m)
+		err = m.toInteger()
 	case row.Float, row.Double:
-		bits := 64
-		if kind == row.Float {
-			bits = 32
-		}
-		m.Float, err = strconv.ParseFloat(string(m.Bytes), bits)
-		m.Kind, m.Bytes = kind, nil
+		err = m.toFloat(kind)
 	case row.Bytes:
-		err = new(splitter).binary(m)
+		err = new(buffer).binary(m)
 	case row.Decimal, row.UUID:
 		m.Kind = kind
 	case row.String:

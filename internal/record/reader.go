@@ -45,20 +45,20 @@ type Reader struct {
 	// Origin is that of the next input.
 	Origin registry.Origin
 
-	schemas      map[prefixIn]registry.Cached
-	refusals     map[prefixIn]error
-	envelopes    envelopeSchemas
-	refusedAt    time.Time
-	shapes       map[*avro.Schema]*Shape
-	bare         map[row.Kind]*Shape
-	connectTypes connectTypeCache
-	members      []Member
-	text         buffer
+	schemas       map[schemaKey]registry.Cached
+	refusals      map[schemaKey]error
+	refusedAt     time.Time
+	envelopeTypes schemaCache[connectType]
+	shapes        map[*avro.Schema]*Shape
+	bare          map[row.Kind]*Shape
+	connectTypes  connectTypeCache
+	members       []Member
+	text          buffer
 }
 
 func (f *Reader) reset(input []byte) error {
 	if f.shapes == nil {
-		f.schemas = map[prefixIn]registry.Cached{}
+		f.schemas = map[schemaKey]registry.Cached{}
 		f.shapes = map[*avro.Schema]*Shape{}
 		f.bare = map[row.Kind]*Shape{}
 		f.connectTypes = connectTypeCache{}
@@ -126,7 +126,7 @@ func (f *Reader) columnKind(field string) row.Kind {
 	return f.Column(field)
 }
 
-// open returns the schema that wrote some bytes, and those that follow its name.
+// open returns the schema that wrote some bytes, and the bytes that follow its id.
 func (f *Reader) open(ctx context.Context, b []byte) (*avro.Schema, []byte, error) {
 	if err := f.reset(b); err != nil {
 		return nil, nil, err
@@ -135,13 +135,14 @@ func (f *Reader) open(ctx context.Context, b []byte) (*avro.Schema, []byte, erro
 	if !ok {
 		return nil, nil, undecodable(registry.ErrWireFormat)
 	}
-	key := prefixIn{topic: f.Origin.Topic}
+	key := schemaKey{topic: f.Origin.Topic}
 	copy(key.prefix[:], prefix)
 	if known := f.schemas[key]; known.IsFresh() {
 		return known.Schema, body, nil
 	}
 	if time.Since(f.refusedAt) > refusalMemory {
-		f.refusals, f.refusedAt = map[prefixIn]error{}, time.Now()
+		f.refusals = map[schemaKey]error{}
+		f.refusedAt = time.Now()
 	}
 	if err := f.refusals[key]; err != nil {
 		return nil, nil, err
@@ -155,10 +156,16 @@ func (f *Reader) open(ctx context.Context, b []byte) (*avro.Schema, []byte, erro
 	return found.Schema, body, err
 }
 
-// prefixIn is how a Reader finds a schema again without allocating.
-type prefixIn struct {
+// schemaKey is how a Reader finds a schema again without allocating.
+type schemaKey struct {
 	topic  string
 	prefix [registry.GUIDPrefixSize]byte
 }
 
-func undecodable(err error) error { return health.Parkf("cannot decode: %w", err) }
+// undecodable makes a Park error of any error but nil.
+func undecodable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return health.Parkf("cannot decode: %w", err)
+}

@@ -3,7 +3,6 @@ package record
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/avro"
 	"github.com/auditrelay/auditrelay/internal/row"
@@ -30,7 +29,7 @@ func (f *Reader) shapeOf(schema, n *avro.Schema) *Shape {
 }
 
 func (f *Reader) shapeField(from avro.Field) Field {
-	s := Field{Name: from.Name, Aliases: from.Aliases, Type: flatType(from.Schema), schema: from.Schema, fallback: from.Default}
+	s := Field{Name: from.Name, Aliases: from.Aliases, Type: flatType(from.Schema), schema: from.Schema, defaultValue: from.Default}
 	if n := from.Schema.WithoutNull(); connectTypeOf(n) != nil && n.Scalar.Kind != 0 && f.columnKind(s.Name) == n.Scalar.Kind {
 		s.Type, s.asWritten = n.Scalar, true
 	}
@@ -41,35 +40,30 @@ func (f *Reader) shapeField(from avro.Field) Field {
 
 // flatType is the one scalar type that a schema's values have, null aside, or else Record.
 func flatType(n *avro.Schema) row.Type {
-	var types []row.Type
-	for _, option := range n.Options() {
-		if t := connectTypeOf(option); t != nil {
-			types = append(types, t.Type)
-		} else if option.Base != avro.Null {
-			types = append(types, option.Scalar)
+	if options := nonNull(n); len(options) == 1 {
+		if t := connectTypeOf(options[0]); t != nil {
+			return t.Type
+		}
+		if !options[0].IsContainer() {
+			return options[0].Scalar
 		}
 	}
-	if len(types) != 1 || types[0].Kind == 0 {
-		return row.Type{Kind: row.Record}
-	}
-	return types[0]
+	return row.Type{Kind: row.Record}
+}
+
+// nonNull returns the types other than null that a schema allows.
+func nonNull(n *avro.Schema) []*avro.Schema {
+	return slices.DeleteFunc(slices.Clone(n.Options()), func(option *avro.Schema) bool { return option.Base == avro.Null })
 }
 
 // Shapes returns those of every version of a subject, oldest first. There are
 // none if the subject does not exist, or no registry is configured.
-func (f *Reader) Shapes(ctx context.Context, subject string) ([]*Shape, error) {
-	if !f.Registry.Configured() {
-		return nil, nil
-	}
+func (f *Reader) Shapes(ctx context.Context, subject string) (shapes []*Shape, _ error) {
 	versions, err := f.Registry.Versions(ctx, subject)
-	if err != nil {
-		return nil, err
-	}
-	var shapes []*Shape
 	for _, v := range versions {
 		shapes = append(shapes, f.shapesOf(v.Schema)...)
 	}
-	return shapes, nil
+	return shapes, err
 }
 
 // Branches returns the shapes that the schema of some Avro bytes allows.
@@ -78,15 +72,13 @@ func (f *Reader) Branches(ctx context.Context, b []byte) ([]*Shape, error) {
 	return f.shapesOf(n), err
 }
 
-// shapesOf takes nil for a schema that is not Avro.
+// shapesOf returns one shape for each branch. It takes nil for a schema that is not Avro.
 func (f *Reader) shapesOf(schema *avro.Schema) (shapes []*Shape) {
 	if schema == nil || f.reset(nil) != nil {
 		return nil
 	}
-	for _, option := range schema.Options() {
-		if option.Base != avro.Null {
-			shapes = append(shapes, f.shapeOf(schema, option))
-		}
+	for _, option := range nonNull(schema) {
+		shapes = append(shapes, f.shapeOf(schema, option))
 	}
 	return shapes
 }
@@ -95,47 +87,30 @@ func (f *Reader) shapesOf(schema *avro.Schema) (shapes []*Shape) {
 const branchField = "_branch"
 
 // hidesBranch reports whether the JSON of a union's branch could be that of another branch.
-func hidesBranch(n *avro.Schema, branch *avro.Schema) bool {
-	if branch.Base != avro.Record {
-		return false
-	}
-	for _, other := range n.Branches {
-		if other != branch && (other.Base == avro.Record || other.Base == avro.Map) {
-			return true
-		}
-	}
-	return false
+func hidesBranch(n, branch *avro.Schema) bool {
+	return branch.Base == avro.Record && slices.ContainsFunc(n.Branches, func(other *avro.Schema) bool {
+		return other != branch && (other.Base == avro.Record || other.Base == avro.Map)
+	})
 }
 
 // branchLabel is branchField, with more underscores if the record has a field of that name.
 func branchLabel(n *avro.Schema) string {
-	for label := branchField; ; label = "_" + label {
-		if _, taken := n.Position[label]; !taken {
-			return label
-		}
+	label := branchField
+	for n.HasField(label) {
+		label = "_" + label
 	}
+	return label
 }
 
 // Members returns the fields of one that is a record, or else nil.
-func (f Field) Members() []Field {
+func (f Field) Members() (members []Field) {
 	if f.Type.Kind != row.Record || f.schema == nil {
 		return nil
 	}
-	var record *avro.Schema
-	for _, option := range f.schema.Options() {
-		if option.Base != avro.Null && (record != nil || option.Base != avro.Record) {
-			return nil
+	if options := nonNull(f.schema); len(options) == 1 {
+		for _, field := range options[0].Fields {
+			members = append(members, new(Reader).shapeField(field))
 		}
-		if option.Base == avro.Record {
-			record = option
-		}
-	}
-	if record == nil {
-		return nil
-	}
-	var members []Field
-	for _, field := range record.Fields {
-		members = append(members, new(Reader).shapeField(field))
 	}
 	return members
 }
@@ -155,7 +130,7 @@ func (s *Shape) Names() (names []string) {
 		return nil
 	}
 	for _, name := range append([]string{s.record.Name}, s.record.Aliases...) {
-		names = append(names, name[strings.LastIndexByte(name, '.')+1:])
+		names = append(names, avro.ShortName(name))
 	}
 	return names
 }
@@ -167,13 +142,6 @@ func (s *Shape) Has(names ...string) bool {
 
 func (s *Shape) index(name string) int {
 	return findName(len(s.Fields), func(i int) string { return s.Fields[i].Name }, name)
-}
-
-func (s *Shape) field(name string) (Field, bool) {
-	if at := s.index(name); at >= 0 {
-		return s.Fields[at], true
-	}
-	return Field{}, false
 }
 
 // LatestShapeFor returns what the shape of a value has become in a subject's newest schema, or nil.

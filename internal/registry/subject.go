@@ -110,8 +110,11 @@ type Version struct {
 	Err    error // why there is no Schema
 }
 
-// Versions returns a subject's schemas, the oldest first.
+// Versions returns a subject's schemas, the oldest first. There are none if no registry is configured.
 func (r *Client) Versions(ctx context.Context, subject string) ([]Version, error) {
+	if !r.Configured() {
+		return nil, nil
+	}
 	numbers, err := r.client.SubjectVersions(ctx, subject)
 	if err != nil && !absent(err) {
 		return nil, r.failure(health.Plain("subject "+subject), err)
