@@ -8,13 +8,12 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/avro"
-	"github.com/auditrelay/auditrelay/internal/health"
 )
 
 const (
 	// schemaLifetime is how long an id is trusted. A registry that is wiped or restored gives ids out again.
 	schemaLifetime = time.Minute
-	// renewalTimeout is how long a record waits for news of a schema that is known already.
+	// renewalTimeout is how long a record waits for the registry to confirm a schema that is cached.
 	renewalTimeout = time.Second
 )
 
@@ -32,7 +31,7 @@ func (s Cached) IsFresh() bool { return s.fresh != nil && s.fresh.Load() }
 type schemaCache struct {
 	lifetime time.Duration
 	entries  sync.Map                  // schemaRef → Cached
-	slowAt   atomic.Pointer[time.Time] // when a record last ran out of patience
+	slowAt   atomic.Pointer[time.Time] // when a renewal last took longer than renewalTimeout
 }
 
 func (c *schemaCache) load(ref schemaRef) (Cached, bool) {
@@ -53,17 +52,17 @@ func (c *schemaCache) store(ref schemaRef, s Cached, lifetime time.Duration) Cac
 // renew asks for a known schema again. It waits briefly for the answer, since the first record after
 // a quiet time may already be of another schema. A slow answer is stored whenever it comes.
 func (r *Client) renew(ctx context.Context, ref schemaRef, known Cached) {
-	c := &r.bySubject
-	c.store(ref, known, min(c.lifetime, requestTimeout)) // for other readers, and for when no answer comes
+	c := &r.foreignSchemas
+	c.store(ref, known, min(c.lifetime, requestTimeout)) // other readers go on with it, and it stays if no answer comes
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		switch s, err := r.read(context.WithoutCancel(ctx), ref); {
-		case err != nil && health.KindOf(err) == health.Park: // the id stands for something that is not Avro
+		case isNotAvro(err):
 			c.entries.Delete(ref)
-		case s.Schema == nil: // neither an outage nor a 404 says that the id has another meaning
+		case s.Schema == nil: // neither an outage nor a 404 proves that the id now stands for another schema
 		case slices.Equal(s.texts, known.texts):
-			c.store(ref, known, c.lifetime) // shapes go by the address of the schema, so they stay the same
+			c.store(ref, known, c.lifetime) // readers cache shapes by the address of the schema
 		default:
 			c.store(ref, s, c.lifetime)
 		}

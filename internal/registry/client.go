@@ -26,24 +26,26 @@ const (
 )
 
 // Client is a schema registry with Confluent's API. It is safe for concurrent
-// use. A nil Registry, like one with no URL, serves whatever needs no Avro.
+// use. A nil Client, like one with no URL, serves whatever needs no Avro.
 type Client struct {
 	client       *sr.Client
 	address      string // without credentials
 	loginKeys    string // the settings that hold them, or ""
 	autoRegister bool
-	byID         sync.Map    // int → *avro.Schema; for our own topics, whose ids Holds checks
-	bySubject    schemaCache // for the records of others
-	newest       sync.Map    // subject → *avro.Schema, or nil: the last answer, for an outage
-	misses       misses
-	subjectLag   time.Duration // how long a subject is waited for
-	awaited      sync.Map      // subject → true, once it has been waited for in vain
+
+	ownSchemas     sync.Map    // id → *avro.Schema, for our own topics, whose ids Holds checks
+	foreignSchemas schemaCache // for the records of other producers
+	lastLatest     sync.Map    // subject → *avro.Schema or nil: the registry's last answer, for use in an outage
+
+	misses     misses
+	subjectLag time.Duration // how long a subject is waited for
+	timedOut   sync.Map      // subject → true, once it has been waited for in vain
 }
 
 // New sends no request. A user and password in the URL are sent as basic
 // authentication.
 func New(cfg config.Registry) (*Client, error) {
-	r := &Client{autoRegister: cfg.AutoRegister, subjectLag: registryLag, bySubject: schemaCache{lifetime: schemaLifetime}}
+	r := &Client{autoRegister: cfg.AutoRegister, subjectLag: registryLag, foreignSchemas: schemaCache{lifetime: schemaLifetime}}
 	if cfg.URL == "" {
 		return r, nil
 	}
@@ -55,13 +57,15 @@ func New(cfg config.Registry) (*Client, error) {
 			WithFix("write it as http://host:8081 or https://user:password@host, with special characters in the password percent-encoded")
 	}
 	login := &auth.Login{Login: cfg.Login, InURL: u.User}
-	_, err = auth.TLS(cfg.TLS)
-	if err = cmp.Or(err, login.Check()); err != nil {
+	_, tlsErr := auth.TLS(cfg.TLS)
+	if err := cmp.Or(tlsErr, login.Check()); err != nil {
 		return nil, err
 	}
-	if r.loginKeys = login.Keys(); u.User != nil {
-		r.loginKeys, u.User = "the user and password in registry.url", nil
+	r.loginKeys = login.Keys()
+	if u.User != nil {
+		r.loginKeys = "the user and password in registry.url"
 	}
+	u.User = nil
 	r.address = u.String()
 	client := &http.Client{Timeout: requestTimeout, Transport: &auth.Transport{
 		Name: "schema registry " + r.address, Key: "registry", Origin: u, TLS: cfg.TLS, Login: login, Headers: cfg.Headers,
@@ -78,23 +82,36 @@ func (r *Client) Address() string { return r.address }
 // AutoRegister reports whether the config allows auditrelay to register schemas.
 func (r *Client) AutoRegister() bool { return r.autoRegister }
 
+// Configured reports whether there is a registry to ask.
+func (r *Client) Configured() bool { return r != nil && r.client != nil }
+
 // Require returns a usage error unless there is a registry to ask.
 func (r *Client) Require() error {
-	if r == nil || r.client == nil {
+	if !r.Configured() {
 		return health.Usagef("Avro needs a schema registry, and none is configured").
 			WithFix("set registry.url, or use format: json")
 	}
 	return nil
 }
 
-// absent reports whether the registry said that it has no such subject or
+// absent reports whether the registry answer that it has no such subject or
 // schema. A 404 without one of its codes comes from a wrong URL.
 func absent(err error) bool {
 	e, ok := errors.AsType[*sr.ResponseError](err)
 	return ok && e.StatusCode == http.StatusNotFound && e.ErrorCode/100 == http.StatusNotFound
 }
 
-// failure sorts the error of a request about a subject or a schema. Only the former is
+func aboutSubject(subject string) health.Plain { return health.Plain("subject " + subject) }
+
+// unlessAbsent is failure for a request whose subject or schema need not exist.
+func (r *Client) unlessAbsent(about any, err error) error {
+	if err == nil || absent(err) {
+		return nil
+	}
+	return r.failure(about, err)
+}
+
+// failure classifies the error of a request about a subject or a schema. Only a subject is
 // health.Plain, since what seems to be a schema's id may be the first bytes of a user's value.
 func (r *Client) failure(about any, err error) error {
 	const reach = "check that the schema registry is running, and that registry.url points to it, with the right scheme"
@@ -105,36 +122,46 @@ func (r *Client) failure(about any, err error) error {
 	if !ok {
 		return health.Waitf("schema registry %s: %w", r.address, err).WithFix(reach)
 	}
-	said := health.Stopf("schema registry %s answered %d for %s: %.300s",
+	answer := health.Stopf("schema registry %s answered %d for %s: %.300s",
 		r.address, e.StatusCode, about, strings.Join(strings.Fields(e.Error()), " "))
 	switch code := e.StatusCode; {
 	case code >= 500 || code == http.StatusRequestTimeout || code == http.StatusTooManyRequests:
-		return health.Waitf("%w", said).WithFix(reach)
+		return health.Waitf("%w", answer).WithFix(reach)
 	case (code == http.StatusUnauthorized || code == http.StatusForbidden) && r.loginKeys == "":
-		return said.WithFix("registry.url needs a login: set registry.username and registry.password, or registry.token, or registry.oauth")
+		return answer.WithFix("registry.url needs a login: set registry.username and registry.password, or registry.token, or registry.oauth")
 	case code == http.StatusUnauthorized:
-		return said.WithFix("check %s", r.loginKeys)
+		return answer.WithFix("check %s", r.loginKeys)
 	case code == http.StatusForbidden:
-		return said.WithFix("give auditrelay's user access to %s; if it may only read, "+
+		return answer.WithFix("give auditrelay's user access to %s; if it may only read, "+
 			"register the files from `auditrelay schemas print` and set registry.auto_register: false", about)
 	case code == http.StatusConflict:
-		return said.
-			WithFix("undo the change, relax the registry's compatibility level for %s, or publish to a new topic", about)
+		return answer.WithFix("undo the change, relax the registry's compatibility level for %s, or publish to a new topic", about)
 	case code == http.StatusUnprocessableEntity:
-		return said.
-			WithFix("check that the registry is writable and accepts the schema that `auditrelay schemas print` shows")
+		return answer.WithFix("check that the registry is writable and accepts the schema that `auditrelay schemas print` shows")
 	default:
-		return said.WithFix("check that registry.url is the root of a Confluent-compatible API")
+		return answer.WithFix("check that registry.url is the root of a Confluent-compatible API")
 	}
 }
 
-// parseAlone is parse for a schema that no other refers to.
-func (r *Client) parseAlone(ctx context.Context, s sr.Schema) (*avro.Schema, error) {
-	return r.parse(ctx, new(avro.Parser), s, map[sr.SubjectVersion]bool{})
+// parse reads a registered schema, after those that it refers to. One that is not valid Avro is a Park error.
+func (r *Client) parse(ctx context.Context, s sr.Schema) (Cached, error) {
+	p := new(avro.Parser)
+	n, err := r.parseWith(ctx, p, s, map[sr.SubjectVersion]bool{})
+	return Cached{Schema: n, texts: p.Texts}, err
 }
 
-// parse reads a registered schema. One that is no valid Avro is a Park error.
-func (r *Client) parse(ctx context.Context, p *avro.Parser, s sr.Schema, seen map[sr.SubjectVersion]bool) (*avro.Schema, error) {
+// parseIfAvro is parse, except that it returns nil for a schema that is not valid Avro.
+func (r *Client) parseIfAvro(ctx context.Context, s sr.Schema) (*avro.Schema, error) {
+	parsed, err := r.parse(ctx, s)
+	if isNotAvro(err) {
+		return nil, nil
+	}
+	return parsed.Schema, err
+}
+
+func isNotAvro(err error) bool { return err != nil && health.KindOf(err) == health.Park }
+
+func (r *Client) parseWith(ctx context.Context, p *avro.Parser, s sr.Schema, seen map[sr.SubjectVersion]bool) (*avro.Schema, error) {
 	if s.Type != sr.TypeAvro {
 		return nil, health.Parkf("the schema is %s, not Avro", s.Type)
 	}
@@ -143,7 +170,8 @@ func (r *Client) parse(ctx context.Context, p *avro.Parser, s sr.Schema, seen ma
 		if seen[version] {
 			continue
 		}
-		if seen[version] = true; len(seen) > maxReferences {
+		seen[version] = true
+		if len(seen) > maxReferences {
 			return nil, health.Parkf("the schema refers to more than %d others", maxReferences)
 		}
 		referred, err := r.client.SchemaByVersion(ctx, ref.Subject, ref.Version)
@@ -152,9 +180,9 @@ func (r *Client) parse(ctx context.Context, p *avro.Parser, s sr.Schema, seen ma
 				r.address, ref.Version, ref.Subject).WithFix("check that auditrelay may read that subject")
 		}
 		if err != nil {
-			return nil, r.failure(health.Plain("subject "+ref.Subject), err)
+			return nil, r.failure(aboutSubject(ref.Subject), err)
 		}
-		if _, err := r.parse(ctx, p, inContext(referred), seen); err != nil {
+		if _, err := r.parseWith(ctx, p, inContext(referred), seen); err != nil {
 			return nil, err
 		}
 	}
@@ -169,6 +197,3 @@ func hasStatus(err error, status int) bool {
 	e, ok := errors.AsType[*sr.ResponseError](err)
 	return ok && e.StatusCode == status
 }
-
-// Configured reports whether there is a registry to ask.
-func (r *Client) Configured() bool { return r.Require() == nil }

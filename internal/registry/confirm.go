@@ -8,10 +8,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/sr"
-
 	"github.com/auditrelay/auditrelay/internal/avro"
-	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
@@ -41,7 +38,8 @@ func (r *Client) Lost(ctx context.Context, ids []SchemaID) (lost []SchemaID, _ e
 	return lost, nil
 }
 
-// holdsEventually believes a no only when it has lasted, since a registry's node can lag for a moment.
+// holdsEventually reports false only after holds has done so for lossTimeout,
+// since a node of the registry can lag for a moment.
 func (r *Client) holdsEventually(ctx context.Context, holds func() (bool, error)) (bool, error) {
 	for start := time.Now(); ; {
 		if held, err := holds(); held || err != nil {
@@ -54,24 +52,21 @@ func (r *Client) holdsEventually(ctx context.Context, holds func() (bool, error)
 			return false, err
 		}
 	}
-	// Other ids may have a new meaning too.
-	r.byID.Clear()
-	r.bySubject.entries.Clear()
+	// Other ids may stand for new schemas too.
+	r.ownSchemas.Clear()
+	r.foreignSchemas.entries.Clear()
 	return false, nil
 }
 
 // Holds reports whether an id still stands for a schema, which is given both as text and parsed.
 //
-// It asks in two ways, and takes either answer for a yes. A subject that was soft-deleted is found
+// It asks in two ways, and either can confirm the id. A subject that was soft-deleted is found
 // only by its id, and a registry may give back a schema in another form than it was sent in.
 func (r *Client) Holds(ctx context.Context, subject string, id int, text string, parsed *avro.Schema) (bool, error) {
 	return r.holdsEventually(ctx, func() (bool, error) {
 		found, err := r.FindID(ctx, subject, text)
-		if err != nil {
-			return false, err
-		}
-		if found == id {
-			return true, nil
+		if err != nil || found == id {
+			return err == nil, err
 		}
 		n, err := r.stored(ctx, subject, id)
 		return avro.Equivalent(n, parsed), err
@@ -83,18 +78,11 @@ func (r *Client) stored(ctx context.Context, subject string, id int) (*avro.Sche
 	if err := r.Require(); err != nil {
 		return nil, err
 	}
-	s, err := r.client.SchemaByID(sr.WithParams(ctx, sr.Subject(subject)), id)
-	if absent(err) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, r.failure("schema "+strconv.Itoa(id), err)
-	}
-	n, err := r.parseAlone(ctx, s)
-	if err != nil && health.KindOf(err) != health.Park {
+	s, found, err := r.fetch(ctx, schemaRef{subject: subject, id: id}, "schema "+strconv.Itoa(id))
+	if !found {
 		return nil, err
 	}
-	return n, nil
+	return r.parseIfAvro(ctx, s.Schema)
 }
 
 // SchemaID is a stored note of what an id stood for when it was registered.

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -14,7 +15,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 )
 
-// Origin says where a key or value comes from, which finding its schema depends on.
+// Origin says where a key or value comes from, which decides where its schema is looked for.
 type Origin struct {
 	Topic  string
 	Key    bool
@@ -22,7 +23,7 @@ type Origin struct {
 	Parked bool      // it is a dead letter, so it loses nothing by being refused
 }
 
-// Subject is the one that a topic has by default.
+// Subject returns the subject that a topic has by default.
 func (o Origin) Subject() string {
 	if o.Key {
 		return o.Topic + "-key"
@@ -45,7 +46,7 @@ func (s schemaRef) String() string {
 	return "id " + strconv.Itoa(s.id)
 }
 
-// Lookup returns the schema that a record of anyone's making names.
+// Lookup returns the schema that another producer's record names.
 func (r *Client) Lookup(ctx context.Context, prefix []byte, from Origin) (Cached, error) {
 	id, guid, _, err := new(sr.ConfluentHeader).DecodeIDOrGUID(prefix)
 	if err != nil || guid == "" && !isSchemaID(id) { // registries answer these in all sorts of ways
@@ -55,10 +56,10 @@ func (r *Client) Lookup(ctx context.Context, prefix []byte, from Origin) (Cached
 		return Cached{}, err
 	}
 	ref := schemaRef{from.Subject(), id, guid}
-	if known, ok := r.bySubject.load(ref); ok && !known.IsFresh() {
+	if known, ok := r.foreignSchemas.load(ref); ok && !known.IsFresh() {
 		r.renew(ctx, ref, known)
 	}
-	if known, ok := r.bySubject.load(ref); ok {
+	if known, ok := r.foreignSchemas.load(ref); ok {
 		return known, nil
 	}
 	s, err := r.read(ctx, ref)
@@ -69,43 +70,69 @@ func (r *Client) Lookup(ctx context.Context, prefix []byte, from Origin) (Cached
 		return s, r.missingError(ctx, ref, from)
 	}
 	r.misses.forget(ref.subject)
-	return r.bySubject.store(ref, s, r.bySubject.lifetime), nil
+	return r.foreignSchemas.store(ref, s, r.foreignSchemas.lifetime), nil
 }
 
 // read asks the registry. The result has no Schema if the registry lacks the schema.
 func (r *Client) read(ctx context.Context, ref schemaRef) (Cached, error) {
-	s, found, err := r.fetch(ctx, ref)
-	if err != nil || !found {
+	s, found, err := r.fetch(ctx, ref, "the schema with "+ref.String())
+	if !found {
 		return Cached{}, err
-	}
-	p := new(avro.Parser)
-	n, err := r.parse(ctx, p, inContext(s), map[sr.SubjectVersion]bool{})
-	if err != nil {
-		return Cached{}, fmt.Errorf("the schema with %s: %w", ref, err)
-	}
-	return Cached{Schema: n, texts: p.Texts}, nil
-}
-
-func (r *Client) fetch(ctx context.Context, ref schemaRef) (s sr.SubjectSchema, found bool, err error) {
-	if ref.guid != "" {
-		s, err = r.client.SchemaByGUID(ctx, ref.guid)
-	} else {
-		// SchemaByID would drop the subject from the answer, and with it the context.
-		path := "/schemas/ids/" + strconv.Itoa(ref.id)
-		err = r.client.Do(sr.WithParams(ctx, sr.Subject(ref.subject)), http.MethodGet, path, nil, &s)
-	}
-	switch {
-	case absent(err), ref.guid != "" && hasStatus(err, http.StatusNotFound): // older registries have no such path
-		return s, false, nil
-	case err != nil:
-		return s, false, r.failure("the schema with "+ref.String(), err)
-	case s.Subject == "" || s.Subject == contextOf(s.Subject)+ref.subject:
-		return s, true, nil
 	}
 	// Where the subject lacks the id, Confluent answers from the default context. That is
 	// right for subjects that are named after records, but not if the topic's is in another.
-	own, exists, err := r.latest(ctx, ref.subject)
-	return s, !exists || contextOf(own.Subject) == contextOf(s.Subject), err
+	if s.Subject != "" && s.Subject != contextOf(s.Subject)+ref.subject {
+		own, exists, err := r.latest(ctx, ref.subject)
+		if err != nil || exists && contextOf(own.Subject) != contextOf(s.Subject) {
+			return Cached{}, err
+		}
+	}
+	parsed, err := r.parse(ctx, inContext(s))
+	if err != nil {
+		return Cached{}, fmt.Errorf("the schema with %s: %w", ref, err)
+	}
+	return parsed, nil
+}
+
+// fetch asks what an id or a GUID stands for now.
+func (r *Client) fetch(ctx context.Context, ref schemaRef, about string) (s sr.SubjectSchema, found bool, err error) {
+	if ref.guid == "" {
+		// SchemaByID would drop the subject from the answer, and with it the context.
+		path := "/schemas/ids/" + strconv.Itoa(ref.id)
+		err = r.client.Do(sr.WithParams(ctx, sr.Subject(ref.subject)), http.MethodGet, path, nil, &s)
+	} else if s, err = r.client.SchemaByGUID(ctx, ref.guid); hasStatus(err, http.StatusNotFound) {
+		return s, false, nil // older registries have no such path
+	}
+	return s, err == nil, r.unlessAbsent(about, err)
+}
+
+// Remember spares Open the request for a schema that is known to have an id.
+func (r *Client) Remember(id int, n *avro.Schema) { r.ownSchemas.Store(id, n) }
+
+// Open returns the schema that a key or value names, and the Avro bytes that follow its id.
+// It is for our own topics, whose schemas are in the context of registry.url.
+func (r *Client) Open(ctx context.Context, b []byte) (*avro.Schema, []byte, error) {
+	id, body, err := new(sr.ConfluentHeader).DecodeID(b)
+	if err != nil {
+		return nil, nil, health.Parkf("cannot decode: %w", ErrWireFormat)
+	}
+	if err := r.Require(); err != nil {
+		return nil, nil, err
+	}
+	cached, _ := r.ownSchemas.Load(id)
+	if n, ok := cached.(*avro.Schema); ok {
+		return n, body, nil
+	}
+	s, found, err := r.fetch(ctx, schemaRef{id: id}, "schema "+strconv.Itoa(id))
+	if !found {
+		return nil, nil, cmp.Or[error](err, health.Parkf("cannot decode: schema registry %s has no schema with id %d", r.address, id))
+	}
+	parsed, err := r.parse(ctx, s.Schema)
+	if err != nil {
+		return nil, nil, fmt.Errorf("schema %d: %w", id, err)
+	}
+	r.Remember(id, parsed.Schema)
+	return parsed.Schema, body, nil
 }
 
 const (
@@ -144,7 +171,7 @@ func (r *Client) missingError(ctx context.Context, ref schemaRef, from Origin) e
 	}
 }
 
-// misses knows since when each subject's records have named schemas that the registry
+// misses records since when each subject's records have named schemas that the registry
 // lacks. They share that time, so that a flood of them costs one wait and not one each.
 type misses struct {
 	mu        sync.Mutex
@@ -179,41 +206,4 @@ func (m *misses) forget(subject string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.bySubject, subject)
-}
-
-// Remember spares ByID the request for a schema that is known to have an id.
-func (r *Client) Remember(id int, n *avro.Schema) { r.byID.Store(id, n) }
-
-// ByID returns what an id stands for. It is for our own topics, whose schemas are in the context of registry.url.
-func (r *Client) ByID(ctx context.Context, id int) (*avro.Schema, error) {
-	if err := r.Require(); err != nil {
-		return nil, err
-	}
-	cached, _ := r.byID.Load(id)
-	if n, ok := cached.(*avro.Schema); ok {
-		return n, nil
-	}
-	s, err := r.client.SchemaByID(ctx, id)
-	if absent(err) {
-		return nil, health.Parkf("cannot decode: schema registry %s has no schema with id %d", r.address, id)
-	}
-	if err != nil {
-		return nil, r.failure("schema "+strconv.Itoa(id), err)
-	}
-	n, err := r.parseAlone(ctx, s)
-	if err != nil {
-		return nil, fmt.Errorf("schema %d: %w", id, err)
-	}
-	r.byID.Store(id, n)
-	return n, nil
-}
-
-// Open returns the schema that a key or value of one of our own topics names, and the Avro bytes that follow its name.
-func (r *Client) Open(ctx context.Context, b []byte) (*avro.Schema, []byte, error) {
-	id, body, err := new(sr.ConfluentHeader).DecodeID(b)
-	if err != nil {
-		return nil, nil, health.Parkf("cannot decode: %w", ErrWireFormat)
-	}
-	n, err := r.ByID(ctx, id)
-	return n, body, err
 }

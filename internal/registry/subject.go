@@ -28,7 +28,7 @@ func (r *Client) latestFor(ctx context.Context, subject string, written []byte) 
 			return s, exists, err
 		}
 		holders := r.subjectsOf(ctx, subject, written)
-		_, waited := r.awaited.Load(subject)
+		_, waited := r.timedOut.Load(subject)
 		outlasted := time.Since(start) >= r.subjectLag
 		switch listed := slices.Contains(holders, subject); {
 		case listed && outlasted:
@@ -38,14 +38,14 @@ func (r *Client) latestFor(ctx context.Context, subject string, written []byte) 
 		case len(holders) > 0 || waited:
 			return s, false, nil
 		case outlasted:
-			r.awaited.Store(subject, true)
+			r.timedOut.Store(subject, true)
 			return s, false, nil
 		}
 	}
 	return s, false, err
 }
 
-// subjectsOf returns those that hold the schema which some bytes name, or none if the registry does not tell.
+// subjectsOf returns the subjects that hold the schema which some bytes name, or none if the registry does not tell.
 func (r *Client) subjectsOf(ctx context.Context, subject string, written []byte) (subjects []string) {
 	id, _, err := new(sr.ConfluentHeader).DecodeID(written)
 	if err != nil { // it is a GUID
@@ -69,13 +69,12 @@ func (r *Client) CopyKeySubject(ctx context.Context, from, to string) error {
 	if !exists || !r.autoRegister || contextOf(s.Subject) != "" {
 		return err
 	}
-	if _, err = r.client.RegisterSchema(ctx, to+"-key", s.Schema, -1, -1); err == nil {
-		return nil
+	if _, err := r.client.RegisterSchema(ctx, to+"-key", s.Schema, -1, -1); err != nil {
+		if err := r.failure(aboutSubject(to+"-key"), err); !health.Halts(err) {
+			return err
+		}
 	}
-	if err = r.failure(health.Plain("subject "+to+"-key"), err); health.Halts(err) {
-		return nil
-	}
-	return err
+	return nil
 }
 
 // Register adds a schema to a subject, and returns its id.
@@ -85,7 +84,7 @@ func (r *Client) Register(ctx context.Context, subject, text string) (int, error
 		err = fmt.Errorf("no id came back for subject %s", subject)
 	}
 	if err != nil {
-		return id, r.failure(health.Plain("subject "+subject), err)
+		return id, r.failure(aboutSubject(subject), err)
 	}
 	return id, nil
 }
@@ -96,10 +95,7 @@ func (r *Client) FindID(ctx context.Context, subject, text string) (int, error) 
 		return 0, err
 	}
 	found, err := r.client.LookupSchema(ctx, subject, sr.Schema{Schema: text})
-	if err != nil && !absent(err) {
-		return 0, r.failure(health.Plain("subject "+subject), err)
-	}
-	return found.ID, nil
+	return found.ID, r.unlessAbsent(aboutSubject(subject), err)
 }
 
 // Version is one of a subject's schemas.
@@ -116,8 +112,8 @@ func (r *Client) Versions(ctx context.Context, subject string) ([]Version, error
 		return nil, nil
 	}
 	numbers, err := r.client.SubjectVersions(ctx, subject)
-	if err != nil && !absent(err) {
-		return nil, r.failure(health.Plain("subject "+subject), err)
+	if err != nil {
+		return nil, r.unlessAbsent(aboutSubject(subject), err)
 	}
 	slices.Sort(numbers)
 	var versions []Version
@@ -127,13 +123,13 @@ func (r *Client) Versions(ctx context.Context, subject string) ([]Version, error
 			continue
 		}
 		if err != nil {
-			return nil, r.failure(health.Plain("subject "+subject), err)
+			return nil, r.failure(aboutSubject(subject), err)
 		}
-		n, err := r.parseAlone(ctx, s.Schema)
-		if err != nil && health.KindOf(err) != health.Park {
+		parsed, err := r.parse(ctx, s.Schema)
+		if err != nil && !isNotAvro(err) {
 			return nil, err
 		}
-		versions = append(versions, Version{fmt.Sprintf("version %d of subject %s", number, subject), s.ID, n, err})
+		versions = append(versions, Version{fmt.Sprintf("version %d of subject %s", number, subject), s.ID, parsed.Schema, err})
 	}
 	return versions, nil
 }
@@ -164,10 +160,10 @@ func (r *Client) latest(ctx context.Context, subject string) (s sr.SubjectSchema
 		return s, false, nil
 	}
 	s, err = r.client.SchemaByVersion(ctx, subject, -1)
-	if err != nil && !absent(err) && !hasStatus(err, http.StatusForbidden) {
-		return s, false, r.failure(health.Plain("subject "+subject), err)
+	if hasStatus(err, http.StatusForbidden) {
+		return s, false, nil
 	}
-	return s, err == nil, nil
+	return s, err == nil, r.unlessAbsent(aboutSubject(subject), err)
 }
 
 // LatestSchema returns a subject's newest schema, or nil unless the subject exists and holds Avro.
@@ -177,11 +173,7 @@ func (r *Client) LatestSchema(ctx context.Context, subject string, written []byt
 	if !exists {
 		return nil, err
 	}
-	n, err := r.parseAlone(ctx, inContext(s))
-	if err != nil && health.KindOf(err) != health.Park {
-		return nil, err
-	}
-	return n, nil
+	return r.parseIfAvro(ctx, inContext(s))
 }
 
 // SubjectFormat returns the format of a subject's newest schema, or "" if there is no such subject.
@@ -198,29 +190,20 @@ func (r *Client) SubjectFormat(ctx context.Context, subject string, written []by
 }
 
 // LatestOrKnown is LatestSchema, except that the registry's last answer stands while it is down.
-func (r *Client) LatestOrKnown(parent context.Context, subject string, value []byte) (n *avro.Schema, _ error) {
-	ctx := parent
-	last, known := r.newest.Load(subject)
-	if known {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, renewalTimeout)
+func (r *Client) LatestOrKnown(ctx context.Context, subject string, written []byte) (n *avro.Schema, err error) {
+	if last, known := r.lastLatest.Load(subject); known {
+		brief, cancel := context.WithTimeout(ctx, renewalTimeout)
 		defer cancel()
+		if n, err = r.LatestSchema(brief, subject, nil); err != nil {
+			n, _ = last.(*avro.Schema)
+			return n, nil
+		}
 	}
-	s, exists, err := r.latest(ctx, subject)
-	if !exists && err == nil { // this is no outage, so the last answer may be out of date
-		ctx, known = parent, false
-		s, exists, err = r.latestFor(ctx, subject, value)
+	if n == nil { // no outage explains this, so the last answer may be out of date
+		n, err = r.LatestSchema(ctx, subject, written)
 	}
-	if exists {
-		n, err = r.parseAlone(ctx, inContext(s))
+	if err == nil {
+		r.lastLatest.Store(subject, n)
 	}
-	switch {
-	case err == nil || health.KindOf(err) == health.Park:
-		r.newest.Store(subject, n)
-	case known:
-		n, _ = last.(*avro.Schema)
-	default:
-		return nil, err
-	}
-	return n, nil
+	return n, err
 }

@@ -17,21 +17,16 @@ func AppendHeader(b []byte, id int) []byte {
 // ErrWireFormat says that some bytes name no schema.
 var ErrWireFormat = errors.New("the bytes are not in the Confluent wire format")
 
-// SplitHeader returns the id in the header, and what follows it.
-func SplitHeader(b []byte) (id int, body []byte, err error) {
-	if id, body, err = new(sr.ConfluentHeader).DecodeID(b); err != nil {
-		return 0, nil, ErrWireFormat
-	}
-	return id, body, nil
-}
-
 // Body returns what follows the header, which must name this schema.
 func Body(b []byte, want int) ([]byte, error) {
-	id, body, err := SplitHeader(b)
-	if err == nil && id != want {
-		err = fmt.Errorf("the schema id is %d, not %d", id, want)
+	id, body, err := new(sr.ConfluentHeader).DecodeID(b)
+	if err != nil {
+		return nil, ErrWireFormat
 	}
-	return body, err
+	if id != want {
+		return nil, fmt.Errorf("the schema id is %d, not %d", id, want)
+	}
+	return body, nil
 }
 
 // The headers in which Confluent's serializers can name a schema, leaving key and value bare.
@@ -62,7 +57,8 @@ func NamesSchema(b []byte) bool {
 
 func isSchemaID(id int) bool { return id > 0 && id < 1<<31 }
 
-// SchemaHeader returns what the last header of a name says in front of a key or value, or nil.
+// SchemaHeader returns the schema's id or GUID that the last header of a name holds, or nil.
+// It has the form that would stand in front of a key or value.
 func SchemaHeader(r *kgo.Record, name string) []byte {
 	var last []byte
 	for _, h := range r.Headers {
