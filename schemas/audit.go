@@ -21,7 +21,7 @@ type auditFormat struct {
 }
 
 func avroAudit(e *entity.Entity, s *subject) (auditFormat, error) {
-	rest := s.node.Fields[1:]
+	rest := s.parsed.Fields[1:]
 	appendKey, err := avro.CompileRecord(e.Audit.Fields, &avro.Schema{Base: avro.Record, Fields: rest[:len(rest)-1]})
 	return auditFormat{
 		encode: func(b []byte, id int64, key row.Key, unixMillis int64) ([]byte, error) {
@@ -37,7 +37,7 @@ func avroAudit(e *entity.Entity, s *subject) (auditFormat, error) {
 				return 0, err
 			}
 			r := avro.NewReader(b, avro.OwnLimits)
-			id := r.Scalar(s.node.Fields[0].Schema).Int
+			id := r.Scalar(s.parsed.Fields[0].Schema).Int
 			for i := range rest {
 				r.Scalar(rest[i].Schema)
 			}
@@ -48,7 +48,8 @@ func avroAudit(e *entity.Entity, s *subject) (auditFormat, error) {
 
 func jsonAudit(e *entity.Entity) auditFormat {
 	idName, dateName := auditNames(e)
-	idLabel, dateLabel := jsontext.AppendName([]byte("{"), idName), jsontext.AppendName([]byte(","), dateName)
+	idLabel := jsontext.AppendName([]byte("{"), idName)
+	dateLabel := jsontext.AppendName([]byte(","), dateName)
 	appendKey := compileJSONMembers(keyFields(e.Audit.Fields))
 	return auditFormat{
 		encode: func(b []byte, id int64, key row.Key, unixMillis int64) ([]byte, error) {

@@ -110,7 +110,7 @@ func (c *Codec) Value(v any) ([]byte, error) {
 	return c.build(func(b []byte) ([]byte, error) {
 		var schema *avro.Schema
 		if c.value != nil {
-			b, schema = registry.AppendHeader(b, c.value.id), c.value.node
+			b, schema = registry.AppendHeader(b, c.value.id), c.value.parsed
 		}
 		if doc, ok := v.(row.Document); ok {
 			return avro.AppendDocument(b, schema, doc)
@@ -135,7 +135,7 @@ func (c *Codec) Digest(ctx context.Context, value []byte) (uint64, error) {
 		return c.digester.sumJSON(object), nil
 	}
 	// The current schema may not be registered yet, so the registry is asked only for others.
-	written := c.value.node
+	written := c.value.parsed
 	body, err := registry.Body(value, c.value.id)
 	if err != nil {
 		if written, body, err = c.registry.Open(ctx, value); err != nil {
@@ -146,7 +146,7 @@ func (c *Codec) Digest(ctx context.Context, value []byte) (uint64, error) {
 	if err != nil {
 		return 0, undecodable(err)
 	}
-	return c.digester.sumAvro(c.value.node, d), nil
+	return c.digester.sumAvro(c.value.parsed, d), nil
 }
 
 // ValueSchemaID is the id in public values, or 0 if they are JSON.
@@ -157,7 +157,7 @@ func (c *Codec) ValueSchemaID() int {
 	return c.value.id
 }
 
-// KeyFormatChoices describes the bytes of the keys on both topics, in a form that may
+// KeyFormats describes the bytes of the keys on both topics, in a form that may
 // be stored: while a description stays the same, so do the bytes of each key.
 func (c *Codec) KeyFormats() (audit, public string) {
 	return c.auditKey.describe(), c.key.describe()

@@ -1,6 +1,7 @@
 package schemas
 
 import (
+	"cmp"
 	"encoding/json"
 	"hash/maphash"
 	"maps"
@@ -21,21 +22,12 @@ var digestSeed = maphash.MakeSeed()
 type digester struct {
 	record row.Type // zero for documents
 	ignore []string // a document's members
-	mask   *mask
+	mask   mask
 }
 
-// mask marks what is ignored in a record, by the names of its Avro fields.
-type mask struct {
-	ignored bool
-	fields  map[string]*mask
-}
-
-func (m *mask) at(name string) *mask {
-	if m == nil {
-		return nil
-	}
-	return m.fields[name]
-}
+// mask marks what is ignored in a record, by the names of its Avro fields. An ignored field has
+// the value nil, and any other field has the mask of the record in it.
+type mask map[string]mask
 
 func newDigester(e *entity.Entity) digester {
 	if e.Config.Fetch.HTTP != nil {
@@ -50,7 +42,7 @@ func (g *digester) ignores(member string) bool {
 
 // bind works out which fields of the value schema are ignored.
 func (g *digester) bind(n *avro.Schema) {
-	g.mask = &mask{fields: map[string]*mask{}}
+	g.mask = mask{}
 	if g.record.Kind != 0 {
 		g.mask.fill(g.record, n)
 		return
@@ -58,13 +50,13 @@ func (g *digester) bind(n *avro.Schema) {
 	for _, option := range n.Options() {
 		for i := range option.Fields {
 			if at, err := avro.MatchField(&option.Fields[i], g.ignore); at >= 0 || err != nil {
-				g.mask.fields[option.Fields[i].Name] = &mask{ignored: true}
+				g.mask[option.Fields[i].Name] = nil
 			}
 		}
 	}
 }
 
-func (m *mask) fill(t row.Type, n *avro.Schema) {
+func (m mask) fill(t row.Type, n *avro.Schema) {
 	for _, option := range n.Options() {
 		if t.Kind == row.Array && option.Base == avro.Array {
 			m.fill(*t.Elem, option.Elem)
@@ -74,10 +66,13 @@ func (m *mask) fill(t row.Type, n *avro.Schema) {
 		}
 		from, _ := avro.MatchColumns(slices.Concat(t.Fields, t.Dropped), option) // such a branch is never written
 		for i, column := range from {
-			if column >= 0 && column < len(t.Fields) {
-				f := option.Fields[i]
-				m.fields[f.Name] = &mask{t.Fields[column].Ignored, map[string]*mask{}}
-				m.fields[f.Name].fill(t.Fields[column].Type, f.Schema)
+			switch f := option.Fields[i]; {
+			case column < 0 || column >= len(t.Fields):
+			case t.Fields[column].Ignored:
+				m[f.Name] = nil
+			default:
+				m[f.Name] = mask{}
+				m[f.Name].fill(t.Fields[column].Type, f.Schema)
 			}
 		}
 	}
@@ -107,15 +102,13 @@ func (g *digester) sumAvro(reader *avro.Schema, d avro.Datum) uint64 {
 	return h.Sum64()
 }
 
-func (h *hasher) datum(reader *avro.Schema, d avro.Datum, m *mask) {
+func (h *hasher) datum(reader *avro.Schema, d avro.Datum, m mask) {
 	if !d.Schema.IsContainer() {
 		h.scalar(d)
 		return
 	}
 	// What the reader cannot resolve is hashed as written, and so differs.
-	if reader = avro.BranchFor(reader, d.Schema); reader == nil {
-		reader = d.Schema
-	}
+	reader = cmp.Or(avro.BranchFor(reader, d.Schema), d.Schema)
 	if d.Schema.Base == avro.Record {
 		h.record(reader, d, m)
 		return
@@ -130,12 +123,12 @@ func (h *hasher) datum(reader *avro.Schema, d avro.Datum, m *mask) {
 	}
 }
 
-func (h *hasher) record(reader *avro.Schema, d avro.Datum, m *mask) {
+func (h *hasher) record(reader *avro.Schema, d avro.Datum, m mask) {
 	h.text('r', reader.Name)
 	for i := range reader.Fields {
 		f := &reader.Fields[i]
-		below := m.at(f.Name)
-		if below != nil && below.ignored {
+		below, listed := m[f.Name]
+		if listed && below == nil {
 			continue
 		}
 		if at := d.Schema.FieldFor(f); at >= 0 {

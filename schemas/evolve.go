@@ -18,7 +18,7 @@ type evolution struct {
 	kept health.Findings // a warning for each field that keeps an earlier type
 }
 
-// evolve takes the subject's versions, the oldest first.
+// evolve returns the type to publish, and its warnings. It takes the subject's versions, the oldest first.
 func evolve(t row.Type, versions []registry.Version) (row.Type, health.Findings) {
 	var earlier []*avro.Schema
 	for _, v := range slices.Backward(versions) {
@@ -126,8 +126,8 @@ func rowType(n *avro.Schema, outer []string) (_ row.Type, ok bool) {
 
 // fieldAt returns the position of the field that is generated for a column, or -1.
 func fieldAt(n *avro.Schema, column string) int {
-	if at, ok := n.Position[avro.EscapeName(column)]; ok && n.Base == avro.Record {
-		return at
+	if name := avro.EscapeName(column); n.HasField(name) {
+		return n.Position[name]
 	}
 	return -1
 }

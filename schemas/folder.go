@@ -65,7 +65,7 @@ func CheckFolder(e *entity.Entity, dir string) health.Findings {
 		if s.key && len(versions) > 0 && s.equivalentTo(versions[0]) {
 			continue
 		}
-		// A changed key shows in every file, and once is enough to say so.
+		// A changed key shows in every file, so only the first is reported.
 		if !found.Add(check, s.checkAgainst(versions, filepath.Join(dir, s.Name))) {
 			return found
 		}

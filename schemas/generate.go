@@ -97,7 +97,11 @@ func keyFields(fields []row.Field) []row.Field {
 }
 
 func (g *generator) text(suffix string, fields []fieldSchema) string {
-	record := recordSchema{"record", g.name(suffix), avroNamespace(g.entity.Config.Avro.Namespace), fields}
+	return schemaText(g.name(suffix), g.entity.Config.Avro.Namespace, fields)
+}
+
+func schemaText(name, namespace string, fields []fieldSchema) string {
+	record := recordSchema{"record", name, avroNamespace(namespace), fields}
 	text, _ := json.MarshalIndent(record, "", "  ") // these types always marshal
 	return string(text) + "\n"
 }
@@ -108,7 +112,8 @@ func (g *generator) fields(fields []row.Field, path []string) []fieldSchema {
 		t := g.typeOf(f.Type, append(slices.Clip(path), f.Name))
 		out[i] = fieldSchema{Name: avro.EscapeName(f.Name), Type: t}
 		if !f.Required {
-			out[i].Type, out[i].Default = []any{"null", t}, json.RawMessage("null")
+			out[i].Type = []any{"null", t}
+			out[i].Default = json.RawMessage("null")
 		} else if f.Type.Kind == row.Array {
 			out[i].Default = json.RawMessage("[]")
 		}
@@ -128,22 +133,19 @@ func (g *generator) typeOf(t row.Type, path []string) any {
 		return typeSchema{Type: "array", Items: items}
 	case row.Decimal:
 		return typeSchema{Type: "bytes", Logical: "decimal", Precision: t.Precision, Scale: &t.Scale}
-	case row.UUID:
-		return typeSchema{Type: "string", Logical: "uuid"}
-	case row.Date:
-		return typeSchema{Type: "int", Logical: "date"}
-	case row.Time:
-		return typeSchema{Type: "long", Logical: "time-micros"}
-	case row.Timestamp:
-		return typeSchema{Type: "long", Logical: "timestamp-micros"}
-	case row.LocalTimestamp:
-		return typeSchema{Type: "long", Logical: "local-timestamp-micros"}
 	default:
-		return map[row.Kind]string{
-			row.Bool: "boolean", row.Long: "long", row.Float: "float",
-			row.Double: "double", row.Bytes: "bytes", row.String: "string",
-		}[t.Kind]
+		return scalarSchemas[t.Kind]
 	}
+}
+
+var scalarSchemas = map[row.Kind]any{
+	row.Bool: "boolean", row.Long: "long", row.Float: "float", row.Double: "double", row.Bytes: "bytes", row.String: "string",
+
+	row.UUID:           typeSchema{Type: "string", Logical: "uuid"},
+	row.Date:           typeSchema{Type: "int", Logical: "date"},
+	row.Time:           typeSchema{Type: "long", Logical: "time-micros"},
+	row.Timestamp:      typeSchema{Type: "long", Logical: "timestamp-micros"},
+	row.LocalTimestamp: typeSchema{Type: "long", Logical: "local-timestamp-micros"},
 }
 
 func (g *generator) nestedName(path []string) string {

@@ -20,17 +20,13 @@ import (
 func compileJSON(t row.Type) avro.Encoder {
 	switch t.Kind {
 	case row.Record:
-		return compileJSONRecord(t.Fields, t.Dropped...).Boxed()
+		return compileJSONRecord(t.Fields, t.Dropped...).Boxed(row.Record)
 	case row.Array:
 		elem := compileJSON(*t.Elem)
 		if t.Elem.Kind != row.Record {
 			elem = orNull(elem)
 		}
-		return func(b []byte, v any) (_ []byte, err error) {
-			values, ok := v.([]any)
-			if !ok {
-				return nil, avro.WrongType(v, row.Array)
-			}
+		return avro.SliceEncoder(func(b []byte, values []any) (_ []byte, err error) {
 			b = append(b, '[')
 			for i, v := range values {
 				if b, err = elem(jsontext.AppendComma(b, i), v); err != nil {
@@ -38,7 +34,7 @@ func compileJSON(t row.Type) avro.Encoder {
 				}
 			}
 			return append(b, ']'), nil
-		}
+		}).Boxed(row.Array)
 	default:
 		return func(b []byte, v any) ([]byte, error) {
 			if err := checkScalar(t, v); err != nil {
@@ -68,7 +64,7 @@ func orNull(encode avro.Encoder) avro.Encoder {
 	}
 }
 
-func compileJSONRecord(fields []row.Field, dropped ...row.Field) avro.RecordEncoder {
+func compileJSONRecord(fields []row.Field, dropped ...row.Field) avro.SliceEncoder {
 	members := compileJSONMembers(fields)
 	var end []byte
 	for i, f := range dropped {
@@ -89,10 +85,12 @@ func compileJSONRecord(fields []row.Field, dropped ...row.Field) avro.RecordEnco
 }
 
 // compileJSONMembers writes an object without its braces.
-func compileJSONMembers(fields []row.Field) avro.RecordEncoder {
-	labels, encoders := make([][]byte, len(fields)), make([]avro.Encoder, len(fields))
+func compileJSONMembers(fields []row.Field) avro.SliceEncoder {
+	labels := make([][]byte, len(fields))
+	encoders := make([]avro.Encoder, len(fields))
 	for i, f := range fields {
-		labels[i], encoders[i] = jsontext.AppendName(jsontext.AppendComma(nil, i), f.Name), compileJSON(f.Type)
+		labels[i] = jsontext.AppendName(jsontext.AppendComma(nil, i), f.Name)
+		encoders[i] = compileJSON(f.Type)
 		if !f.Required {
 			encoders[i] = orNull(encoders[i])
 		}

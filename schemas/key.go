@@ -22,7 +22,7 @@ import (
 // keyFormat is one way to write keys.
 type keyFormat struct {
 	describe func() string // stored, so it must stay the same while the bytes do
-	encode   avro.RecordEncoder
+	encode   avro.SliceEncoder
 	decode   func(b []byte) (row.Key, error)
 }
 
@@ -43,7 +43,7 @@ func (f keyFormat) read(b []byte) (row.Key, error) {
 func constant(text string) func() string { return func() string { return text } }
 
 // single encodes a key that is one bare value.
-func single(fields []row.Field, encode avro.Encoder) avro.RecordEncoder {
+func single(fields []row.Field, encode avro.Encoder) avro.SliceEncoder {
 	return func(b []byte, key []any) ([]byte, error) {
 		if len(key) != 1 {
 			return nil, avro.WrongCount(key, fields)
@@ -138,7 +138,7 @@ func columnFromJSON(t row.Type, value any) (any, error) {
 }
 
 func avroKey(fields []row.Field, s *subject) (keyFormat, error) {
-	body, at, err := compileKey(fields, s.node)
+	body, at, err := compileKey(fields, s.parsed)
 	return keyFormat{
 		describe: func() string { return "avro:" + strconv.Itoa(s.id) },
 		encode:   func(b []byte, key []any) ([]byte, error) { return body(registry.AppendHeader(b, s.id), key) },
@@ -147,7 +147,7 @@ func avroKey(fields []row.Field, s *subject) (keyFormat, error) {
 			if err != nil {
 				return nil, err
 			}
-			d, err := avro.Decode(s.node, b)
+			d, err := avro.Decode(s.parsed, b)
 			if err != nil {
 				return nil, err
 			}
@@ -168,7 +168,7 @@ func avroKey(fields []row.Field, s *subject) (keyFormat, error) {
 
 // compileKey also returns the field of n that holds each column, or nil if n
 // is a bare value.
-func compileKey(columns []row.Field, n *avro.Schema) (avro.RecordEncoder, []int, error) {
+func compileKey(columns []row.Field, n *avro.Schema) (avro.SliceEncoder, []int, error) {
 	if n.Base != avro.Record {
 		if len(columns) != 1 {
 			return nil, nil, fmt.Errorf("a key of %d columns needs a record, not %s", len(columns), n)
@@ -216,7 +216,7 @@ func (k integerKey) adapt(f keyFormat) keyFormat {
 	return keyFormat{
 		describe: f.describe,
 		encode: func(b []byte, key []any) ([]byte, error) {
-			key, err := recast(key, k.columns, k.fields)
+			key, err := convertKey(key, k.columns, k.fields)
 			if err != nil {
 				return nil, err
 			}
@@ -227,14 +227,15 @@ func (k integerKey) adapt(f keyFormat) keyFormat {
 			if err != nil {
 				return nil, err
 			}
-			return recast(key, k.fields, k.columns)
+			return convertKey(key, k.fields, k.columns)
 		},
 	}
 }
 
-// recast refuses 7.0 as well as 7.5. On the audit topic it is another key than
+// convertKey turns numeric columns into integers or back. It refuses 7.0 as well as 7.5.
+// On the audit topic it is another key than
 // 7, and a tombstone for the one would delete the other.
-func recast(key row.Key, from, to []row.Field) (row.Key, error) {
+func convertKey(key row.Key, from, to []row.Field) (row.Key, error) {
 	if len(key) != len(from) {
 		return nil, avro.WrongCount(key, from)
 	}

@@ -41,14 +41,14 @@ func (c *Codec) files() []File {
 // subject is one of an entity's schemas.
 type subject struct {
 	File
-	node   *avro.Schema
+	parsed *avro.Schema
 	key    bool
 	audit  bool
 	result bool   // it is a Writer's
 	own    string // the setting that holds the user's schema; "" for a generated one
 	id     int    // 0 until it is known to the registry
 
-	earlier []registry.Version // that a generated value schema was made to fit
+	earlier []registry.Version // the versions that a generated value schema was made to fit
 }
 
 // planner builds a Codec that lacks only its schema ids.
@@ -58,7 +58,8 @@ type planner struct {
 	generate *generator
 }
 
-// plan takes the versions of the public value's subject, the oldest first.
+// plan builds an entity's Codec without any I/O. It takes the versions of the public value's
+// subject, the oldest first.
 func plan(e *entity.Entity, earlier []registry.Version) (*Codec, error) {
 	p := planner{Codec: new(Codec), entity: e, generate: newGenerator(e)}
 	format := cmp.Or(e.Config.Format, config.FormatAvro)
@@ -77,25 +78,23 @@ func plan(e *entity.Entity, earlier []registry.Version) (*Codec, error) {
 	return p.Codec, nil
 }
 
-// add parses a schema and lets use compile it.
-func (p planner) add(suffix, text, own string, use func(*subject) error) error {
+// add parses a schema, and calls compile to make the encoders that write it.
+func (p planner) add(suffix, text, own string, compile func(*subject) error) error {
 	s := &subject{key: strings.HasSuffix(suffix, "Key"), audit: strings.HasPrefix(suffix, "Audit"), own: own}
-	topic, part := p.entity.Config.Topics.Public, "-value"
+	topic := p.entity.Config.Topics.Public
 	if s.audit {
 		topic = p.entity.Config.Topics.Audit
 	}
-	if s.key {
-		part = "-key"
-	}
-	s.File = File{p.generate.name(suffix) + ".avsc", topic + part, string(jsontext.TrimBOM([]byte(text)))}
+	name := registry.Origin{Topic: topic, Key: s.key}.Subject()
+	s.File = File{p.generate.name(suffix) + ".avsc", name, string(jsontext.TrimBOM([]byte(text)))}
 	p.subjects = append(p.subjects, s)
 
 	var err error
-	if s.node, err = (&avro.Parser{Generated: own == ""}).Parse(s.Schema); err != nil {
+	if s.parsed, err = (&avro.Parser{Generated: own == ""}).Parse(s.Schema); err != nil {
 		return health.Usagef("%s is not a valid Avro schema: %w", cmp.Or(own, s.Name), err).
 			WithFix("%s", s.ifOwn("correct the .avsc file", "rename the field, or leave it out with columns"))
 	}
-	err = use(s)
+	err = compile(s)
 	if avro.IsDropped(err) {
 		return health.Stopf("%s: %w", own, err).WithFix("undo the DDL, or give the field a default in the .avsc file and restart")
 	}
@@ -116,7 +115,8 @@ func (s *subject) ifOwn(own, generated string) string {
 func (p planner) planAudit(format config.Format) error {
 	fields := p.entity.Audit.Fields
 	if format == config.FormatJSON {
-		p.auditKey, p.auditValue = jsonKey(fields), jsonAudit(p.entity)
+		p.auditKey = jsonKey(fields)
+		p.auditValue = jsonAudit(p.entity)
 		return nil
 	}
 	err := p.add("AuditKey", p.generate.key("AuditKey", fields), "", func(s *subject) (err error) {
@@ -133,7 +133,8 @@ func (p planner) planAudit(format config.Format) error {
 }
 
 func (p planner) planKey(format config.Format) error {
-	fields, text := p.entity.Key, p.entity.Config.Avro.KeySchema
+	fields := p.entity.Key
+	text := p.entity.Config.Avro.KeySchema
 	integers := asIntegers(p.entity)
 	switch {
 	case format == config.FormatAvro:
@@ -142,11 +143,13 @@ func (p planner) planKey(format config.Format) error {
 			text, own = p.generate.key("Key", fields), ""
 		}
 		return p.add("Key", text, own, func(s *subject) (err error) {
+			if p.key, err = avroKey(fields, s); err == nil {
+				return nil
+			}
 			// Integers come second, so that a union keeps the branch that takes any value.
-			if p.key, err = avroKey(fields, s); err != nil {
-				if key, again := avroKey(integers.fields, s); again == nil {
-					p.key, err = integers.adapt(key), nil
-				}
+			if key, err := avroKey(integers.fields, s); err == nil {
+				p.key = integers.adapt(key)
+				return nil
 			}
 			return err
 		})
@@ -171,7 +174,8 @@ func (p planner) planKey(format config.Format) error {
 }
 
 func (p planner) planValue(format config.Format, earlier []registry.Version) error {
-	cfg, t := p.entity.Config, p.entity.Type
+	cfg := p.entity.Config
+	t := p.entity.Type
 	text, own := cfg.Avro.ValueSchema, "avro.value_schema"
 	documents := cfg.Fetch.HTTP != nil
 	if documents {
@@ -182,7 +186,7 @@ func (p planner) planValue(format config.Format, earlier []registry.Version) err
 	case format == config.FormatJSON && text != "":
 		return health.Usagef("%s is set, but the format is json", own).WithFix("set format: avro, or remove %s", own)
 	case format == config.FormatJSON:
-		p.appendRow = compileJSONRecord(t.Fields, t.Dropped...).Boxed()
+		p.appendRow = compileJSONRecord(t.Fields, t.Dropped...).Boxed(row.Record)
 		return nil
 	case text == "" && documents:
 		return health.Usagef("fetch.http has no schema to write the backend's answers with").
@@ -193,12 +197,13 @@ func (p planner) planValue(format config.Format, earlier []registry.Version) err
 		text, own = p.generate.value(published), ""
 	}
 	return p.add("", text, own, func(s *subject) (err error) {
-		p.value, s.earlier = s, earlier
-		p.digester.bind(s.node)
+		p.value = s
+		s.earlier = earlier
+		p.digester.bind(s.parsed)
 		if !documents {
-			p.appendRow, err = avro.Compile(t, s.node)
-		} else if s.node.Base != avro.Record && s.node.Base != avro.Map && s.node.Base != avro.Union {
-			err = fmt.Errorf("a JSON object cannot be written as %s", s.node)
+			p.appendRow, err = avro.Compile(t, s.parsed)
+		} else if s.parsed.Base != avro.Record && s.parsed.Base != avro.Map && s.parsed.Base != avro.Union {
+			err = fmt.Errorf("a JSON object cannot be written as %s", s.parsed)
 		}
 		return err
 	})

@@ -34,7 +34,7 @@ func (s *subject) register(ctx context.Context, r *registry.Client) (err error) 
 			return err
 		}
 	}
-	r.Remember(s.id, s.node)
+	r.Remember(s.id, s.parsed)
 	return nil
 }
 
@@ -79,22 +79,24 @@ func Prepare(ctx context.Context, r *registry.Client, e *entity.Entity) (*Codec,
 	}
 	for _, s := range c.subjects {
 		if s.id == 0 && !r.AutoRegister() {
-			return nil, health.Stopf("subject %s does not have the schema %s, and registry.auto_register is false", s.Subject, s.Name).
-				WithFix("register the files from `auditrelay schemas print`, run where it can read the registry")
+			return nil, s.notRegistered().WithFix("register the files from `auditrelay schemas print`, run where it can read the registry")
 		}
 	}
 	return c, nil
 }
 
-func (s *subject) check(ctx context.Context, r *registry.Client) error {
-	id, err := r.FindID(ctx, s.Subject, s.Schema)
-	if err != nil {
+func (s *subject) notRegistered() *health.Error {
+	return health.Stopf("subject %s does not have the schema %s, and registry.auto_register is false", s.Subject, s.Name)
+}
+
+// needsNoCheck reports whether a schema is registered, and is a key's or the user's own.
+// Whoever registered it has then answered for its history.
+func (s *subject) needsNoCheck() bool { return s.id != 0 && (s.key || s.own != "") }
+
+// check finds the schema's id if it has one, and compares the schema with the versions of its subject.
+func (s *subject) check(ctx context.Context, r *registry.Client) (err error) {
+	if s.id, err = r.FindID(ctx, s.Subject, s.Schema); err != nil || s.needsNoCheck() {
 		return err
-	}
-	s.id = id
-	// Whoever registered the user's own schema has answered for its history.
-	if s.id != 0 && (s.key || s.own != "") {
-		return nil
 	}
 	versions := s.earlier
 	if versions == nil {
@@ -109,25 +111,25 @@ func (s *subject) check(ctx context.Context, r *registry.Client) error {
 			s.id = versions[i].ID
 		}
 	}
-	if s.id != 0 && (s.key || s.own != "") {
+	if s.needsNoCheck() {
 		return nil
 	}
 	return s.checkAgainst(versions, "subject "+s.Subject)
 }
 
 func (s *subject) equivalentTo(v registry.Version) bool {
-	return avro.Equivalent(v.Schema, s.node)
+	return avro.Equivalent(v.Schema, s.parsed)
 }
 
 // checkAgainst says why s cannot follow the versions that a subject or a file holds.
 // It is not for a key schema that is among them.
 func (s *subject) checkAgainst(versions []registry.Version, holder string) error {
 	if s.key && len(versions) > 0 {
-		return s.foreignKey(versions[len(versions)-1], holder)
+		return s.keySchemaChanged(versions[len(versions)-1], holder)
 	}
 	for _, v := range slices.Backward(versions) {
 		if v.Err == nil {
-			v.Err = avro.Compatible(v.Schema, s.node)
+			v.Err = avro.Compatible(v.Schema, s.parsed)
 		}
 		if v.Err != nil {
 			return s.incompatible(v)
@@ -136,11 +138,11 @@ func (s *subject) checkAgainst(versions []registry.Version, holder string) error
 	return nil
 }
 
-func (s *subject) foreignKey(last registry.Version, holder string) error {
+func (s *subject) keySchemaChanged(last registry.Version, holder string) error {
 	message := health.Plain(holder + " holds another key schema than " + s.Name + ", so the bytes of every key would change")
 	// A schema of the name that we generate is ours, from before the key changed.
-	if s.own == "" && last.Schema != nil && last.Schema.Name == s.node.Name {
-		if change := retyped(last.Schema, s.node); change != nil {
+	if s.own == "" && last.Schema != nil && last.Schema.Name == s.parsed.Name {
+		if change := firstTypeChange(last.Schema, s.parsed); change != nil {
 			return health.Stopf("%s: %w", message, change).WithFix("undo the change to the key, or %s", entity.NewEntityFix)
 		}
 		if s.audit {
@@ -154,8 +156,8 @@ func (s *subject) foreignKey(last registry.Version, holder string) error {
 	return err.WithFix("set avro.key_schema to the registered schema, undo the change to the key, or set topics.public to a new name")
 }
 
-// retyped describes the first field that two records have with different types.
-func retyped(old, current *avro.Schema) error {
+// firstTypeChange describes the first field that two records have with different types.
+func firstTypeChange(old, current *avro.Schema) error {
 	for _, f := range current.Fields {
 		if at := old.FieldFor(&f); at >= 0 && old.Base == avro.Record {
 			if err := avro.Compatible(old.Fields[at].Schema, f.Schema); err != nil {
@@ -199,7 +201,7 @@ func (c *Codec) Confirm(ctx context.Context) error {
 	return nil
 }
 
-// ConfirmKeys checks that keys which were written in the given KeyFormatChoices can still be
+// ConfirmKeys checks that keys which were written in the given KeyFormats can still be
 // read. It needs no registered schemas: registering one in a registry that has been
 // wiped could give an id that is in old records to another schema.
 func (c *Codec) ConfirmKeys(ctx context.Context, audit, public string) error {
@@ -220,7 +222,7 @@ func (c *Codec) ConfirmKeys(ctx context.Context, audit, public string) error {
 }
 
 func (s *subject) confirm(ctx context.Context, r *registry.Client, id int) error {
-	if held, err := r.Holds(ctx, s.Subject, id, s.Schema, s.node); held || err != nil {
+	if held, err := r.Holds(ctx, s.Subject, id, s.Schema, s.parsed); held || err != nil {
 		return err
 	}
 	return fmt.Errorf("%w: id %d at %s no longer stands for %s of subject %s", ErrSchemaLost, id, r.Address(), s.Name, s.Subject)

@@ -2,10 +2,8 @@ package schemas
 
 import (
 	"context"
-	"encoding/json"
 
 	"github.com/auditrelay/auditrelay/internal/avro"
-	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -13,18 +11,17 @@ import (
 // Writer writes flat records under one subject, for a topic that is no entity's.
 type Writer struct {
 	subject
-	encode avro.RecordEncoder
+	encode avro.SliceEncoder
 }
 
 // NewWriter derives a schema from fields that are scalars. It does no I/O.
 func NewWriter(subjectName, namespace, name string, fields []row.Field) (*Writer, error) {
 	name = avro.EscapeName(capitalize(name))
-	schema := recordSchema{"record", name, avroNamespace(namespace), new(generator).fields(fields, nil)}
-	text, _ := json.MarshalIndent(schema, "", "  ") // these types always marshal
-	w := &Writer{subject: subject{File: File{name + ".avsc", subjectName, string(text) + "\n"}, result: true}}
+	text := schemaText(name, namespace, new(generator).fields(fields, nil))
+	w := &Writer{subject: subject{File: File{name + ".avsc", subjectName, text}, result: true}}
 	var err error
-	if w.node, err = avro.Parse(w.Schema); err == nil {
-		w.encode, err = avro.CompileRecord(fields, w.node)
+	if w.parsed, err = avro.Parse(w.Schema); err == nil {
+		w.encode, err = avro.CompileRecord(fields, w.parsed)
 	}
 	return w, err
 }
@@ -33,8 +30,7 @@ func NewWriter(subjectName, namespace, name string, fields []row.Field) (*Writer
 func (w *Writer) Check(ctx context.Context, r *registry.Client) error {
 	err := w.check(ctx, r)
 	if err == nil && w.id == 0 && !r.AutoRegister() {
-		return health.Stopf("subject %s does not have the schema %s, and registry.auto_register is false", w.Subject, w.Name).
-			WithFix("register the files from `auditrelay schemas print`")
+		return w.notRegistered().WithFix("register the files from `auditrelay schemas print`")
 	}
 	return err
 }
@@ -45,7 +41,7 @@ func (w *Writer) Register(ctx context.Context, r *registry.Client) (registry.Sch
 	if err == nil {
 		err = w.register(ctx, r)
 	}
-	return registry.SchemaID{Subject: w.Subject, ID: w.id, Fingerprint: registry.Fingerprint(w.node)}, err
+	return registry.SchemaID{Subject: w.Subject, ID: w.id, Fingerprint: registry.Fingerprint(w.parsed)}, err
 }
 
 // Append writes a record in the Confluent wire format. Its error is a Park error.

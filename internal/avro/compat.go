@@ -20,6 +20,7 @@ func Compatible(old, current *Schema) error {
 	return resolution{seen: map[[2]*Schema]bool{}, readerIsOld: true}.reads(old, current)
 }
 
+// resolution checks that a reader can read what a writer wrote.
 type resolution struct {
 	seen        map[[2]*Schema]bool // ends the walk through recursive types
 	readerIsOld bool
@@ -32,7 +33,7 @@ func (r resolution) reads(reader, writer *Schema) error {
 	r.seen[[2]*Schema{reader, writer}] = true
 	for _, written := range writer.Options() {
 		branch := BranchFor(reader, written)
-		if branch == nil || !sameMeaning(branch, written) {
+		if branch == nil || !sameEncoding(branch, written) {
 			if r.readerIsOld {
 				return changed(reader, writer)
 			}
@@ -102,8 +103,8 @@ func BranchFor(reader, written *Schema) *Schema {
 // ShortName returns a name without its namespace.
 func ShortName(name string) string { return name[strings.LastIndexByte(name, '.')+1:] }
 
-// sameMeaning leaves out a decimal's precision, which does not affect its bytes.
-func sameMeaning(a, b *Schema) bool {
+// sameEncoding leaves out a decimal's precision, which does not affect its bytes.
+func sameEncoding(a, b *Schema) bool {
 	return a.Logical == b.Logical && a.Scalar.Scale == b.Scalar.Scale && a.Size == b.Size
 }
 
@@ -117,7 +118,7 @@ func sameStructure(a, b *Schema, seen map[[2]*Schema]bool) bool {
 	}
 	seen[[2]*Schema{a, b}] = true
 	same := func(a, b *Schema) bool { return sameStructure(a, b, seen) }
-	return a.Base == b.Base && a.Name == b.Name && sameMeaning(a, b) && a.Scalar.Precision == b.Scalar.Precision &&
+	return a.Base == b.Base && a.Name == b.Name && sameEncoding(a, b) && a.Scalar.Precision == b.Scalar.Precision &&
 		slices.Equal(a.Symbols, b.Symbols) && same(a.Elem, b.Elem) && slices.EqualFunc(a.Branches, b.Branches, same) &&
 		slices.EqualFunc(a.Fields, b.Fields, func(f, g Field) bool {
 			return f.Name == g.Name && f.hasDefault == g.hasDefault && reflect.DeepEqual(f.Default, g.Default) && same(f.Schema, g.Schema)

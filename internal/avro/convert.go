@@ -1,7 +1,6 @@
 package avro
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"math/big"
@@ -16,7 +15,7 @@ import (
 // rounds.
 type converter func(v any) (any, error)
 
-// native reports whether t's values are n's as they are.
+// native reports whether values of t can be written as n without any conversion.
 func native(t row.Type, n *Schema) bool {
 	return t.Kind == n.Scalar.Kind && t.Scale == n.Scalar.Scale && (n.Unit == 0 || n.Unit == Micros)
 }
@@ -44,18 +43,18 @@ func converterFor(t row.Type, n *Schema) converter {
 		return typed(n, func(v [16]byte) (any, error) { return v[:], nil })
 	case from == row.String && to == row.Bytes:
 		return typed(n, func(v string) (any, error) { return []byte(v), nil })
-	case from == row.String && to == row.UUID:
-		return typed(n, func(v string) (any, error) { return row.Parse(n.Scalar, v) })
 	case from == row.Decimal && isNumber(to), from == row.Long && isNumber(to), from == row.String && to == row.Decimal:
-		return viaText(t, n, func(text string) (any, error) { return exactNumber(n.Scalar, text) })
-	case from != row.Bytes && n.Base == String && to == row.String:
-		return viaText(t, n, func(text string) (any, error) { return text, nil })
+		return viaText(t, n, exactNumber)
+	case from == row.String && to == row.UUID, from != row.Bytes && n.Base == String && to == row.String:
+		return viaText(t, n, row.Parse)
 	default:
 		return nil
 	}
 }
 
 func isTimestamp(k row.Kind) bool { return k == row.Timestamp || k == row.LocalTimestamp }
+
+func isTemporal(k row.Kind) bool { return k == row.Date || k == row.Time || isTimestamp(k) }
 
 func isNumber(k row.Kind) bool {
 	return k == row.Long || k == row.Decimal || k == row.Float || k == row.Double
@@ -82,13 +81,18 @@ func rescaled(t row.Type, n *Schema, from, to int64) converter {
 	})
 }
 
-func viaText(t row.Type, n *Schema, convert func(string) (any, error)) converter {
+// viaText converts a value by writing it as text, and reading that as n's type.
+func viaText(t row.Type, n *Schema, parse func(row.Type, string) (any, error)) converter {
 	return func(v any) (any, error) {
 		if !Holds(t.Kind, v) {
 			return nil, WrongType(v, n)
 		}
-		return convert(row.Format(t, v))
+		return parse(n.Scalar, row.Format(t, v))
 	}
+}
+
+func inexact(text, typeName string) error {
+	return fmt.Errorf("%.80q does not fit %s exactly", text, typeName)
 }
 
 // Holds reports whether v has the Go type of a scalar of kind k.
@@ -97,7 +101,7 @@ func Holds(k row.Kind, value any) bool {
 	case bool:
 		return k == row.Bool
 	case int64:
-		return k == row.Long || k == row.Date || k == row.Time || isTimestamp(k)
+		return k == row.Long || isTemporal(k)
 	case float32:
 		return k == row.Float
 	case float64:
@@ -115,6 +119,7 @@ func Holds(k row.Kind, value any) bool {
 	}
 }
 
+// rescaleTicks also reports whether the result is exact.
 func rescaleTicks(v, from, to int64) (int64, bool) {
 	if from >= to {
 		return v / (from / to), v%(from/to) == 0
@@ -127,45 +132,37 @@ func rescaleTicks(v, from, to int64) (int64, bool) {
 // short to write and slow to expand.
 const maxDigits = 4000
 
-func parseNumber(text string) (*big.Rat, error) {
-	_, exponent, scientific := strings.Cut(strings.ToLower(text), "e")
-	if scientific {
+func parseNumber(text string) (_ *big.Rat, ok bool) {
+	if len(text) > maxDigits || strings.Trim(text, "0123456789+-.eE") != "" {
+		return nil, false
+	}
+	if _, exponent, scientific := strings.Cut(strings.ToLower(text), "e"); scientific {
 		if e, err := strconv.Atoi(exponent); err != nil || e > maxDigits || e < -maxDigits {
-			return nil, errors.ErrUnsupported
+			return nil, false
 		}
 	}
-	if len(text) > maxDigits || strings.Trim(text, "0123456789+-.eE") != "" {
-		return nil, errors.ErrUnsupported
-	}
-	r, ok := new(big.Rat).SetString(text)
-	if !ok {
-		return nil, errors.ErrUnsupported
-	}
-	return r, nil
+	return new(big.Rat).SetString(text)
 }
 
 // exactNumber reads a decimal number as a value of t. A float counts as exact
 // if it prints as the same number.
 func exactNumber(t row.Type, text string) (any, error) {
-	if r, err := parseNumber(text); err == nil {
-		switch t.Kind {
-		case row.Float, row.Double:
-			if v, err := row.Parse(t, text); err == nil {
-				if back, err := parseNumber(row.Format(t, v)); err == nil && back.Cmp(r) == 0 {
-					return v, nil
-				}
-			}
-		case row.Decimal:
-			if r.Mul(r, new(big.Rat).SetInt(Pow10(t.Scale))).IsInt() {
-				return r.Num(), nil
-			}
-		default:
-			if r.IsInt() && r.Num().IsInt64() {
-				return r.Num().Int64(), nil
+	switch r, ok := parseNumber(text); {
+	case !ok:
+	case t.Kind == row.Float || t.Kind == row.Double:
+		if v, err := row.Parse(t, text); err == nil {
+			if back, ok := parseNumber(row.Format(t, v)); ok && back.Cmp(r) == 0 {
+				return v, nil
 			}
 		}
+	case t.Kind == row.Decimal:
+		if scaled := r.Mul(r, new(big.Rat).SetInt(pow10(t.Scale))); scaled.IsInt() {
+			return scaled.Num(), nil
+		}
+	case r.IsInt() && r.Num().IsInt64():
+		return r.Num().Int64(), nil
 	}
-	return nil, fmt.Errorf("%.80q does not fit %s exactly", text, DescribeType(t))
+	return nil, inexact(text, DescribeType(t))
 }
 
 // ColumnValue undoes converterFor, to read a key back.
@@ -206,14 +203,14 @@ func CanKeep(t row.Type, n *Schema) bool { return keptConverter(t, n) != nil }
 func keptConverter(t row.Type, n *Schema) converter {
 	from, to := t.Kind, n.Scalar.Kind
 	switch {
-	case from == row.Long && (to == row.Date || to == row.Time || isTimestamp(to)):
+	case from == row.Long && isTemporal(to):
 		return nil // nobody has said which unit the integer counts
-	case from == row.String && (isNumber(to) || to == row.Bool || to == row.Date || to == row.Time || isTimestamp(to)):
-		return typed(n, func(text string) (any, error) { return parseText(n.Scalar, text) })
+	case from == row.String && (isNumber(to) || to == row.Bool || isTemporal(to)):
+		return viaText(t, n, parseText)
 	case (from == row.Float || from == row.Double) && (to == row.Decimal || to == row.Long):
-		return viaText(t, n, func(text string) (any, error) { return exactNumber(n.Scalar, text) })
-	case from == row.Long && to == row.Bool:
-		return viaText(t, n, func(text string) (any, error) { return row.Parse(n.Scalar, text) })
+		return viaText(t, n, exactNumber)
+	case from == row.Long && to == row.Bool, from == row.Bytes && to == row.UUID:
+		return viaText(t, n, row.Parse)
 	case from == row.Bool && to == row.Long:
 		return typed(n, func(v bool) (any, error) {
 			if v {
@@ -227,8 +224,6 @@ func keptConverter(t row.Type, n *Schema) converter {
 		return rescaled(t, n, row.MicrosPerDay, 1)
 	case from == row.Bytes && to == row.String:
 		return typed(n, func(v []byte) (any, error) { return string(v), nil })
-	case from == row.Bytes && to == row.UUID:
-		return viaText(t, n, func(text string) (any, error) { return row.Parse(n.Scalar, text) })
 	default:
 		return converterFor(t, n)
 	}
@@ -257,6 +252,6 @@ func parseText(t row.Type, text string) (any, error) {
 	case printedNumber.MatchString(text), isFloat && printedFloat.MatchString(text):
 		return exactNumber(t, text)
 	default:
-		return nil, fmt.Errorf("%.80q does not fit %s exactly", text, DescribeType(t))
+		return nil, inexact(text, DescribeType(t))
 	}
 }

@@ -51,7 +51,8 @@ func takesAny(n *Schema, members []string) bool {
 type documentWriter struct{ budget int }
 
 func (w *documentWriter) append(b []byte, n *Schema, value any) ([]byte, error) {
-	if w.budget--; w.budget < 0 {
+	w.budget--
+	if w.budget < 0 {
 		return nil, errors.New("too many branches of the schema's unions had to be tried")
 	}
 	if n.Base == Union {
@@ -66,7 +67,7 @@ func (w *documentWriter) append(b []byte, n *Schema, value any) ([]byte, error) 
 		return nil, errNull
 	case []any:
 		if n.Base == Array {
-			return arrayEncoder(elem)(b, value)
+			return appendArray(b, v, elem)
 		}
 	case map[string]any:
 		if n.Base == Map {
@@ -110,6 +111,7 @@ func (w *documentWriter) appendUnion(b []byte, n *Schema, v any) ([]byte, error)
 	return nil, cmp.Or(first, mismatch(v, n))
 }
 
+// isNatural reports whether JSON would usually write a value of n in the form that v has.
 func isNatural(n *Schema, v any) bool {
 	switch v.(type) {
 	case json.Number:
@@ -122,7 +124,7 @@ func isNatural(n *Schema, v any) bool {
 }
 
 func (w *documentWriter) appendRecord(b []byte, n *Schema, members map[string]any) (_ []byte, err error) {
-	var names []string
+	var names []string // made only if a field has no member of its exact name
 	for i := range n.Fields {
 		f := &n.Fields[i]
 		v, found := members[f.Name]
@@ -134,8 +136,8 @@ func (w *documentWriter) appendRecord(b []byte, n *Schema, members map[string]an
 			if err != nil {
 				return nil, InField(f.Name, err)
 			}
-			if found = at >= 0; found {
-				v = members[names[at]]
+			if at >= 0 {
+				v, found = members[names[at]]
 			}
 		}
 		if !found && f.hasDefault {
@@ -188,7 +190,7 @@ func scalarFromText(n *Schema, text string) (any, error) {
 		_, fraction, _ := strings.Cut(text, ".")
 		digits := len(fraction) - len(strings.TrimLeft(fraction, "0123456789"))
 		if err != nil || digits > 9 || !time.Unix(0, at.UnixNano()).Equal(at) {
-			return nil, fmt.Errorf("%.80q does not fit %s exactly", text, n)
+			return nil, inexact(text, n.String())
 		}
 		return at.UnixNano(), nil
 	}

@@ -14,9 +14,9 @@ import (
 // Encoder appends one value.
 type Encoder func(b []byte, v any) ([]byte, error)
 
-// RecordEncoder appends a record or a key. It is not an encoder because putting
+// SliceEncoder appends a record, a key or an array. It is not an Encoder because putting
 // the slice in an interface would allocate.
-type RecordEncoder func(b []byte, values []any) ([]byte, error)
+type SliceEncoder func(b []byte, values []any) ([]byte, error)
 
 // Compile works out once how values of t are written as n, or why none can be.
 // Generated schemas and the user's own take the same path.
@@ -26,10 +26,11 @@ func Compile(t row.Type, n *Schema) (Encoder, error) {
 		return compileUnion(t, n)
 	case t.Kind == row.Record && n.Base == Record:
 		record, err := CompileRecord(t.Fields, n, t.Dropped...)
-		return record.Boxed(), err
+		return record.Boxed(row.Record), err
 	case t.Kind == row.Array && n.Base == Array:
 		elem, err := Compile(*t.Elem, n.Elem)
-		return arrayEncoder(elem), err
+		array := func(b []byte, items []any) ([]byte, error) { return appendArray(b, items, elem) }
+		return SliceEncoder(array).Boxed(row.Array), err
 	case native(t, n):
 		return n.appendScalar, nil
 	}
@@ -49,33 +50,27 @@ func Compile(t row.Type, n *Schema) (Encoder, error) {
 	}, nil
 }
 
-// Boxed returns an Encoder that takes the values as a []any.
-func (record RecordEncoder) Boxed() Encoder {
+// Boxed returns an Encoder for records or arrays, which takes the values as a []any.
+func (encode SliceEncoder) Boxed(kind row.Kind) Encoder {
 	return func(b []byte, v any) ([]byte, error) {
 		values, ok := v.([]any)
 		if !ok {
-			return nil, WrongType(v, row.Record)
+			return nil, WrongType(v, kind)
 		}
-		return record(b, values)
+		return encode(b, values)
 	}
 }
 
-func arrayEncoder(elem Encoder) Encoder {
-	return func(b []byte, v any) (_ []byte, err error) {
-		values, ok := v.([]any)
-		if !ok {
-			return nil, WrongType(v, row.Array)
-		}
-		if len(values) > 0 {
-			b = binary.AppendVarint(b, int64(len(values)))
-		}
-		for i, v := range values {
-			if b, err = elem(b, v); err != nil {
-				return nil, InElement(i, err)
-			}
-		}
-		return append(b, 0), nil
+func appendArray(b []byte, items []any, elem Encoder) (_ []byte, err error) {
+	if len(items) > 0 {
+		b = binary.AppendVarint(b, int64(len(items)))
 	}
+	for i, v := range items {
+		if b, err = elem(b, v); err != nil {
+			return nil, InElement(i, err)
+		}
+	}
+	return append(b, 0), nil
 }
 
 func compileUnion(t row.Type, n *Schema) (Encoder, error) {
@@ -140,7 +135,7 @@ func MatchColumns(columns []row.Field, n *Schema) (from []int, err error) {
 }
 
 // CompileRecord is Compile for the columns of a record or a key.
-func CompileRecord(columns []row.Field, n *Schema, dropped ...row.Field) (RecordEncoder, error) {
+func CompileRecord(columns []row.Field, n *Schema, dropped ...row.Field) (SliceEncoder, error) {
 	type step struct {
 		column   int
 		encode   Encoder // nil for a constant
@@ -154,7 +149,8 @@ func CompileRecord(columns []row.Field, n *Schema, dropped ...row.Field) (Record
 	steps := make([]step, len(n.Fields))
 	for i, f := range n.Fields {
 		s := &steps[i]
-		switch s.column = from[i]; {
+		s.column = from[i]
+		switch {
 		case s.column >= len(columns) && !f.hasDefault:
 			if s.constant, err = AppendDefault(nil, f.Schema, nil); err != nil {
 				err = errDropped
@@ -185,15 +181,14 @@ func CompileRecord(columns []row.Field, n *Schema, dropped ...row.Field) (Record
 	}, nil
 }
 
-// AppendDefault writes a field's default, which ignores logical types.
-func AppendDefault(b []byte, n *Schema, value any) (_ []byte, err error) {
-	if n.Base == Union {
-		for i, branch := range n.Branches {
-			if out, err := AppendDefault(binary.AppendVarint(b, int64(i)), branch, value); err == nil {
-				return out, nil
-			}
+// AppendDefault writes a field's default. Unlike a document, it ignores logical types, and its names match exactly.
+func AppendDefault(b []byte, n *Schema, value any) ([]byte, error) {
+	for i, branch := range n.Branches {
+		if out, err := AppendDefault(binary.AppendVarint(b, int64(i)), branch, value); err == nil {
+			return out, nil
 		}
 	}
+	elem := func(b []byte, v any) ([]byte, error) { return AppendDefault(b, n.Elem, v) }
 	switch v := value.(type) {
 	case nil:
 		if n.Base == Null {
@@ -211,11 +206,11 @@ func AppendDefault(b []byte, n *Schema, value any) (_ []byte, err error) {
 		}
 	case []any:
 		if n.Base == Array {
-			return arrayEncoder(func(b []byte, v any) ([]byte, error) { return AppendDefault(b, n.Elem, v) })(b, v)
+			return appendArray(b, v, elem)
 		}
 	case map[string]any:
 		if n.Base == Map {
-			return appendMap(b, v, func(b []byte, v any) ([]byte, error) { return AppendDefault(b, n.Elem, v) })
+			return appendMap(b, v, elem)
 		}
 		if n.Base == Record {
 			return appendRecordDefault(b, n, v)

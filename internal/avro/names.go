@@ -87,6 +87,7 @@ func isPlain(name string) bool {
 		!strings.ContainsFunc(name, func(r rune) bool { return !isLetter(r) && !isDigit(r) && r != '_' })
 }
 
+// FieldNames returns the name of each field.
 func FieldNames(fields []row.Field) []string {
 	names := make([]string, len(fields))
 	for i, f := range fields {

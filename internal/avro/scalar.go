@@ -12,7 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
-// appendScalar writes a value of the type n.scalar, with times in n's own unit.
+// appendScalar writes a value of the type n.Scalar, with times in n's own unit.
 func (n *Schema) appendScalar(b []byte, value any) ([]byte, error) {
 	switch v := value.(type) {
 	case int64:
@@ -103,7 +103,8 @@ func (n *Schema) appendDecimal(b []byte, v *big.Int) ([]byte, error) {
 		return nil, fmt.Errorf("%.80s has too many digits for %s", row.Format(n.Scalar, v), n)
 	}
 	var small [8]byte
-	digits, sign := small[:], byte(0)
+	digits := small[:]
+	var sign byte
 	if v.Sign() < 0 {
 		sign = 0xFF
 	}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"math/big"
+	"slices"
 	"strings"
 
 	"github.com/twmb/avro"
@@ -53,8 +54,8 @@ const (
 // Schema is a parsed Avro schema. References are resolved, so it may have cycles.
 type Schema struct {
 	Base    Base
-	Logical string         // "" unless it is known, and valid on base
-	Scalar  row.Type       // what the values mean; zero for null and for containers
+	Logical string         // "" unless it is known, and valid on Base
+	Scalar  row.Type       // the type of the values; zero for null and for containers
 	Unit    int64          // of a time or timestamp
 	limit   *big.Int       // of a decimal: 10^precision
 	Props   map[string]any // attributes that Avro does not define
@@ -87,7 +88,7 @@ type Field struct {
 type Parser struct {
 	cache     avro.SchemaCache
 	named     map[string]*Schema
-	Generated bool
+	Generated bool     // auditrelay wrote the schemas, and not a user
 	Texts     []string // all that it has read
 }
 
@@ -124,12 +125,9 @@ type link struct {
 }
 
 func (p *Parser) build(s *avro.SchemaNode, namespace string, links *[]link) *Schema {
-	n := &Schema{Base: -1, Size: s.Size, Symbols: s.Symbols, enumDefault: s.HasEnumDefault, Aliases: s.Aliases, Props: s.Props}
-	n.generated = p.Generated
-	for b, name := range baseNames {
-		if s.Type == name {
-			n.Base = Base(b)
-		}
+	n := &Schema{
+		Base: Base(slices.Index(baseNames[:], s.Type)), Size: s.Size, Symbols: s.Symbols, enumDefault: s.HasEnumDefault,
+		Aliases: s.Aliases, Props: s.Props, generated: p.Generated,
 	}
 	if s.Type == "error" {
 		n.Base = Record
@@ -139,7 +137,8 @@ func (p *Parser) build(s *avro.SchemaNode, namespace string, links *[]link) *Sch
 		return n
 	}
 	if n.Base == Record || n.Base == Enum || n.Base == Fixed {
-		n.Name, n.Position = s.Name, map[string]int{}
+		n.Position = map[string]int{}
+		n.Name = s.Name
 		if !strings.Contains(s.Name, ".") && s.Namespace != "" {
 			n.Name = s.Namespace + "." + s.Name
 		}
@@ -167,42 +166,49 @@ func (p *Parser) build(s *avro.SchemaNode, namespace string, links *[]link) *Sch
 			n.Position[symbol] = i
 		}
 	default:
-		n.interpret(s)
+		n.setScalar(s)
 	}
 	n.ConnectName, _ = s.Props["connect.name"].(string)
 	return n
 }
 
-// interpret gives a scalar its meaning. As the specification asks, a logical
+var baseKinds = map[Base]row.Kind{
+	Boolean: row.Bool, Int: row.Long, Long: row.Long, Float: row.Float,
+	Double: row.Double, Bytes: row.Bytes, Fixed: row.Bytes, String: row.String,
+}
+
+var timeTypes = map[string]struct {
+	base Base
+	kind row.Kind
+	unit int64
+}{
+	"date":                   {Int, row.Date, 0},
+	"time-millis":            {Int, row.Time, Millis},
+	"time-micros":            {Long, row.Time, Micros},
+	"timestamp-millis":       {Long, row.Timestamp, Millis},
+	"timestamp-micros":       {Long, row.Timestamp, Micros},
+	"timestamp-nanos":        {Long, row.Timestamp, Nanos},
+	"local-timestamp-millis": {Long, row.LocalTimestamp, Millis},
+	"local-timestamp-micros": {Long, row.LocalTimestamp, Micros},
+	"local-timestamp-nanos":  {Long, row.LocalTimestamp, Nanos},
+}
+
+// setScalar works out the type of the values. As the specification asks, a logical
 // type that is unknown or misplaced is ignored.
-func (n *Schema) interpret(s *avro.SchemaNode) {
-	logical := s.LogicalType
-	stem, suffix := logical, ""
-	if i := strings.LastIndexByte(logical, '-'); i >= 0 {
-		stem, suffix = logical[:i], logical[i+1:]
-	}
-	unit := map[string]int64{"millis": Millis, "micros": Micros, "nanos": Nanos}[suffix]
-	switch {
-	case logical == "decimal" && (n.Base == Bytes || n.Base == Fixed) && s.Precision > 0:
-		n.Scalar, n.limit = row.Type{Kind: row.Decimal, Precision: s.Precision, Scale: s.Scale}, Pow10(s.Precision)
-	case logical == "uuid" && (n.Base == String || n.Base == Fixed && n.Size == 16):
+func (n *Schema) setScalar(s *avro.SchemaNode) {
+	n.Logical = s.LogicalType
+	switch t, isTime := timeTypes[n.Logical]; {
+	case n.Logical == "decimal" && (n.Base == Bytes || n.Base == Fixed) && s.Precision > 0:
+		n.Scalar = row.Type{Kind: row.Decimal, Precision: s.Precision, Scale: s.Scale}
+		n.limit = pow10(s.Precision)
+	case n.Logical == "uuid" && (n.Base == String || n.Base == Fixed && n.Size == 16):
 		n.Scalar.Kind = row.UUID
-	case logical == "date" && n.Base == Int:
-		n.Scalar.Kind = row.Date
-	case logical == "time-millis" && n.Base == Int, logical == "time-micros" && n.Base == Long:
-		n.Scalar.Kind, n.Unit = row.Time, unit
-	case stem == "timestamp" && unit != 0 && n.Base == Long:
-		n.Scalar.Kind, n.Unit = row.Timestamp, unit
-	case stem == "local-timestamp" && unit != 0 && n.Base == Long:
-		n.Scalar.Kind, n.Unit = row.LocalTimestamp, unit
+	case isTime && n.Base == t.base:
+		n.Scalar.Kind, n.Unit = t.kind, t.unit
 	default:
-		logical = ""
-		n.Scalar.Kind = map[Base]row.Kind{
-			Boolean: row.Bool, Int: row.Long, Long: row.Long, Float: row.Float,
-			Double: row.Double, Bytes: row.Bytes, Fixed: row.Bytes, String: row.String,
-		}[n.Base]
+		n.Logical = ""
+		n.Scalar.Kind = baseKinds[n.Base]
 	}
-	n.Logical = logical
 }
 
 // IsContainer reports whether the values are records, arrays or maps.
@@ -265,10 +271,7 @@ func DescribeType(t row.Type) string {
 	return t.Kind.String()
 }
 
-// Pow10 returns 10 to the power of n.
-func Pow10(n int) *big.Int {
-	return new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(n)), nil)
-}
+func pow10(n int) *big.Int { return new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(n)), nil) }
 
 // WithoutNull returns the one type of an optional value, or else the schema itself.
 func (n *Schema) WithoutNull() *Schema {
