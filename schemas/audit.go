@@ -37,9 +37,13 @@ func avroAudit(e *entity.Entity, s *subject) (auditFormat, error) {
 				return 0, err
 			}
 			r := avro.NewReader(b, avro.OwnLimits)
-			id := r.Scalar(s.parsed.Fields[0].Schema).Int
+			id := r.Long()
 			for i := range rest {
-				r.Scalar(rest[i].Schema)
+				if n := rest[i].Schema; n.Base == avro.Long {
+					r.Long()
+				} else {
+					r.Scalar(n)
+				}
 			}
 			return id, r.End()
 		},

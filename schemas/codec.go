@@ -110,7 +110,8 @@ func (c *Codec) Value(v any) ([]byte, error) {
 	return c.build(func(b []byte) ([]byte, error) {
 		var schema *avro.Schema
 		if c.value != nil {
-			b, schema = registry.AppendHeader(b, c.value.id), c.value.parsed
+			b = registry.AppendHeader(b, c.value.id)
+			schema = c.value.parsed
 		}
 		if doc, ok := v.(row.Document); ok {
 			return avro.AppendDocument(b, schema, doc)

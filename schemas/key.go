@@ -183,7 +183,8 @@ func compileKey(columns []row.Field, n *avro.Schema) (avro.SliceEncoder, []int, 
 	from, err := avro.MatchColumns(columns, n)
 	at := make([]int, len(columns))
 	for i, c := range columns {
-		if at[i] = slices.Index(from, i); at[i] < 0 {
+		at[i] = slices.Index(from, i)
+		if at[i] < 0 {
 			return nil, nil, fmt.Errorf("no field holds the key column %q, so different entities would share a key", c.Name)
 		}
 	}

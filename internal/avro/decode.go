@@ -22,18 +22,23 @@ func Unscaled(b []byte) (v Scalar) {
 		b = b[1:]
 	}
 	negative := len(b) > 0 && b[0] >= 0x80
-	if len(b) > 8 {
-		v.Big = new(big.Int).SetBytes(b)
+	switch {
+	case len(b) <= 8:
 		if negative {
-			v.Big.Sub(v.Big, new(big.Int).Lsh(big.NewInt(1), uint(8*len(b))))
+			v.Int = -1
 		}
-		return v
-	}
-	if negative {
-		v.Int = -1
-	}
-	for _, c := range b {
-		v.Int = v.Int<<8 | int64(c)
+		for _, c := range b {
+			v.Int = v.Int<<8 | int64(c)
+		}
+	case negative: // SetBytes knows no sign, so it reads the complement
+		complement := make([]byte, 0, 32)
+		for _, c := range b {
+			complement = append(complement, ^c)
+		}
+		v.Big = new(big.Int).SetBytes(complement)
+		v.Big.Not(v.Big)
+	default:
+		v.Big = new(big.Int).SetBytes(b)
 	}
 	return v
 }
@@ -50,10 +55,10 @@ func (v Scalar) bigInt() *big.Int {
 
 // AppendDecimal writes a decimal as text.
 func (v Scalar) AppendDecimal(b []byte, scale int) []byte {
+	var digits [40]byte
 	if v.Big != nil {
-		return jsontext.AppendScaled(b, v.Big.Append(nil, 10), scale)
+		return jsontext.AppendScaled(b, v.Big.Append(digits[:0], 10), scale)
 	}
-	var digits [20]byte
 	return jsontext.AppendScaled(b, strconv.AppendInt(digits[:0], v.Int, 10), scale)
 }
 

@@ -96,7 +96,7 @@ func (r *Reader) Scalar(n *Schema) (v Scalar) {
 			r.Fail(errors.New("a boolean is neither 0 nor 1"))
 		}
 	case Int, Long:
-		v.Int = r.long()
+		v.Int = r.Long()
 		if n.Base == Int && v.Int != int64(int32(v.Int)) {
 			r.Fail(fmt.Errorf("%d is out of range for an int", v.Int))
 		}
@@ -109,7 +109,7 @@ func (r *Reader) Scalar(n *Schema) (v Scalar) {
 	case Enum:
 		v.Int = r.index(len(n.Symbols))
 	case Bytes:
-		return r.bytes(n, r.long())
+		return r.bytes(n, r.Long())
 	case Fixed:
 		return r.bytes(n, int64(n.Size))
 	default:
@@ -118,7 +118,7 @@ func (r *Reader) Scalar(n *Schema) (v Scalar) {
 }
 
 // Each calls read for every field of a record, or every item of an array or a map.
-// It must read that value. Only the items of a map have a key.
+// The function must read that value. Only the items of a map have a key.
 func (r *Reader) Each(n *Schema, read func(i int, key []byte, item *Schema)) {
 	if n.Base == Record {
 		for i := 0; i < len(n.Fields) && r.Err == nil; i++ {
@@ -127,10 +127,10 @@ func (r *Reader) Each(n *Schema, read func(i int, key []byte, item *Schema)) {
 		return
 	}
 	i := 0
-	for count := r.long(); count != 0; count = r.long() {
+	for count := r.Long(); count != 0; count = r.Long() {
 		if count < 0 {
 			count = -max(count, -math.MaxInt64)
-			r.long() // the block's size, for readers that skip it
+			r.Long() // the block's size, for readers that skip it
 		}
 		for ; count > 0 && r.Err == nil; count-- {
 			var key []byte
@@ -155,7 +155,8 @@ func (r *Reader) Skip(n *Schema, depth int) {
 	}
 }
 
-func (r *Reader) long() int64 {
+// Long reads a long. It is quicker than Scalar, for a caller that knows the type.
+func (r *Reader) Long() int64 {
 	v, size := binary.Varint(r.rest)
 	switch {
 	case size == 0:
@@ -187,7 +188,7 @@ func (r *Reader) littleEndian(size int64) (v int64) {
 
 // index reads a position among count choices.
 func (r *Reader) index(count int) int64 {
-	i := r.long()
+	i := r.Long()
 	if i < 0 || i >= int64(count) {
 		r.Fail(fmt.Errorf("choice %d of %d does not exist", i, count))
 	}
@@ -195,7 +196,7 @@ func (r *Reader) index(count int) int64 {
 }
 
 func (r *Reader) string() []byte {
-	b := r.take(r.long())
+	b := r.take(r.Long())
 	if !utf8.Valid(b) {
 		r.Fail(fmt.Errorf("a string %w", jsontext.ErrUTF8))
 	}

@@ -7,7 +7,6 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -40,7 +39,7 @@ func AppendScalar(b []byte, t row.Type, value any) []byte {
 	case float64:
 		return AppendFloat(b, v, 64)
 	case []byte:
-		return append(base64.StdEncoding.AppendEncode(append(b, '"'), v), '"')
+		return AppendBase64(b, v)
 	case [16]byte:
 		return append(AppendUUID(append(b, '"'), v), '"')
 	case int64:
@@ -49,6 +48,11 @@ func AppendScalar(b []byte, t row.Type, value any) []byte {
 		}
 	}
 	return AppendString(b, row.Format(t, value))
+}
+
+// AppendBase64 writes bytes as a string.
+func AppendBase64(b, v []byte) []byte {
+	return append(base64.StdEncoding.AppendEncode(append(b, '"'), v), '"')
 }
 
 // AppendFloat writes a number, or a string for NaN and the infinities.
@@ -120,7 +124,8 @@ func AppendScaled(b, digits []byte, scale int) []byte {
 	case scale <= 0:
 		return append(append(b, digits...), strings.Repeat("0", -scale)...)
 	case whole > 0:
-		return slices.Insert(append(b, digits...), len(b)+whole, '.')
+		b = append(append(b, digits[:whole]...), '.')
+		return append(b, digits[whole:]...)
 	default:
 		b = append(append(b, "0."...), strings.Repeat("0", -whole)...)
 		return append(b, digits...)

@@ -163,7 +163,10 @@ func (r *avroReader) json(schema, n *avro.Schema, depth int) {
 	}
 	// The member may itself lie in the text, so its JSON is written after it and then moved down.
 	end := len(r.text)
-	r.text = slices.Delete(m.AppendJSON(r.text), start, end)
+	r.text = m.AppendJSON(r.text)
+	if end > start {
+		r.text = append(r.text[:start], r.text[end:]...)
+	}
 }
 
 func (r *avroReader) container(schema, n *avro.Schema, depth int) {

@@ -24,7 +24,7 @@ type connectSchema struct {
 	Values     *connectSchema    `json:"values"`
 
 	decoded bool // Avro has a logical type for it
-	// instants takes Connect's Timestamp for the instant that it is outside a change event.
+	// instants is set outside a change event, where Connect's Timestamp is an instant and not a local time.
 	instants bool
 }
 

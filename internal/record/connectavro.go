@@ -34,17 +34,20 @@ func connectTypeOf(n *avro.Schema) *connectType {
 
 // hasConnectType reports whether a value is to be read by connectValue.
 func (r *avroReader) hasConnectType(n *avro.Schema) bool {
-	if n.ConnectName == "" || r.connectTypes == nil {
-		return false
-	}
-	if _, known := r.connectTypes[n]; !known {
-		r.connectTypes[n] = connectTypeOf(n)
-	}
-	return r.connectTypes[n] != nil
+	return n.ConnectName != "" && r.connectTypes.has(n)
 }
 
 // connectTypeCache remembers the results of connectTypeOf, which allocates.
 type connectTypeCache map[*avro.Schema]*connectType
+
+func (c connectTypeCache) has(n *avro.Schema) bool {
+	t, known := c[n]
+	if !known && c != nil {
+		t = connectTypeOf(n)
+		c[n] = t
+	}
+	return t != nil
+}
 
 // connectValue reads a value that has such a type, by way of the form that Connect's JSON gives it.
 func (r *avroReader) connectValue(n *avro.Schema, depth int) Member {

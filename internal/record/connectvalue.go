@@ -113,6 +113,7 @@ func (m *Member) toInteger() (err error) {
 	return nil
 }
 
+// binary decodes the base64 in which JSON has bytes.
 func (b *buffer) binary(m *Member) error {
 	if m.Kind == row.Bytes {
 		return nil
@@ -187,7 +188,8 @@ func (m *Member) toTime(kind row.Kind, unit int64) error {
 func longClock(micros int64) []byte {
 	sign := ""
 	if micros < 0 {
-		sign, micros = "-", -micros
+		sign = "-"
+		micros = -micros
 	}
 	return fmt.Appendf(nil, "%s%02d:%02d:%02d.%06d", sign, micros/3600e6, micros/60e6%60, micros/1e6%60, micros%1e6)
 }

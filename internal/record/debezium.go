@@ -23,7 +23,7 @@ type ChangeEvent struct {
 	Documents     bool   // it is from MongoDB
 	Document      Member // all of After, if that is a document
 	IDType        string // of that document's id, such as StringID
-	// Notices names, in the plural, what it is if it changes no row. Nothing else is set then.
+	// Notices is set alone, for a record that changes no row. It names such records in the plural, as in "heartbeats".
 	Notices string
 }
 
@@ -49,7 +49,9 @@ func NewDebeziumReader(registry *registry.Client) *DebeziumReader {
 // Release lets go of the last input, and ends the validity of what was made of it.
 func (d *DebeziumReader) Release() {
 	d.reader.Release()
-	d.outer, d.before, d.after = emptied(d.outer), emptied(d.before), emptied(d.after)
+	d.outer = emptied(d.outer)
+	d.before = emptied(d.before)
+	d.after = emptied(d.after)
 	d.text.reset(maxIdleBuffer)
 }
 

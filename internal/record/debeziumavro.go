@@ -122,8 +122,8 @@ func (r *avroReader) row(n *avro.Schema, members []Member) []Member {
 	return members
 }
 
-// Shapes returns those of every version of a subject, oldest first: of its keys,
-// or with events, of the rows in its values.
+// Shapes returns the shapes of every version of a subject, oldest first. They are the shapes
+// of its keys or, if events is set, of the rows in its values.
 func (d *DebeziumReader) Shapes(ctx context.Context, subject string, events bool) (shapes []*Shape, _ error) {
 	versions, err := d.reader.Registry.Versions(ctx, subject)
 	for _, v := range versions {

@@ -59,7 +59,8 @@ func (s *Shape) DefaultAt(path string, written *Shape) (m Member, parent string)
 		if old < 0 || writer.Fields[old].Members() == nil {
 			break
 		}
-		reader, writer = &Shape{Fields: field.Members()}, &Shape{Fields: writer.Fields[old].Members()}
+		reader = &Shape{Fields: field.Members()}
+		writer = &Shape{Fields: writer.Fields[old].Members()}
 	}
 	return Member{}, ""
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
-// Flat is a key or value of anyone's making, taken apart into what could be columns.
+// Flat is a key or value from any producer, taken apart into what could be columns.
 type Flat struct {
 	Shape   *Shape // nil for a JSON object, which has no schema
 	Members []Member
@@ -32,7 +32,7 @@ type Field struct {
 	schema       *avro.Schema
 	defaultValue any          // its default, or nil
 	connect      *connectType // only in a change event
-	skipped      bool
+	skipped      bool         // Reader.Skip names it, so it is checked and then given as null
 	// asWritten leaves a type of Kafka Connect as the number or the bytes that its column holds.
 	asWritten bool
 }
@@ -47,7 +47,7 @@ type Member struct {
 	Int     int64
 	Float   float64
 	Kind    row.Kind
-	Untyped bool // no schema says that it is always of this kind
+	Untyped bool // no schema promises that the field always has this Kind
 
 	// These are only in a change event.
 	Unchanged bool // it stands for a value that the event left out
@@ -85,7 +85,7 @@ func (m *Member) AppendJSON(b []byte) []byte {
 	case row.Double:
 		return jsontext.AppendFloat(b, m.Float, 64)
 	case row.Bytes:
-		return jsontext.AppendScalar(b, row.Type{}, m.Bytes)
+		return jsontext.AppendBase64(b, m.Bytes)
 	case row.String, row.UUID:
 		return jsontext.AppendString(b, m.Bytes)
 	case row.Decimal:

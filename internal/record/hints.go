@@ -11,7 +11,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
-// These say that a value has several meanings, among which only the config can choose.
+// These say that a value can be read in several ways, and only the config can choose among them.
 var (
 	ErrNoUnit  = errors.New("is ambiguous: a number could count days, seconds or milliseconds")
 	ErrNoScale = errors.New("could be a decimal in base64, which does not show its scale")
@@ -35,7 +35,7 @@ func (h Hints) Decode(column row.Kind, m Member) (_ Member, err error) {
 	case timed && m.Kind == row.String:
 		err = m.trimISO(column)
 	case timed && m.Kind == row.Decimal:
-		err = h.count(column, &m)
+		err = h.ticks(column, &m)
 	case timed, column == row.Bytes, column == row.UUID, column == row.Bool:
 	case m.Kind == row.String:
 		err = h.text(column, &m)
@@ -50,7 +50,8 @@ func (h Hints) Decode(column row.Kind, m Member) (_ Member, err error) {
 	return m, err
 }
 
-func (h Hints) count(column row.Kind, m *Member) error {
+// ticks reads a number as a date or a time.
+func (h Hints) ticks(column row.Kind, m *Member) error {
 	kind := row.Timestamp
 	switch {
 	case column == row.Date && (h.Unit == "" || h.Unit == config.Days): // Debezium counts dates in nothing else
@@ -81,7 +82,7 @@ func couldCountDays(m Member) bool {
 	return m.toInteger() == nil && m.Int != 0 && row.MinDate <= m.Int && m.Int <= row.MaxDate
 }
 
-// unitOfMode returns "" where the unit goes by the precision of the source's column.
+// unitOfMode returns "" where the unit depends on the precision of the source's column.
 func (h Hints) unitOfMode(column row.Kind) config.TimeUnit {
 	switch {
 	case h.Times == "connect":

@@ -73,9 +73,9 @@ const maxKeySamples = 1000
 // SearchFunc returns the first record of a topic that is wanted, or nil.
 type SearchFunc func(ctx context.Context, topic string, wanted func(*kgo.Record) bool) (*kgo.Record, error)
 
-// FindKeyFormat decides how a topic's keys are written, for sinks and processors alike: as its key
-// subject says, or else as a key proves. That is the one at hand or one of the topic's first, and
-// either source may be nil. The sample has the proof, or else the first key that was looked at.
+// FindKeyFormat decides how a topic's keys are written, for sinks and processors alike. The key subject
+// decides if there is one. Otherwise the record at hand, or one of the topic's first, must prove the format.
+// Both atHand and search may be nil. The sample is the record that proved it, or else the first that had a key.
 func FindKeyFormat(ctx context.Context, r *registry.Client, topic string, atHand *kgo.Record, search SearchFunc,
 ) (format config.Format, sample *kgo.Record, err error) {
 	// A key that names no schema needs no registry.
@@ -126,12 +126,13 @@ func ProvenKeyFormat(ctx context.Context, r *registry.Client, record *kgo.Record
 }
 
 // KeysMayBeAvro reports whether the key at hand, and those of the topic's first records, all
-// decode with the schemas that they seem to name. Longs and hashes seldom do for long.
+// decode with the schemas that they seem to name. Longs and hashes seldom decode many times in a row.
 func KeysMayBeAvro(ctx context.Context, r *registry.Client, atHand *kgo.Record, search SearchFunc) (bool, error) {
-	may, seen := decodesKey(ctx, r, atHand), 0
+	may := decodesKey(ctx, r, atHand)
 	if !may || search == nil {
 		return may, nil
 	}
+	seen := 0
 	_, err := search(ctx, atHand.Topic, func(record *kgo.Record) bool {
 		may = record.Key == nil || decodesKey(ctx, r, record)
 		seen++
@@ -151,7 +152,7 @@ func KeyFits(r *registry.Client, format config.Format, record *kgo.Record) bool 
 	switch format {
 	case config.FormatAvro:
 		return KeyNamesSchema(r, record)
-	case config.FormatJSON: // a JSON object is told by itself, so what is left has a JSON Schema
+	case config.FormatJSON: // callers recognize a JSON object first, so any other key needs a JSON Schema
 		_, body, _ := registry.SplitPrefix(record.Key)
 		return KeyNamesSchema(r, record) && json.Valid(body)
 	case config.FormatLong:
@@ -181,10 +182,10 @@ const ReasonUnknownFormat = "does not show how it was written, and the registry 
 // KeyFormatChoices ends a fix that asks for a key_format.
 const KeyFormatChoices = "string, int, long, json or avro, as the producer writes keys"
 
-// IsJSONObject reports whether a key is one.
+// IsJSONObject reports whether a key is a JSON object.
 func IsJSONObject(key []byte) bool { return isJSON(key, '{') }
 
-// IsJSONString reports whether a key is one, quotes included.
+// IsJSONString reports whether a key is a JSON string, quotes included.
 func IsJSONString(key []byte) bool { return isJSON(key, '"') }
 
 func isJSON(key []byte, first byte) bool {

@@ -35,7 +35,8 @@ func (d *DebeziumReader) document(after []Member, event *ChangeEvent) error {
 	for i := range d.after {
 		d.text.unwrap(&d.after[i])
 	}
-	event.Document, event.After = whole, Flat{Members: d.after}
+	event.Document = whole
+	event.After = Flat{Members: d.after}
 	return nil
 }
 

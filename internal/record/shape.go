@@ -31,7 +31,8 @@ func (f *Reader) shapeOf(schema, n *avro.Schema) *Shape {
 func (f *Reader) shapeField(from avro.Field) Field {
 	s := Field{Name: from.Name, Aliases: from.Aliases, Type: flatType(from.Schema), schema: from.Schema, defaultValue: from.Default}
 	if n := from.Schema.WithoutNull(); connectTypeOf(n) != nil && n.Scalar.Kind != 0 && f.columnKind(s.Name) == n.Scalar.Kind {
-		s.Type, s.asWritten = n.Scalar, true
+		s.Type = n.Scalar
+		s.asWritten = true
 	}
 	s.skipped = s.Name != "" && s.Type.Kind == row.Record && f.Skip != nil && f.Skip(s.Name) &&
 		!slices.ContainsFunc(s.Aliases, func(alias string) bool { return !f.Skip(alias) })
@@ -56,7 +57,7 @@ func nonNull(n *avro.Schema) []*avro.Schema {
 	return slices.DeleteFunc(slices.Clone(n.Options()), func(option *avro.Schema) bool { return option.Base == avro.Null })
 }
 
-// Shapes returns those of every version of a subject, oldest first. There are
+// Shapes returns the shapes of every version of a subject, oldest first. There are
 // none if the subject does not exist, or no registry is configured.
 func (f *Reader) Shapes(ctx context.Context, subject string) (shapes []*Shape, _ error) {
 	versions, err := f.Registry.Versions(ctx, subject)
@@ -102,7 +103,7 @@ func branchLabel(n *avro.Schema) string {
 	return label
 }
 
-// Members returns the fields of one that is a record, or else nil.
+// Members returns the fields of a field that is a record, or else nil.
 func (f Field) Members() (members []Field) {
 	if f.Type.Kind != row.Record || f.schema == nil {
 		return nil

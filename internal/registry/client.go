@@ -128,7 +128,8 @@ func (r *Client) failure(about any, err error) error {
 	case code >= 500 || code == http.StatusRequestTimeout || code == http.StatusTooManyRequests:
 		return health.Waitf("%w", answer).WithFix(reach)
 	case (code == http.StatusUnauthorized || code == http.StatusForbidden) && r.loginKeys == "":
-		return answer.WithFix("registry.url needs a login: set registry.username and registry.password, or registry.token, or registry.oauth")
+		return answer.WithFix("registry.url needs a login: " +
+			"set registry.username and registry.password, or registry.token, or registry.oauth")
 	case code == http.StatusUnauthorized:
 		return answer.WithFix("check %s", r.loginKeys)
 	case code == http.StatusForbidden:
