@@ -41,6 +41,7 @@ var thisProcess = rand.Text()
 // build compiles the mutant through an overlay, which leaves the checkout as it is.
 func (m mutant) build(t testing.TB) string {
 	t.Helper()
+	testenv.NeedsServer(t) // It is built only to be run against servers.
 	root, dir := testenv.Root(t), t.TempDir()
 	file := filepath.Join(root, m.file)
 	source, err := os.ReadFile(file)

@@ -24,6 +24,7 @@ func must(t *testing.T, err error) {
 }
 
 func TestDatabaseIsDroppedWhateverTheTestLeftOpen(t *testing.T) {
+	NeedsServer(t)
 	var url string
 	var open *pgx.Conn
 	if !t.Run("untidy test", func(t *testing.T) {
