@@ -19,10 +19,11 @@ type Function struct {
 	Triggers []Trigger
 	Body     string
 	Settings []string // as SET takes them
+	// Moved is for Accepts: the new names under which the installed function finds some columns, from entity.KnownTable.Moved.
+	Moved map[string]string
 
 	manifest manifest
 	marker   string
-	moved    map[string]string // see Following
 }
 
 // Trigger is one trigger that calls a Function. Its name decides its definition.

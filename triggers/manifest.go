@@ -96,13 +96,6 @@ func (f Function) read(installed string) (m manifest, code string, err error) {
 	return m, code, err
 }
 
-// Following returns f for a database in which the installed function finds some
-// columns under new names, as entity.KnownTable.Moved gives them.
-func (f Function) Following(moved map[string]string) Function {
-	f.moved = moved
-	return f
-}
-
 // Accepts checks that an installed function, given its body, logs at least the
 // changes that f would. The error completes the sentence "The function …".
 func (f Function) Accepts(installed string) error {
@@ -123,7 +116,7 @@ func (f Function) Accepts(installed string) error {
 }
 
 func (f Function) covers(has, want manifestLog) bool {
-	present := func(name string) string { return cmp.Or(f.moved[name], name) }
+	present := func(name string) string { return cmp.Or(f.Moved[name], name) }
 	sameColumns := slices.Equal(has.Columns, want.Columns) ||
 		slices.EqualFunc(has.Columns, want.Columns, func(was, is string) bool { return present(was) == is })
 	sameTypes := has.Types == nil || slices.Equal(has.Types, want.Types)

@@ -29,11 +29,10 @@ type Postgres struct {
 	Role string // who gets the grants; if "" they are listed in a comment
 }
 
-// Install returns a script that gives the entities their triggers, and with prune
+// InstallScript returns a script that gives the entities their triggers, and with prune
 // drops those of other entities. It is one statement, so it is atomic whichever tool runs it.
-func (p Postgres) Install(entities []*entity.Entity, prune bool) (string, error) {
-	s := p.script()
-	s.Prune = prune
+func (p Postgres) InstallScript(entities []*entity.Entity, prune bool) (string, error) {
+	s := script{Postgres: p, Marker: marker(p.Name), Prune: prune}
 	for _, e := range entities {
 		watch, err := p.Watch(e)
 		if err != nil {
@@ -43,7 +42,7 @@ func (p Postgres) Install(entities []*entity.Entity, prune bool) (string, error)
 		s.TriggerNames = append(s.TriggerNames, p.TriggerNames(e.Name)...)
 		if !e.Config.ExternalTriggers {
 			s.Entities = append(s.Entities, scriptEntity{
-				Entity: e, Version: version, Marker: s.Marker, Own: p.Objects(e), Functions: watch,
+				Entity: e, Marker: s.Marker, Own: p.Objects(e), Functions: watch,
 				Sequence: sequenceOf(e), Columns: auditColumns(e),
 				MayShadow: !slices.Contains([]string{"auditrelay", p.Role}, e.Audit.Table.Schema),
 			})
@@ -53,23 +52,18 @@ func (p Postgres) Install(entities []*entity.Entity, prune bool) (string, error)
 	return execute(templates(), "install.sql", s)
 }
 
-// Uninstall returns a script that removes the triggers and functions of the named entities.
-func (p Postgres) Uninstall(entities []string) (string, error) {
-	s := p.script()
+// UninstallScript returns a script that removes the triggers and functions of the named entities.
+func (p Postgres) UninstallScript(entities []string) (string, error) {
+	s := script{Postgres: p, Marker: marker(p.Name)}
 	for _, name := range entities {
 		s.TriggerNames = append(s.TriggerNames, p.TriggerNames(name)...)
 	}
 	return execute(templates(), "uninstall.sql", s)
 }
 
-func (p Postgres) script() script {
-	return script{Postgres: p, Version: version, Marker: marker(p.Name)}
-}
-
 // script is what the install and uninstall templates see.
 type script struct {
 	Postgres
-	Version      int
 	Marker       string
 	Prune        bool
 	TriggerNames []string // of the entities that the script may touch
@@ -80,7 +74,6 @@ type script struct {
 
 type scriptEntity struct {
 	*entity.Entity
-	Version   int
 	Marker    string
 	Own       Objects
 	Functions []Function
@@ -189,7 +182,7 @@ func parseTemplates() *template.Template {
 	t := template.New("")
 	t.Funcs(template.FuncMap{
 		"ident": ident, "qualified": qualified, "literal": literal, "comment": comment,
-		"dollarQuote": dollarQuote, "literals": literals, "lower": strings.ToLower,
+		"dollarQuote": dollarQuote, "literals": literals, "lower": strings.ToLower, "version": func() int { return version },
 		"table": func(name entity.TableName, id string) any { return map[string]any{"Name": name, "ID": id} },
 		"digest": func(text string) string {
 			return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.ReplaceAll(text, "\r", ""))))[:12]

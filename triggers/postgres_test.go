@@ -49,14 +49,14 @@ func resolve(t *testing.T, ad string) *entity.Entity {
 
 func TestScripts(t *testing.T) {
 	install := func(role, ad string) string {
-		return must(triggers.Postgres{Name: "auditrelay", Role: role}.Install([]*entity.Entity{resolve(t, ad)}, false))(t)
+		return must(triggers.Postgres{Name: "auditrelay", Role: role}.InstallScript([]*entity.Entity{resolve(t, ad)}, false))(t)
 	}
 	for name, script := range map[string]string{
 		"nested.sql": install("relay", `table: ad, ignore: [views], audit: {keep: 7d},
 			children: {images: {table: image, join: {ad_id: id}}},
 			lookups: {seller: {table: seller, columns: [rating], join: {id: seller_id}}}`),
 		"partitioned.sql": install("", "table: visit"),
-		"uninstall.sql":   must(triggers.Postgres{Name: "auditrelay"}.Uninstall([]string{"ad"}))(t),
+		"uninstall.sql":   must(triggers.Postgres{Name: "auditrelay"}.UninstallScript([]string{"ad"}))(t),
 	} {
 		path := filepath.Join("testdata", name)
 		if *update {

@@ -23,6 +23,7 @@ var sqlServerTemplates = sync.OnceValue(func() *template.Template {
 		"ident": tsql.Ident, "qualified": tsql.Qualified, "literal": tsql.Literal, "objectID": tsql.ObjectID,
 		"exact": func() string { return tsql.Exact }, "comment": comment, "literals": sqltext.TSQL.Literals,
 		"entityLine": entityLine, "lower": strings.ToLower, "typeName": func() string { return tsql.TypeName },
+		"version": func() int { return version },
 	}).ParseFS(sqlServerFiles, "sqlserver/*.sql"))
 })
 
@@ -40,7 +41,6 @@ func (s SQLServer) User() string { return s.Name + "_triggers" }
 // sqlServerScript is what the install and uninstall templates see.
 type sqlServerScript struct {
 	SQLServer
-	Version  int
 	Marker   string
 	Names    []string // of the entities whose triggers the script may drop
 	Prune    bool     // it may drop those of any entity
@@ -55,10 +55,10 @@ type sqlServerEntity struct {
 	Sequence, QueueSequence entity.TableName // Sequence is zero for an IDENTITY
 }
 
-// Install returns a script that makes the database match the entities. It is one
+// InstallScript returns a script that makes the database match the entities. It is one
 // batch with no GO, so that any tool can run it, and one transaction.
-func (s SQLServer) Install(entities []*entity.Entity, prune bool) (string, error) {
-	script := sqlServerScript{SQLServer: s, Version: version, Marker: marker(s.Name), Prune: prune}
+func (s SQLServer) InstallScript(entities []*entity.Entity, prune bool) (string, error) {
+	script := sqlServerScript{SQLServer: s, Marker: marker(s.Name), Prune: prune}
 	for _, e := range entities {
 		watch, err := s.Watch(e)
 		if err == nil {
@@ -80,9 +80,9 @@ func SQLServerQueueSequence(e *entity.Entity) entity.TableName {
 	return entity.TableName{Schema: e.Audit.Queue.Schema, Name: entity.Shorten(e.Audit.Queue.Name + "_seq")}
 }
 
-// Uninstall returns a script that removes the triggers of the named entities.
-func (s SQLServer) Uninstall(entities []string) (string, error) {
-	return sqlServerScript{SQLServer: s, Version: version, Marker: marker(s.Name), Names: entities}.render("uninstall.sql")
+// UninstallScript returns a script that removes the triggers of the named entities.
+func (s SQLServer) UninstallScript(entities []string) (string, error) {
+	return sqlServerScript{SQLServer: s, Marker: marker(s.Name), Names: entities}.render("uninstall.sql")
 }
 
 // sqlcmdSyntax matches what sqlcmd may act on even inside a quoted name: a

@@ -52,7 +52,7 @@ func TestSQLServerScripts(t *testing.T) {
 		for _, trigger := range must(s.Watch(e))(t) {
 			batches[ad+": "+trigger.Name.Name] = trigger.Body // in the script it is a string
 		}
-		return must(s.Install([]*entity.Entity{e}, prune))(t)
+		return must(s.InstallScript([]*entity.Entity{e}, prune))(t)
 	}
 	for name, script := range map[string]string{
 		"nested.sql": install("relay", false, `table: ad, ignore: [views], audit: {keep: 7d},
@@ -60,7 +60,7 @@ func TestSQLServerScripts(t *testing.T) {
 			lookups: {seller: {table: seller, columns: [rating], join: {id: seller_id}}}`),
 		"text-key.sql":  install("", true, `table: sku, ignore: ["it's [odd]"]`),
 		"adopted.sql":   install("", false, "table: ad, audit: {table: adLog, id: id, key: [ad], date: logged}"),
-		"uninstall.sql": must(triggers.SQLServer{Name: "auditrelay"}.Uninstall([]string{"ad"}))(t),
+		"uninstall.sql": must(triggers.SQLServer{Name: "auditrelay"}.UninstallScript([]string{"ad"}))(t),
 	} {
 		// SQLFluff's grammar lacks this one option of ALTER TABLE.
 		batches[name] = strings.ReplaceAll(script, "SET (LOCK_ESCALATION = DISABLE)", "SET (SYSTEM_VERSIONING = OFF)")
@@ -121,7 +121,7 @@ func TestSQLServerOrigin(t *testing.T) {
 func TestSQLServerRefusesAnAuditTableForAnotherKey(t *testing.T) {
 	e := resolveForSQLServer(t, "table: sku, audit: {table: adLog, id: id, key: [ad], date: logged}")
 	*e.Audit.Existing.Columns[1] = entity.Column{Name: "ad", Type: row.Type{Kind: row.Long}, SQLType: "bigint"}
-	_, err := triggers.SQLServer{Name: "auditrelay"}.Install([]*entity.Entity{e}, false)
+	_, err := triggers.SQLServer{Name: "auditrelay"}.InstallScript([]*entity.Entity{e}, false)
 	if err == nil || !strings.Contains(err.Error(), "cannot hold the key") {
 		t.Errorf("got %v", err)
 	}
@@ -132,7 +132,7 @@ func TestSQLServerRefusesWhatSqlcmdWouldActOn(t *testing.T) {
 		e := resolveForSQLServer(t, "table: ad", func(ad *entity.Table) {
 			ad.Columns[0].Name, ad.PrimaryKey, ad.Unique = name, []string{name}, [][]string{{name}}
 		})
-		if _, err := (triggers.SQLServer{Name: "auditrelay"}).Install([]*entity.Entity{e}, false); err == nil || !strings.Contains(err.Error(), "sqlcmd") {
+		if _, err := (triggers.SQLServer{Name: "auditrelay"}).InstallScript([]*entity.Entity{e}, false); err == nil || !strings.Contains(err.Error(), "sqlcmd") {
 			t.Errorf("a key named %q: %v", name, err)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -62,6 +63,27 @@ func (c *Connector) Connect(ctx context.Context) (driver.Conn, error) {
 		return nil, ErrSilent
 	}
 	return nil, c.explainTLS(err)
+}
+
+// HasNumber reports whether the server gave an error of one of these numbers. One failure can bring several.
+func HasNumber(err error, numbers ...int32) bool {
+	reply, ok := errors.AsType[mssql.Error](err)
+	listed := func(e mssql.Error) bool { return slices.Contains(numbers, e.Number) }
+	return ok && (listed(reply) || slices.ContainsFunc(reply.All, listed))
+}
+
+// ExplainLogin says why a server cannot be reached or refuses a session. It returns nil for its other errors.
+func ExplainLogin(err error, address string, key health.Plain) error {
+	switch _, fromServer := errors.AsType[mssql.Error](err); {
+	case !fromServer:
+		return health.Waitf("cannot reach SQL Server at %s: %w", address, err).WithFix("check that it is running, and that %s names it", key)
+	case HasNumber(err, 4060, 4063): // These also come while the database recovers, and then together with 18456.
+		return health.Waitf("SQL Server at %s cannot open the database: %w", address, err).
+			WithFix("check the database in %s, that it is online, and that the login has a user in it", key)
+	case HasNumber(err, 18452, 18456, 18486, 18487, 18488):
+		return health.Stopf("SQL Server at %s refused the login: %w", address, err).WithFix("check the user and password in %s", key)
+	}
+	return nil
 }
 
 // login dials for one call of Connect, and closes a socket on which that takes too

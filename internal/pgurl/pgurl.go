@@ -1,7 +1,7 @@
 // Package pgurl reads PostgreSQL's connection strings for the source, the
 // destinations and the processors, so that all of them follow one rule: a server
 // on another machine is reached over verified TLS, unless the string itself has
-// an sslmode.
+// an sslmode. It also explains the failures that mean the same to all of them.
 package pgurl
 
 import (
@@ -9,10 +9,13 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"net"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -48,10 +51,18 @@ func Parse(key, address string) (*pgxpool.Config, error) {
 	return config, nil
 }
 
-// UnverifiedHost returns a host on another machine whose certificate would not
-// be checked, or "" if there is none.
-func UnverifiedHost(config *pgconn.Config) string {
-	return anyRemote(config, func(t *tls.Config) bool { return skipsName(t) && (t == nil || t.VerifyPeerCertificate == nil) })
+// Address names the first server of a connection string in messages.
+func Address(config *pgconn.Config) string {
+	return net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port)))
+}
+
+// AdviseTLS warns of an sslmode that checks no certificate. Key is as in Parse.
+func AdviseTLS(found *health.Findings, config *pgconn.Config, key string) {
+	unverified := func(t *tls.Config) bool { return skipsName(t) && (t == nil || t.VerifyPeerCertificate == nil) }
+	if host := anyRemote(config, unverified); host != "" {
+		found.Warn("encryption", "write sslmode=verify-full in "+key+", and sslrootcert=FILE for a private authority",
+			"nothing verifies that %s is your PostgreSQL server", host)
+	}
 }
 
 // skipsName reports whether an attempt is weaker than sslmode=verify-full.
@@ -112,6 +123,44 @@ func withVerifyFull(address string) string {
 		return strings.TrimSuffix(address, "&") + "&" + mode // at the end, it overrides ssl=true, which verifies nothing
 	}
 }
+
+// SQLState returns the code of a server's error, or "" for any other error.
+func SQLState(err error) string {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return pgErr.Code
+	}
+	return ""
+}
+
+// Classify gives a kind to an error in which the caller has found no meaning of its own: a failure
+// to connect, a statement that does not fit the database, or an outage. The arguments are as in ExplainTLS.
+func Classify(err error, server string, key health.Plain) error {
+	pgErr, fromServer := errors.AsType[*pgconn.PgError](err)
+	if !fromServer {
+		unreachable := health.Waitf("cannot reach PostgreSQL at %s: %w", server, lastLine{err}).
+			WithFix("check that it is running, and that %s names it", key)
+		return cmp.Or[error](ExplainTLS(err, server, string(key)), unreachable)
+	}
+	switch class := pgErr.Code[:min(2, len(pgErr.Code))]; {
+	case class == "28" || pgErr.Code == pgerrcode.InvalidCatalogName:
+		return health.Stopf("PostgreSQL at %s refused the connection: %w", server, pgErr).
+			WithFix("check the user, password, database and sslmode in %s, and pg_hba.conf", key)
+	case class == "42" || class == "0A" || class == "3F":
+		return health.Stopf("PostgreSQL: %w", pgErr).WithFix("run `auditrelay doctor`")
+	default:
+		return health.Waitf("PostgreSQL at %s: %w", server, pgErr)
+	}
+}
+
+// lastLine shortens a connection error, which repeats itself for every address and TLS mode that was tried.
+type lastLine struct{ error }
+
+func (l lastLine) Error() string {
+	text := l.error.Error()
+	return strings.TrimSpace(text[strings.LastIndexByte(text, '\n')+1:])
+}
+
+func (l lastLine) Unwrap() error { return l.error }
 
 // ExplainTLS says why a connection failed over TLS, and how to fix that or opt out.
 // It returns nil for any other error. Server is a host and port, and key is as in Parse.

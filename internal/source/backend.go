@@ -54,6 +54,36 @@ func RequireAuditTable(e *entity.Entity) error {
 	return health.Stopf("the audit table %s does not exist", e.Audit.Table).WithFix("%s", fix)
 }
 
+// AuditTableSize is Database.AuditTableSize. ReadCatalog describes the tables that have one of some names or ids.
+func AuditTableSize[T any](ctx context.Context, cfg *config.Config, name string, known entity.Memory,
+	readCatalog func(ctx context.Context, names, ids []string) (*entity.Catalog, T, error),
+	size func(context.Context, entity.TableName) (TableSize, error),
+) (TableSize, error) {
+	e, err := cfg.Entity(name)
+	if err != nil {
+		return TableSize{}, err
+	}
+	names, ids := known.Sought(e)
+	catalog, _, err := readCatalog(ctx, names, ids)
+	if err != nil {
+		return TableSize{}, err
+	}
+	catalog.Known = known
+	table, err := entity.FindAuditTable(e, cfg.Source.Schema, catalog)
+	if err != nil {
+		return TableSize{}, err
+	}
+	return size(ctx, table)
+}
+
+// TableNames appends the names of an entity's tables to some others.
+func TableNames(e *entity.Entity, names ...entity.TableName) []entity.TableName {
+	for _, t := range e.Tables() {
+		names = append(names, t.Name)
+	}
+	return names
+}
+
 // RetryWhileLocked applies a trigger script again while a table is locked, with pauses in which
 // the application's queries flow. The command is one that shows who holds the lock.
 func RetryWhileLocked(ctx context.Context, command health.Plain, isLocked func(error) bool, apply func() error) error {

@@ -2,8 +2,10 @@ package source
 
 import (
 	"context"
+	"math"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/auditrelay/auditrelay/internal/config"
@@ -18,13 +20,13 @@ const RowsPerUnit = 10
 // fetched. Live changes spend from it but never wait for it, so everything else
 // gets what they leave.
 type Budget struct {
-	limiter *rate.Limiter // nil for no limit
-	slots   chan struct{}
+	limiter *rate.Limiter
+	slots   *semaphore.Weighted
 }
 
 // NewBudget keeps two connections, or one of two, free for live changes.
 func NewBudget(cfg config.Source) *Budget {
-	b := &Budget{slots: make(chan struct{}, max(1, cfg.MaxConnections-2))}
+	b := &Budget{rate.NewLimiter(rate.Inf, math.MaxInt), semaphore.NewWeighted(int64(max(1, cfg.MaxConnections-2)))}
 	if cfg.Rate > 0 {
 		b.limiter = rate.NewLimiter(rate.Limit(cfg.Rate), cfg.Rate)
 	}
@@ -32,38 +34,28 @@ func NewBudget(cfg config.Source) *Budget {
 }
 
 // Batch cuts a batch size down to one second's worth.
-func (b *Budget) Batch(size int) int {
-	if b.limiter == nil {
-		return size
-	}
-	return min(size, b.limiter.Burst())
-}
+func (b *Budget) Batch(size int) int { return min(size, b.limiter.Burst()) }
 
 // Spend records work that has been done. The debt stops growing at about two
 // seconds' worth, so that a past flood does not block work now.
 func (b *Budget) Spend(units int) {
-	if b.limiter != nil && b.Delay() < time.Second {
+	if b.Delay() < time.Second {
 		b.limiter.ReserveN(time.Now(), b.Batch(units))
 	}
 }
 
 // Delay returns how long work that can wait should wait.
 func (b *Budget) Delay() time.Duration {
-	if b.limiter == nil {
-		return 0
-	}
 	debt := max(0, -b.limiter.Tokens())
 	return time.Duration(debt / float64(b.limiter.Limit()) * float64(time.Second))
 }
 
 // Background runs work that can wait, once the budget allows it.
 func (b *Budget) Background(ctx context.Context, units int, work func() error) error {
-	select {
-	case b.slots <- struct{}{}:
-		defer func() { <-b.slots }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := b.slots.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer b.slots.Release(1)
 	// One wait, not a loop: live changes slow this work but cannot starve it.
 	if err := retry.Sleep(ctx, b.Delay()); err != nil {
 		return err

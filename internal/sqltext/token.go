@@ -162,7 +162,10 @@ func blockComment(sql string) int {
 
 // quoted returns the size of a string or a name whose content begins at start.
 func quoted(sql string, start int, backslashes bool) int {
-	quote := closer(sql[start-1])
+	quote := sql[start-1]
+	if quote == '[' {
+		quote = ']'
+	}
 	for i := start; i < len(sql); i++ {
 		switch {
 		case backslashes && sql[i] == '\\', sql[i] == quote && i+1 < len(sql) && sql[i+1] == quote:
@@ -172,13 +175,6 @@ func quoted(sql string, start int, backslashes bool) int {
 		}
 	}
 	return unclosed
-}
-
-func closer(opener byte) byte {
-	if opener == '[' {
-		return ']'
-	}
-	return opener
 }
 
 func dollarQuoted(sql string) int {

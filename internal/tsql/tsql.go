@@ -1,9 +1,10 @@
 // Package tsql holds the fragments of T-SQL that the triggers and the SQL Server
-// source must agree on: how names are quoted, and how a value becomes text and
-// comes back. It does no I/O.
+// source and destination must agree on: how names are quoted, what the types are, and
+// how a value becomes text and comes back. It does no I/O.
 package tsql
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
@@ -32,6 +33,25 @@ func Literal(text string) string { return sqltext.TSQL.Literal(text) }
 
 // ObjectID is the id of a named object, or NULL.
 func ObjectID(name entity.TableName) string { return "OBJECT_ID(" + Literal(Qualified(name)) + ")" }
+
+// TypeOf returns the type of the values in a column. Whatever has no kind of its own is a String.
+func TypeOf(sqlType string, precision, scale int) row.Type {
+	switch sqlType {
+	case "decimal", "numeric":
+		return row.Type{Kind: row.Decimal, Precision: precision, Scale: scale}
+	case "money":
+		return row.Type{Kind: row.Decimal, Precision: 19, Scale: 4}
+	case "smallmoney":
+		return row.Type{Kind: row.Decimal, Precision: 10, Scale: 4}
+	}
+	return row.Type{Kind: cmp.Or(map[string]row.Kind{
+		"bit": row.Bool, "tinyint": row.Long, "smallint": row.Long, "int": row.Long, "bigint": row.Long,
+		"real": row.Float, "float": row.Double, "uniqueidentifier": row.UUID,
+		"binary": row.Bytes, "varbinary": row.Bytes, "image": row.Bytes,
+		"date": row.Date, "time": row.Time, "datetimeoffset": row.Timestamp,
+		"datetime2": row.LocalTimestamp, "datetime": row.LocalTimestamp, "smalldatetime": row.LocalTimestamp,
+	}[sqlType], row.String)}
+}
 
 // Text writes a column's value in full, in a form that no language or date
 // format of the session changes.

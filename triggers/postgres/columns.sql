@@ -2,7 +2,7 @@
 The function through which an entity's triggers find their columns. It is not
 immutable at all, but saying so makes the server call it only when it plans.
 */}}
-{{.Marker}}{"version":{{.Version}}}
+{{.Marker}}{"version":{{version}}}
 -- Returns the present names of some columns of a table, given those that they had
 -- at the install. It returns NULL while an audit row could not be written.
 DECLARE

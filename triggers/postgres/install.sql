@@ -2,7 +2,7 @@
 --liquibase formatted sql
 --changeset {{.Name}}:triggers-{{digest $body}} splitStatements:false stripComments:false
 
--- Audit triggers for {{.Name}}, version {{.Version}}. Written by `auditrelay triggers print`.
+-- Audit triggers for {{.Name}}, version {{version}}. Written by `auditrelay triggers print`.
 --
 -- Run it as the owner of the tables, with psql, Flyway or Liquibase. It is one
 -- statement, so it applies whole or not at all, and it can be run again. It locks
@@ -247,7 +247,7 @@ CREATE TABLE {{qualified .Audit.Queue}} (
     ceil(least(200, 250 * extract(epoch FROM current_setting('deadlock_timeout')::interval)))::text, true);
   PERFORM set_config('client_min_messages', 'warning', true);
   IF EXISTS (SELECT FROM pg_proc p WHERE {{template "ours" .}}
-      AND substring(p.prosrc FROM '"version":([0-9]+)')::int > {{.Version}}) THEN
+      AND substring(p.prosrc FROM '"version":([0-9]+)')::int > {{version}}) THEN
     RAISE 'the installed triggers come from a newer auditrelay than this script'
     USING HINT = 'upgrade auditrelay';
   END IF;

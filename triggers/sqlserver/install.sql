@@ -1,4 +1,4 @@
--- Audit triggers for {{.Name}}, version {{.Version}}. Written by `auditrelay triggers print`.
+-- Audit triggers for {{.Name}}, version {{version}}. Written by `auditrelay triggers print`.
 --
 -- READ THIS FIRST. With any trigger on a table, INSERT, UPDATE, DELETE and MERGE with
 -- OUTPUT but no INTO fail on it, with error 334. EF Core 7 and later write such
@@ -139,7 +139,7 @@ BEGIN TRY
   IF EXISTS (SELECT 1 FROM sys.triggers t JOIN sys.sql_modules m ON m.object_id = t.object_id
       WHERE {{template "chosen" .}}
       AND TRY_CONVERT(int, REPLACE(
-        SUBSTRING(m.[definition], CHARINDEX('{"version":', m.[definition]) + 11, 2), ',', '')) > {{.Version}})
+        SUBSTRING(m.[definition], CHARINDEX('{"version":', m.[definition]) + 11, 2), ',', '')) > {{version}})
     THROW 50000, N'the installed triggers come from a newer auditrelay than this script', 1;
 {{- end -}}
 

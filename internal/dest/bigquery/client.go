@@ -109,11 +109,6 @@ type apis struct {
 	location string // of the dataset, where jobs run
 }
 
-func newClient(at address) *client {
-	life, end := context.WithCancel(context.Background())
-	return &client{address: at, life: life, end: end}
-}
-
 func (c *client) connect(ctx context.Context) (*apis, error) {
 	c.connecting.Lock()
 	defer c.connecting.Unlock()

@@ -1,6 +1,7 @@
 package bigquery
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -30,19 +31,12 @@ var fieldName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 func describe(columns []dest.Column) *descriptorpb.DescriptorProto {
 	message := &descriptorpb.DescriptorProto{Name: new("Row")}
 	for i, c := range columns {
-		kind := descriptorpb.FieldDescriptorProto_TYPE_STRING
-		switch c.Type.Kind {
-		case row.Bool:
-			kind = descriptorpb.FieldDescriptorProto_TYPE_BOOL
-		case row.Long, row.Timestamp:
-			kind = descriptorpb.FieldDescriptorProto_TYPE_INT64
-		case row.Date:
-			kind = descriptorpb.FieldDescriptorProto_TYPE_INT32
-		case row.Float, row.Double:
-			kind = descriptorpb.FieldDescriptorProto_TYPE_DOUBLE
-		case row.Bytes:
-			kind = descriptorpb.FieldDescriptorProto_TYPE_BYTES
-		}
+		kind := cmp.Or(map[row.Kind]descriptorpb.FieldDescriptorProto_Type{
+			row.Long: descriptorpb.FieldDescriptorProto_TYPE_INT64, row.Timestamp: descriptorpb.FieldDescriptorProto_TYPE_INT64,
+			row.Float: descriptorpb.FieldDescriptorProto_TYPE_DOUBLE, row.Double: descriptorpb.FieldDescriptorProto_TYPE_DOUBLE,
+			row.Bool: descriptorpb.FieldDescriptorProto_TYPE_BOOL, row.Date: descriptorpb.FieldDescriptorProto_TYPE_INT32,
+			row.Bytes: descriptorpb.FieldDescriptorProto_TYPE_BYTES,
+		}[c.Type.Kind], descriptorpb.FieldDescriptorProto_TYPE_STRING)
 		field := &descriptorpb.FieldDescriptorProto{
 			Name: new(storedName(c.Name)), Number: new(int32(i + 1)), Type: &kind,
 			Label: descriptorpb.FieldDescriptorProto_LABEL_OPTIONAL.Enum(),

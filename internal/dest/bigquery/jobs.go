@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	bq "google.golang.org/api/bigquery/v2"
@@ -129,8 +128,6 @@ func scan(r *bq.TableRow, fields ...any) (err error) {
 			*field = text
 		case *[]byte:
 			*field, err = base64.StdEncoding.DecodeString(text)
-		case *bool:
-			*field, err = strconv.ParseBool(text)
 		case *[]string:
 			err = json.Unmarshal([]byte(text), field)
 		case *time.Time:

@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -48,8 +47,6 @@ type letterIDs struct {
 	mu       sync.Mutex
 	tick     int64
 }
-
-func newLetterIDs() *letterIDs { return &letterIDs{instance: rand.Int64N(1 << 10)} }
 
 func (l *letterIDs) next(now time.Time) int64 {
 	l.mu.Lock()

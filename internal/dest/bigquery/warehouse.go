@@ -16,6 +16,8 @@ package bigquery
 
 import (
 	"cmp"
+	"context"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -60,10 +62,11 @@ func New(opts dest.Options) (*Warehouse, error) {
 		return nil, health.Usagef("%.80q cannot be the name of a dataset", d.staging).
 			WithFix("give the sink a staging.schema of letters, digits and underscores")
 	}
-	c := newClient(at)
+	c := &client{address: at}
+	c.life, c.end = context.WithCancel(context.Background())
 	shared := func(table dest.Name) *writer { return &writer{client: c, name: d.path(table) + defaultStream} }
 	return &Warehouse{
-		dialect: d, client: c, sink: opts.Sink, now: time.Now, mergeRows: mergeRows, letterIDs: newLetterIDs(),
+		dialect: d, client: c, sink: opts.Sink, now: time.Now, mergeRows: mergeRows, letterIDs: &letterIDs{instance: rand.Int64N(1 << 10)},
 		toOffsets: shared(d.offsets), toMerges: shared(d.merges), toLetters: shared(d.letters),
 		holds: map[dest.Partition]hold{}, streams: map[dest.Name]*stream{},
 	}, nil

@@ -3,7 +3,6 @@ package mysql
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"fmt"
 	"slices"
 	"strings"
@@ -87,22 +86,11 @@ func (d *Database) checks(ctx context.Context, name dest.Name) ([]string, error)
 		name.Schema, name.Table)
 }
 
+// keys leaves out an index that has an expression, which has no column's name.
 func (d *Database) keys(ctx context.Context, name dest.Name) ([][]string, error) {
-	type part struct {
-		at     int
-		column sql.NullString // NULL for an expression
-	}
-	parts, err := sqldest.Query(ctx, d.pool, func(p *part) []any { return []any{&p.at, &p.column} },
-		`SELECT seq_in_index, column_name FROM information_schema.statistics
+	keys, err := sqldest.Keys(ctx, d.pool, `SELECT index_name, COALESCE(column_name, '') FROM information_schema.statistics
 		WHERE table_schema = ? AND table_name = ? AND non_unique = 0
 		ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index`, name.Schema, name.Table)
-	var keys [][]string
-	for _, p := range parts {
-		if p.at == 1 || keys == nil {
-			keys = append(keys, nil)
-		}
-		keys[len(keys)-1] = append(keys[len(keys)-1], p.column.String)
-	}
 	return slices.DeleteFunc(keys, func(key []string) bool { return slices.Contains(key, "") }), err
 }
 

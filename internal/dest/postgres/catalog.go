@@ -74,8 +74,7 @@ type described struct {
 	Keys    [][]string
 	Columns []struct {
 		typed
-		MoneyScale int
-		Item       *typed // the base type of an array's items
+		Item *typed // the base type of an array's items
 	}
 	DividedBy *struct{ Column, Default string }
 }
@@ -83,15 +82,15 @@ type described struct {
 // typed is a column with its base type.
 type typed struct {
 	dest.Column
-	OID      uint32
-	Modifier int
+	OID                  uint32
+	Modifier, MoneyScale int
 }
 
-func (t typed) column(moneyScale int) dest.Column {
+func (t typed) column() dest.Column {
 	t.Type = typeOf(t.OID, t.Modifier)
 	t.Declared = fmt.Sprintf(declaredForm, t.OID, t.Modifier)
 	if t.SQLType == "money" {
-		t.Type.Scale = moneyScale
+		t.Type.Scale = t.MoneyScale
 	}
 	return t.Column
 }
@@ -144,9 +143,10 @@ func (w *Warehouse) DescribeAll(ctx context.Context, names []dest.Name) (map[des
 func (found *described) table() *dest.Table {
 	table := &dest.Table{Name: found.Name, Keys: found.Keys}
 	for _, c := range found.Columns {
-		column := c.column(c.MoneyScale)
+		column := c.column()
 		if c.Item != nil {
-			column.Item = new(c.Item.column(c.MoneyScale))
+			c.Item.MoneyScale = c.MoneyScale
+			column.Item = new(c.Item.column())
 			column.Type.Elem = &column.Item.Type
 			column.Compound = column.Item.Compound
 		}

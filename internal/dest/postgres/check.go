@@ -84,13 +84,9 @@ func (w *Warehouse) Check(ctx context.Context, table *dest.Table, _ bool) (healt
 	return found, nil
 }
 
+// checkURL passes over a URL that cannot be read, since opening the destination reports that.
 func checkURL(found *health.Findings, url string) {
-	config, err := pgurl.Parse("", url)
-	if err != nil {
-		return // Opening the destination reports that.
-	}
-	if host := pgurl.UnverifiedHost(&config.ConnConfig.Config); host != "" {
-		found.Warn("encryption", "write sslmode=verify-full in the url, and sslrootcert=FILE for a private authority",
-			"nothing verifies that %s is your PostgreSQL server", host)
+	if config, err := pgurl.Parse("", url); err == nil {
+		pgurl.AdviseTLS(found, &config.ConnConfig.Config, "the url")
 	}
 }

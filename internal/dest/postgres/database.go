@@ -5,10 +5,10 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"net"
-	"strconv"
+	"fmt"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -45,7 +45,7 @@ func New(opts dest.Options) (*Database, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Database{dialect: dialect{opts.Offsets, opts.Letters}, pool: pool, address: net.JoinHostPort(cc.Host, strconv.Itoa(int(cc.Port)))}
+	d := &Database{dialect: dialect{opts.Offsets, opts.Letters}, pool: pool, address: pgurl.Address(&cc.Config)}
 	d.Ledger = d.newLedger(opts.Sink)
 	return d, nil
 }
@@ -53,10 +53,10 @@ func New(opts dest.Options) (*Database, error) {
 // Close implements dest.Database.
 func (d *Database) Close() { d.pool.Close() }
 
-// transactionSettings opens every transaction that writes. It names the session, so that evict can
+// begin opens every transaction that writes. It names the session, so that evict can
 // tell which are ours, and sets the time zone in which cells hold their times.
-const transactionSettings = `SELECT
-	set_config('application_name', $1, true),
+const begin = `BEGIN ISOLATION LEVEL READ COMMITTED; SELECT
+	set_config('application_name', %s, true),
 	set_config('lock_timeout', '3s', true),
 	set_config('idle_in_transaction_session_timeout', '10s', true),
 	set_config('jit', 'off', true),
@@ -85,7 +85,7 @@ func (d *Database) write(ctx context.Context, do func(tx) error) error {
 // evictOnTimeout ends the frozen transactions that have used a table, if err is a lock timeout.
 // It ignores a failure, because the next timeout brings another try.
 func (d *Database) evictOnTimeout(ctx context.Context, err error, table dest.Name) {
-	if sqlState(err) != codeLockTimeout {
+	if pgurl.SQLState(err) != pgerrcode.LockNotAvailable {
 		return
 	}
 	_ = d.with(ctx, readTimeout, func(conn *pgx.Conn) error {
@@ -105,7 +105,7 @@ func (d *Database) Apply(ctx context.Context, statement string) error {
 		}
 		return conn.PgConn().Exec(ctx, statement).Close()
 	})
-	if sqlState(err) == codeDuplicate { // IF NOT EXISTS trusted a cache that had not heard of the other instance yet
+	if pgurl.SQLState(err) == pgerrcode.UniqueViolation { // IF NOT EXISTS trusted a cache that had not heard of the other instance yet
 		return dest.ErrChanged
 	}
 	return sqldest.DDLError(err)
@@ -114,23 +114,9 @@ func (d *Database) Apply(ctx context.Context, statement string) error {
 // transaction is READ COMMITTED whatever the role's default, so that a statement
 // that has waited for a lock sees what its holder wrote.
 func (d *Database) transaction(ctx context.Context, do func(*pgx.Conn) error) error {
+	options := pgx.TxOptions{BeginQuery: fmt.Sprintf(begin, literal(d.applicationName())), CommitQuery: "COMMIT"}
 	return d.with(ctx, writeTimeout, func(conn *pgx.Conn) error {
-		var opening pgx.Batch
-		opening.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
-		opening.Queue(transactionSettings, d.applicationName())
-		err := conn.SendBatch(ctx, &opening).Close()
-		if err == nil {
-			err = do(conn)
-		}
-		if err != nil {
-			_, _ = conn.Exec(ctx, "ROLLBACK") // if this fails, the pool drops the connection
-			return err
-		}
-		tag, err := conn.Exec(ctx, "COMMIT")
-		if err == nil && tag.String() != "COMMIT" {
-			return pgx.ErrTxCommitRollback
-		}
-		return err
+		return pgx.BeginTxFunc(ctx, conn, options, func(pgx.Tx) error { return do(conn) })
 	})
 }
 

@@ -5,12 +5,11 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 const (
@@ -89,7 +88,7 @@ func sqlType(t row.Type) string {
 	}[t.Kind]
 }
 
-func quote(name string) string { return pgx.Identifier{name}.Sanitize() }
+func quote(name string) string { return sqltext.Postgres.Ident(name) }
 
 func qualified(name dest.Name) string { return sqldest.Qualified(name, quote) }
 
@@ -97,7 +96,4 @@ func columnList(columns []dest.Column) string {
 	return sqldest.List(columns, func(c dest.Column) string { return quote(c.Name) })
 }
 
-// literal quotes text so that it means the same whatever standard_conforming_strings is.
-func literal(text string) string {
-	return "E'" + strings.NewReplacer(`\`, `\\`, "'", "''").Replace(text) + "'"
-}
+func literal(text string) string { return sqltext.Postgres.Literal(text) }

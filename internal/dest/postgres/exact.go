@@ -198,8 +198,7 @@ WHERE whole.oid = $1 ORDER BY part.at`
 // part is a row of selectParts.
 type part struct {
 	typed
-	Form       string // of the whole
-	MoneyScale int
+	Form string // of the whole
 }
 
 // refuseAlteredParts takes the texts of a compound type apart, and tests each part as if it were a column. No cast could
@@ -214,7 +213,7 @@ func (t tx) refuseAlteredParts(ctx context.Context, c dest.Column, texts []strin
 	}
 	var split [][]string
 	for i, p := range parts {
-		column := p.column(p.MoneyScale)
+		column := p.column()
 		column.Name = c.Name
 		if !mayAlter(column) {
 			continue

@@ -131,3 +131,16 @@ func Value[T any](ctx context.Context, db Reader, query string, args ...any) (va
 	}
 	return value, err
 }
+
+// Keys collects the columns of a table's unique keys. The query selects an index and a column, in the order of both.
+func Keys(ctx context.Context, db Reader, query string, args ...any) (keys [][]string, err error) {
+	type part struct{ index, column string }
+	parts, err := Query(ctx, db, func(p *part) []any { return []any{&p.index, &p.column} }, query, args...)
+	for i, p := range parts {
+		if i == 0 || p.index != parts[i-1].index {
+			keys = append(keys, nil)
+		}
+		keys[len(keys)-1] = append(keys[len(keys)-1], p.column)
+	}
+	return keys, err
+}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
+	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
 // findTable looks where the server would for a name with no schema: in the user's, then in dbo.
@@ -71,23 +72,8 @@ func (d *Database) Describe(ctx context.Context, name dest.Name) (*dest.Table, e
 		described.Declared = c.declared
 		table.Columns = append(table.Columns, described)
 	}
-	table.Keys, err = d.keys(ctx, found.id)
+	table.Keys, err = sqldest.Keys(ctx, d.pool, describeKeys, found.id)
 	return table, err
-}
-
-func (d *Database) keys(ctx context.Context, table int64) (keys [][]string, err error) {
-	type part struct {
-		index  int64
-		column string
-	}
-	parts, err := sqldest.Query(ctx, d.pool, func(p *part) []any { return []any{&p.index, &p.column} }, describeKeys, table)
-	for i, p := range parts {
-		if i == 0 || p.index != parts[i-1].index {
-			keys = append(keys, nil)
-		}
-		keys[len(keys)-1] = append(keys[len(keys)-1], p.column)
-	}
-	return keys, err
 }
 
 // declaredType is the dest.Column.Declared of a row c of sys.columns.
@@ -96,11 +82,11 @@ const declaredType = "CONCAT(c.user_type_id, '/', c.max_length, '/', c.[precisio
 // CheckTypes implements dest.Tx. It checks twice: here, so that a conversion error does
 // not come first, and before the commit, when the writes hold a lock that bars any ALTER.
 func (b *batch) CheckTypes(_ context.Context, table *dest.Table) error {
-	columns := sqldest.List(table.Columns, func(c dest.Column) string { return literal(c.Declared + " " + c.Name) })
+	columns := sqldest.List(table.Columns, func(c dest.Column) string { return tsql.Literal(c.Declared + " " + c.Name) })
 	check := fmt.Sprintf(`IF %d <> (SELECT COUNT(*) FROM sys.columns AS c WHERE c.object_id = OBJECT_ID(%s)
   AND CONCAT(%s, ' ', c.name COLLATE %s) IN (%s))
   THROW %d, N'a column is gone or has another type', 1;`,
-		len(table.Columns), literal(qualified(table.Name)), declaredType, exact, columns, retyped)
+		len(table.Columns), tsql.Literal(qualified(table.Name)), declaredType, tsql.Exact, columns, retyped)
 	b.add("%s", check)
 	b.closing = append(b.closing, check)
 	return nil

@@ -9,6 +9,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
 // tryOpenJSON tests the function through which rows reach the server. Some editions
@@ -51,7 +52,7 @@ func (d *Database) Check(ctx context.Context, table *dest.Table, mirror bool) (h
 	}
 	for _, c := range table.Columns {
 		if slices.Contains(sqldest.PrimaryKey(table), c.Name) && strings.Contains(strings.ToUpper(c.SQLType), "_CI_") {
-			sqldest.WarnIgnoresCase(&found, table.Name, c.Name, exact)
+			sqldest.WarnIgnoresCase(&found, table.Name, c.Name, tsql.Exact)
 		}
 	}
 	return found, nil
@@ -73,7 +74,7 @@ func (d *Database) checkTable(ctx context.Context, found *health.Findings, name 
 	for _, f := range rows {
 		held := map[string]bool{"SELECT": f.reads, "INSERT": f.inserts, "UPDATE": f.updates, "DELETE": f.deletes}
 		if lacks := strings.Join(slices.DeleteFunc(slices.Clone(needs), func(p string) bool { return held[p] }), ", "); lacks != "" {
-			found.Fail("grants", "GRANT "+lacks+" ON "+quoted+" TO "+quote(f.user), "user %s lacks %s on %s", f.user, lacks, table.name)
+			found.Fail("grants", "GRANT "+lacks+" ON "+quoted+" TO "+tsql.Ident(f.user), "user %s lacks %s on %s", f.user, lacks, table.name)
 		}
 		if f.lenientIndex != "" {
 			found.Fail("table", "make the index again without IGNORE_DUP_KEY",
@@ -115,7 +116,7 @@ func (d *Database) checkRowSecurity(ctx context.Context, found *health.Findings,
 		if f.filtered {
 			found.Fail("table", rowSecurityFix, "a security policy filters %s, and would hide rows from the sink's deletes", table)
 		} else if !f.sees {
-			found.Fail("grants", "GRANT VIEW DEFINITION TO "+quote(f.user),
+			found.Fail("grants", "GRANT VIEW DEFINITION TO "+tsql.Ident(f.user),
 				"user %s lacks VIEW DEFINITION, so it cannot tell whether a security policy hides rows of %s from its deletes",
 				f.user, table)
 		}
@@ -128,5 +129,5 @@ func (d *Database) checkRowSecurity(ctx context.Context, found *health.Findings,
 func (b *batch) expectNoFilter(table dest.Name) {
 	const message = "a security policy filters the table, or VIEW DEFINITION is missing, so a delete could be lost"
 	b.add("IF %s = 0\n  OR %s\n  THROW %d, %s, 1;",
-		seesPolicies, fmt.Sprintf(isFiltered, literal(qualified(table))), filtered, literal(message))
+		seesPolicies, fmt.Sprintf(isFiltered, tsql.Literal(qualified(table))), filtered, tsql.Literal(message))
 }

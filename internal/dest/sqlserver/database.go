@@ -2,6 +2,7 @@
 package sqlserver
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -69,8 +70,8 @@ func (d *Database) Apply(ctx context.Context, statement string) error {
 // holds no lock while it waits for us. Its errors therefore come from Write.
 func (d *Database) Write(ctx context.Context, do func(dest.Tx) error) error {
 	b := d.newBatch()
-	if err := do(b); err != nil || len(b.statements) == 0 {
-		return err
+	if err := do(b); err != nil || b.failed != nil || len(b.statements) == 0 {
+		return cmp.Or(err, b.failed)
 	}
 	return d.exec(ctx, b.text(), b.args...)
 }
@@ -96,6 +97,7 @@ type batch struct {
 	closing    []string // statements that come last
 	args       []any    // the first is the sink's name
 	parksRows  bool     // it adds a letter that Supersede could mark
+	failed     error    // why some rows could not be added; the batch is then never sent
 }
 
 func (d *Database) newBatch() *batch { return &batch{Database: d, args: []any{d.Sink}} }

@@ -9,6 +9,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
 const (
@@ -33,17 +34,17 @@ func (dialect) Identifier(name string) (string, error) {
 func (d dialect) Setup() []string {
 	return []string{
 		create(d.offsets,
-			"sink nvarchar(100) COLLATE "+exact+" NOT NULL",
-			"topic nvarchar(255) COLLATE "+exact+" NOT NULL",
+			"sink nvarchar(100) COLLATE "+tsql.Exact+" NOT NULL",
+			"topic nvarchar(255) COLLATE "+tsql.Exact+" NOT NULL",
 			"kafka_partition int NOT NULL",
 			"next_offset bigint NOT NULL",
 			"state nvarchar(max) NOT NULL",
 			"PRIMARY KEY (sink, topic, kafka_partition)"),
 		create(d.letters,
 			"id bigint IDENTITY NOT NULL",
-			"sink nvarchar(100) COLLATE "+exact+" NOT NULL",
+			"sink nvarchar(100) COLLATE "+tsql.Exact+" NOT NULL",
 			"parked_at datetimeoffset(6) NOT NULL DEFAULT SYSDATETIMEOFFSET()",
-			"topic nvarchar(255) COLLATE "+exact+" NOT NULL",
+			"topic nvarchar(255) COLLATE "+tsql.Exact+" NOT NULL",
 			"kafka_partition int NOT NULL",
 			"kafka_offset bigint NOT NULL",
 			"record_key varbinary(max) NULL",
@@ -58,22 +59,22 @@ func (d dialect) Setup() []string {
 
 func create(name dest.Name, lines ...string) string {
 	return fmt.Sprintf("IF OBJECT_ID(%s) IS NULL CREATE TABLE %s (\n  %s\n)",
-		literal(qualified(name)), qualified(name), strings.Join(lines, ",\n  "))
+		tsql.Literal(qualified(name)), qualified(name), strings.Join(lines, ",\n  "))
 }
 
 func (dialect) Create(table *dest.Table) string {
 	key := sqldest.PrimaryKey(table)
 	columns := sqldest.Map(table.Columns, func(c dest.Column) string {
 		if slices.Contains(key, c.Name) {
-			return quote(c.Name) + " " + keyType(c.Type, len(key)) + " NOT NULL"
+			return tsql.Ident(c.Name) + " " + keyType(c.Type, len(key)) + " NOT NULL"
 		}
-		return quote(c.Name) + " " + sqlType(c.Type) + either(c.NotNull, " NOT NULL", " NULL")
+		return tsql.Ident(c.Name) + " " + sqlType(c.Type) + either(c.NotNull, " NOT NULL", " NULL")
 	})
-	return create(table.Name, append(columns, sqldest.Constraint("PRIMARY KEY (%s)", key, quote)...)...)
+	return create(table.Name, append(columns, sqldest.Constraint("PRIMARY KEY (%s)", key, tsql.Ident)...)...)
 }
 
 func (dialect) AddColumn(table dest.Name, c dest.Column) string {
-	return fmt.Sprintf("ALTER TABLE %s ADD %s %s NULL", qualified(table), quote(c.Name), sqlType(c.Type))
+	return fmt.Sprintf("ALTER TABLE %s ADD %s %s NULL", qualified(table), tsql.Ident(c.Name), sqlType(c.Type))
 }
 
 // sqlType keeps a number that no decimal can hold as text.
@@ -92,7 +93,7 @@ func sqlType(t row.Type) string {
 func keyType(t row.Type, columns int) string {
 	switch plain, share := sqlType(t), maxKeyBytes/columns; plain {
 	case "nvarchar(max)":
-		return fmt.Sprintf("nvarchar(%d) COLLATE %s", share/2, exact)
+		return fmt.Sprintf("nvarchar(%d) COLLATE %s", share/2, tsql.Exact)
 	case "varbinary(max)":
 		return fmt.Sprintf("varbinary(%d)", share)
 	default:
@@ -100,8 +101,4 @@ func keyType(t row.Type, columns int) string {
 	}
 }
 
-func quote(name string) string { return "[" + strings.ReplaceAll(name, "]", "]]") + "]" }
-
-func literal(text string) string { return "N'" + strings.ReplaceAll(text, "'", "''") + "'" }
-
-func qualified(name dest.Name) string { return sqldest.Qualified(name, quote) }
+func qualified(name dest.Name) string { return sqldest.Qualified(name, tsql.Ident) }

@@ -8,6 +8,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
 func (d *Database) newLedger(sink string) sqldest.Ledger {
@@ -30,7 +31,7 @@ FROM ` + qualified(d.letters) + where + " ORDER BY id;", b.args
 }
 
 // ownRows makes a source for a statement on the sink's own tables.
-func ownRows[T any](b *batch, items []T, kinds []row.Kind, cells func(i int, item T) [][]byte) (string, error) {
+func ownRows[T any](b *batch, items []T, kinds []row.Kind, cells func(i int, item T) [][]byte) string {
 	columns := sqldest.Map(kinds, func(kind row.Kind) dest.Column { return dest.Column{Type: row.Type{Kind: kind}} })
 	return b.source(dest.Rows{Columns: columns, Len: len(items), Row: func(i int) [][]byte { return cells(i, items[i]) }})
 }
@@ -43,12 +44,9 @@ func (b *batch) Advance(_ context.Context, moves []dest.Move) error {
 	if len(moves) == 0 {
 		return nil
 	}
-	source, err := ownRows(b, moves, []row.Kind{row.String, row.Long, row.Long, row.String, row.Long}, func(_ int, m dest.Move) [][]byte {
+	source := ownRows(b, moves, []row.Kind{row.String, row.Long, row.Long, row.String, row.Long}, func(_ int, m dest.Move) [][]byte {
 		return [][]byte{text(m.Topic), text(m.Partition), text(m.Next), text(m.State), text(m.From)}
 	})
-	if err != nil {
-		return err
-	}
 	isFirst := func(m dest.Move) bool { return m.From == dest.Nowhere }
 	updates := len(slices.DeleteFunc(slices.Clone(moves), isFirst))
 	if updates > 0 {
@@ -57,7 +55,7 @@ func (b *batch) Advance(_ context.Context, moves []dest.Move) error {
   JOIN %s AS t ON t.sink = @p1 AND t.topic = CAST(b.c0 AS nvarchar(255)) COLLATE %s AND t.kafka_partition = CAST(b.c1 AS int)
   WHERE CAST(b.c4 AS bigint) IN (t.next_offset, %d)
   %s;
-IF @@ROWCOUNT <> %d %s`, source, qualified(b.offsets), exact, dest.Anywhere, bySeeking, updates, throwMoved())
+IF @@ROWCOUNT <> %d %s`, source, qualified(b.offsets), tsql.Exact, dest.Anywhere, bySeeking, updates, throwMoved())
 	}
 	if updates < len(moves) {
 		b.add(`BEGIN TRY
@@ -71,7 +69,7 @@ BEGIN CATCH
   THROW;
 END CATCH;`, qualified(b.offsets), source, dest.Nowhere, duplicateKey, throwMoved())
 	}
-	return nil
+	return b.failed
 }
 
 func (b *batch) Park(_ context.Context, letters []dest.Letter) error {
@@ -79,20 +77,17 @@ func (b *batch) Park(_ context.Context, letters []dest.Letter) error {
 		return nil
 	}
 	kinds := []row.Kind{row.String, row.Long, row.Long, row.Bytes, row.Bytes, row.String, row.Bytes, row.Bool, row.Long}
-	source, err := ownRows(b, letters, kinds, func(i int, l dest.Letter) [][]byte {
+	source := ownRows(b, letters, kinds, func(i int, l dest.Letter) [][]byte {
 		b.parksRows = b.parksRows || l.RowKey != nil
 		return [][]byte{text(l.Topic), text(l.Partition), text(l.Offset), l.Key, l.Value,
 			text(l.Reason), l.RowKey, text(bit(l.Superseded)), text(i)}
 	})
-	if err != nil {
-		return err
-	}
 	b.add(`INSERT INTO %s (sink, topic, kafka_partition, kafka_offset, record_key, record_value, reason, row_key, superseded)
   SELECT @p1, b.c0, CAST(b.c1 AS int), CAST(b.c2 AS bigint), b.c3, b.c4,
     b.c5, CAST(b.c6 AS varbinary(16)), CAST(b.c7 AS bit)
   FROM %s
   ORDER BY CAST(b.c8 AS int);`, qualified(b.letters), source)
-	return nil
+	return b.failed
 }
 
 func bit(set bool) string { return either(set, "1", "0") }
@@ -113,15 +108,12 @@ func (b *batch) Supersede(ctx context.Context, rowKeys func() [][]byte) error {
 	if len(keys) == 0 {
 		return nil
 	}
-	source, err := ownRows(b, keys, []row.Kind{row.Bytes}, func(_ int, key []byte) [][]byte { return [][]byte{key} })
-	if err != nil {
-		return err
-	}
+	source := ownRows(b, keys, []row.Kind{row.Bytes}, func(_ int, key []byte) [][]byte { return [][]byte{key} })
 	b.add(`UPDATE t SET superseded = 1, %s
   FROM %s
   JOIN %s AS t ON t.sink = @p1 AND t.superseded = 0 AND t.row_key = CAST(b.c0 AS varbinary(16))
   %s;`, dest.EraseLetter, source, qualified(b.letters), bySeeking)
-	return nil
+	return b.failed
 }
 
 func (b *batch) expectNoLive() { b.add("IF EXISTS (%s) %s", b.LiveSQL, throwMoved()) }

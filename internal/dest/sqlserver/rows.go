@@ -15,6 +15,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
 // bySeeking makes a join look up each of our rows. A scan of the table would lock
@@ -24,61 +26,42 @@ const bySeeking = "OPTION (LOOP JOIN, FORCE ORDER)"
 // Append is not a bulk copy, which by default skips constraints and triggers, and
 // would keep the transaction open while we send.
 func (b *batch) Append(_ context.Context, table *dest.Table, rows dest.Rows) error {
-	source, err := b.source(rows)
-	if err != nil {
-		return err
-	}
-	b.add("%s;", insert(table, rows.Columns, source))
-	return nil
+	b.add("%s;", insert(table, rows.Columns, b.source(rows)))
+	return b.failed
 }
 
 func insert(table *dest.Table, columns []dest.Column, source string) string {
-	var names, values []string
-	for i, c := range columns {
-		names = append(names, quote(c.Name))
-		values = append(values, value(i, c))
-	}
-	return fmt.Sprintf("INSERT INTO %s (%s)\n  SELECT %s\n  FROM %s",
-		qualified(table.Name), strings.Join(names, ", "), strings.Join(values, ", "), source)
+	names := sqldest.List(columns, func(c dest.Column) string { return tsql.Ident(c.Name) })
+	return fmt.Sprintf("INSERT INTO %s (%s)\n  SELECT %s\n  FROM %s", qualified(table.Name), names, sqltext.Join(columns, ", ", value), source)
 }
 
 // Upsert locks the ranges of the missing keys, so that no one inserts one of them before we do.
 func (b *batch) Upsert(_ context.Context, table *dest.Table, key []string, rows dest.Rows, reset []dest.Column) error {
-	source, err := b.source(rows)
-	if err != nil {
-		return err
-	}
+	source := b.source(rows)
 	var same, changes []string
 	for i, c := range rows.Columns {
 		if slices.Contains(key, c.Name) {
 			same = append(same, matches(i, c))
 		} else {
-			changes = append(changes, quote(c.Name)+" = "+value(i, c))
+			changes = append(changes, tsql.Ident(c.Name)+" = "+value(i, c))
 		}
 	}
 	for _, c := range reset {
-		changes = append(changes, quote(c.Name)+" = DEFAULT")
+		changes = append(changes, tsql.Ident(c.Name)+" = DEFAULT")
 	}
 	target, on := qualified(table.Name)+" AS t WITH (UPDLOCK, HOLDLOCK)", strings.Join(same, " AND ")
 	if len(changes) > 0 {
 		b.add("UPDATE t SET %s\n  FROM %s\n  JOIN %s ON %s\n  %s;", strings.Join(changes, ", "), source, target, on, bySeeking)
 	}
 	b.add("%s\n  WHERE NOT EXISTS (SELECT 1 FROM %s WHERE %s)\n  OPTION (LOOP JOIN);", insert(table, rows.Columns, source), target, on)
-	return nil
+	return b.failed
 }
 
 func (b *batch) Delete(_ context.Context, table *dest.Table, keys dest.Rows) error {
-	source, err := b.source(keys)
-	if err != nil {
-		return err
-	}
-	var same []string
-	for i, c := range keys.Columns {
-		same = append(same, matches(i, c))
-	}
-	b.add("DELETE t\n  FROM %s\n  JOIN %s AS t ON %s\n  %s;", source, qualified(table.Name), strings.Join(same, " AND "), bySeeking)
+	on := sqltext.Join(keys.Columns, " AND ", matches)
+	b.add("DELETE t\n  FROM %s\n  JOIN %s AS t ON %s\n  %s;", b.source(keys), qualified(table.Name), on, bySeeking)
 	b.expectNoFilter(table.Name)
-	return nil
+	return b.failed
 }
 
 const (
@@ -89,14 +72,15 @@ const (
 
 // source adds rows as one parameter of JSON, and another for their bytes, so that a
 // statement and its plan are the same for any number of them. It returns a table b
-// with the columns c0, c1… of text or bytes.
-func (b *batch) source(rows dest.Rows) (string, error) {
-	if len(b.args) >= maxParams { // A Park error makes the sink try fewer rows at once.
-		return "", health.Parkf("a transaction has over %d parameters", maxParams)
-	}
+// with the columns c0, c1… of text or bytes, or else sets b.failed.
+func (b *batch) source(rows dest.Rows) string {
 	e, err := encode(rows)
+	if len(b.args) >= maxParams { // A Park error makes the sink try fewer rows at once.
+		err = health.Parkf("a transaction has over %d parameters", maxParams)
+	}
 	if err != nil {
-		return "", err
+		b.failed = err
+		return ""
 	}
 	document := b.param(mssql.NVarCharMax(e.document.String()))
 	var blob string
@@ -121,10 +105,10 @@ func (b *batch) source(rows dest.Rows) (string, error) {
 	for i, c := range rows.Columns {
 		if e.beyondASCII[i] && parseType(c.SQLType).hasCodePage() { // the server would write ? or a look-alike, with no error
 			b.add("IF EXISTS (SELECT 1 FROM %s\n  WHERE %s <> %s)\n  THROW %d, %s, 1;", source, bytesOf(value(i, c)), bytesOf(cell(i)),
-				lostCharacters, literal(strings.ReplaceAll("the code page of column "+c.Name+" lacks a character of the value", "%", "%%")))
+				lostCharacters, tsql.Literal(strings.ReplaceAll("the code page of column "+c.Name+" lacks a character of the value", "%", "%%")))
 		}
 	}
-	return source, nil
+	return source
 }
 
 // encoded has an array for each row. A cell is a string, or the start and length of its bytes in the blob.

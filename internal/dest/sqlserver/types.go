@@ -1,7 +1,6 @@
 package sqlserver
 
 import (
-	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -9,10 +8,8 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/tsql"
 )
-
-// exact is a collation under which only trailing spaces are ignored.
-const exact = "Latin1_General_BIN2"
 
 // declared is a column's SQLType, such as varchar(8) COLLATE Polish_CI_AS.
 type declared struct {
@@ -41,18 +38,7 @@ type catalogType struct {
 }
 
 func (t catalogType) describe() (string, row.Type) {
-	text := t.family
-	typ := row.Type{Kind: cmp.Or(map[string]row.Kind{
-		"bit": row.Bool, "tinyint": row.Long, "smallint": row.Long, "int": row.Long, "bigint": row.Long,
-		"real": row.Float, "float": row.Double,
-		"decimal": row.Decimal, "numeric": row.Decimal, "money": row.Decimal, "smallmoney": row.Decimal,
-		"binary": row.Bytes, "varbinary": row.Bytes, "image": row.Bytes, "uniqueidentifier": row.UUID, "json": row.Record,
-		"date": row.Date, "time": row.Time, "datetimeoffset": row.Timestamp,
-		"datetime2": row.LocalTimestamp, "datetime": row.LocalTimestamp, "smalldatetime": row.LocalTimestamp,
-	}[t.family], row.String)}
-	if typ.Kind == row.Decimal {
-		typ.Precision, typ.Scale = t.precision, t.scale
-	}
+	text, typ := t.family, tsql.TypeOf(t.family, t.precision, t.scale)
 	switch t.family {
 	case "char", "varchar", "binary", "varbinary":
 		text += either(t.bytes < 0, "(max)", fmt.Sprintf("(%d)", t.bytes))
@@ -62,6 +48,8 @@ func (t catalogType) describe() (string, row.Type) {
 		text += fmt.Sprintf("(%d,%d)", t.precision, t.scale)
 	case "time", "datetime2", "datetimeoffset":
 		text += fmt.Sprintf("(%d)", t.scale)
+	case "json":
+		typ.Kind = row.Record
 	}
 	if t.collation != "" && typ.Kind == row.String {
 		text += " COLLATE " + t.collation // the server's own name, which cannot be quoted
@@ -96,7 +84,7 @@ func value(i int, c dest.Column) string {
 // test uses the index. The second tells apart what SQL Server takes for the same:
 // a and A, or a value and itself with spaces or zeros after it.
 func matches(i int, c dest.Column) string {
-	t, column := parseType(c.SQLType), "t."+quote(c.Name)
+	t, column := parseType(c.SQLType), "t."+tsql.Ident(c.Name)
 	seek := column + " = " + cast(cell(i)+t.collate, t.text)
 	switch t.family {
 	case "varchar", "nvarchar":

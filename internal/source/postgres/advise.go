@@ -9,6 +9,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/pgurl"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/triggers"
@@ -27,7 +28,7 @@ func (c checker) Advise(ctx context.Context) (health.Findings, error) {
 	source.AdviseIndexes(&found, c.entity, func(table entity.TableName, columns []string) string {
 		return fmt.Sprintf("CREATE INDEX CONCURRENTLY ON %s (%s)", qualified(table), sqltext.Postgres.Idents(columns))
 	})
-	adviseTLS(&found, &c.conn.pool.Config().ConnConfig.Config)
+	pgurl.AdviseTLS(&found, &c.conn.pool.Config().ConnConfig.Config, "source.url")
 	err := errors.Join(c.adviseOthers(ctx, &found), c.adviseLastval(ctx, &found))
 	if err != nil || c.entity.Audit.Existing == nil {
 		return found, err
@@ -58,7 +59,7 @@ func (c checker) Advise(ctx context.Context) (health.Findings, error) {
 			FROM pg_prepared_xacts WHERE database = current_database() AND prepared < now() - $3::interval) t))`,
 		qualified(a.Table), ident(a.ID), ident(a.Date)),
 		qualified(a.Table), seconds(c.entity.Config.Audit.Keep), seconds(c.oldTransaction))
-	if sqlState(err) == codeNoPrivilege {
+	if isDenied(err) {
 		found.Skip(source.GrowthCheck, "", "the role may not read %s", a.Table) // Check names the grant
 		return found, nil
 	}
@@ -116,7 +117,6 @@ func (c checker) adviseOthers(ctx context.Context, found *health.Findings) error
 
 // adviseLastval finds the sequences whose lastval() a trigger could not give back.
 func (c checker) adviseLastval(ctx context.Context, found *health.Findings) error {
-	ids := sqltext.Join(c.entity.Tables(), ",", func(_ int, t *entity.Table) string { return t.ID })
 	var unreadable struct{ Owner, Sequences string }
 	err := c.conn.json(ctx, &unreadable, `SELECT json_build_object('owner', own.relowner::regrole, 'sequences', string_agg(s.name, ', '))
 		FROM pg_class own, LATERAL (
@@ -124,7 +124,7 @@ func (c checker) adviseLastval(ctx context.Context, found *health.Findings) erro
 			WHERE relnamespace = ANY (ARRAY(SELECT relnamespace FROM pg_class WHERE oid::text = ANY ($2::text[])))
 				AND NOT has_sequence_privilege(own.relowner, seqrelid, 'SELECT, USAGE') ORDER BY 1 LIMIT 20) s
 		WHERE own.oid = `+fmt.Sprintf(oidOf, "$1")+` GROUP BY own.relowner`,
-		qualified(c.scripts.Objects(c.entity).Lastval), "{"+ids+"}")
+		qualified(c.scripts.Objects(c.entity).Lastval), arrayOf(c.entity.Tables(), func(t *entity.Table) string { return t.ID }))
 	if unreadable.Sequences != "" {
 		found.Warn("lastval", fmt.Sprintf("GRANT SELECT ON SEQUENCE %s TO %s", unreadable.Sequences, unreadable.Owner),
 			"the triggers run as %s, who may not read %s: a lastval() from there would not outlast a write",

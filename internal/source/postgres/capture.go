@@ -143,7 +143,7 @@ func (c checker) checkFunction(found *health.Findings, function triggers.Functio
 	wanted := c.scripts.TriggersOn(c.entity, table, table.InTree || find(byRow[0]) >= 0)
 	for _, known := range c.notes.Tables {
 		if known.ID == table.ID {
-			function = function.Following(known.Moved(table))
+			function.Moved = known.Moved(table)
 		}
 	}
 	var warned bool

@@ -3,8 +3,11 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"reflect"
+	"slices"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
+	"github.com/auditrelay/auditrelay/internal/source"
 )
 
 // tableDigest changes with the columns and unique keys of the table whose oid is %s,
@@ -88,7 +91,7 @@ SELECT json_build_object('searchPath', current_schemas(false), 'types', ` + type
 			FROM ` + fmt.Sprintf(descendants, "c.oid") + ` d WHERE d.oid <> c.oid AND c.relkind = 'r'),
 		'attributes', (
 			SELECT json_agg(json_build_object(
-				'name', a.attname, 'number', a.attnum, 'type', a.atttypid::bigint, 'modifier', a.atttypmod, 'dimensions', a.attndims,
+				'name', a.attname, 'number', a.attnum, 'oid', a.atttypid::bigint, 'modifier', a.atttypmod, 'dimensions', a.attndims,
 				'notNull', a.attnotnull, 'defaulted', a.atthasdef OR a.attidentity <> '',
 				'loose', (SELECT NOT collisdeterministic FROM pg_collation WHERE oid = a.attcollation),
 				'collation', (
@@ -127,12 +130,9 @@ type catalogTable struct {
 	entity.Table
 	Digest     string
 	Attributes []struct {
-		Name, Virtual                string
-		Reads                        []string
-		Type                         uint32
-		Number, Modifier, Dimensions int
-		NotNull, Defaulted, Loose    bool
-		Sequence, Collation          entity.TableName
+		entity.Column
+		OID                  uint32
+		Modifier, Dimensions int
 	}
 	AllIndexes []struct {
 		Columns         []string
@@ -170,13 +170,7 @@ func (d *Database) catalog(ctx context.Context, names, ids []string) (*entity.Ca
 func (t catalogTable) table(types pgTypes) *entity.Table {
 	table := t.Table
 	for _, a := range t.Attributes {
-		c := types.column(a.Name, a.Type, a.Modifier, a.Dimensions)
-		c.Number = a.Number
-		c.NotNull = a.NotNull
-		c.Defaulted, c.Sequence = a.Defaulted, a.Sequence
-		c.Collation, c.Loose = a.Collation, c.Loose || a.Loose
-		c.Virtual, c.Reads = a.Virtual, a.Reads
-		table.Columns = append(table.Columns, c)
+		table.Columns = append(table.Columns, types.typed(a.Column, a.OID, a.Modifier, a.Dimensions))
 	}
 	for _, index := range t.AllIndexes {
 		table.Indexes = append(table.Indexes, index.Columns)
@@ -188,33 +182,23 @@ func (t catalogTable) table(types pgTypes) *entity.Table {
 		}
 	}
 	table.ForeignKeys = nil
-	seen := map[string]bool{}
 	for _, fk := range t.ForeignKeys {
-		id := fmt.Sprintf("%#v", fk)
-		_, err := table.Column(fk.Columns[0]) // an heir may have columns of its own
-		if !seen[id] && err == nil {
+		seen := slices.ContainsFunc(table.ForeignKeys, func(other entity.ForeignKey) bool { return reflect.DeepEqual(other, fk) })
+		if _, err := table.Column(fk.Columns[0]); err == nil && !seen { // an heir may have columns of its own
 			table.ForeignKeys = append(table.ForeignKeys, fk)
 		}
-		seen[id] = true
 	}
 	return &table
 }
 
 // unchanged is a statement that reports whether the entity's tables, and some
 // others, are still as they were.
-func (sums digests) unchanged(e *entity.Entity, same *bool, tables ...entity.TableName) statement {
-	for _, t := range e.Tables() {
-		tables = append(tables, t.Name)
-	}
-	var names, wants []string
-	for _, t := range tables {
-		names = append(names, qualified(t))
-		wants = append(wants, sums[t])
-	}
+func (sums digests) unchanged(e *entity.Entity, same *bool, others ...entity.TableName) statement {
+	tables := source.TableNames(e, others...)
 	return statement{
 		sql: `SELECT bool_and(want = ` + digestOf(fmt.Sprintf(oidOf, "t.name")) + `)
 			FROM unnest($1::text[], $2::text[]) t(name, want)`,
-		args: []string{array(names), array(wants)},
+		args: []string{arrayOf(tables, qualified), arrayOf(tables, func(t entity.TableName) string { return sums[t] })},
 		row:  func(v [][]byte) { *same = v[0][0] != 0 },
 	}
 }

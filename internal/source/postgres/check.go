@@ -150,7 +150,7 @@ func (c checker) Check(ctx context.Context) (health.Findings, string, error) {
 
 func (c checker) facts(ctx context.Context, grants []triggers.Grant) (facts, error) {
 	e := c.entity
-	var watched, read, sequences, kinds, objects, privileges []string
+	var watched, read []string
 	for _, n := range e.Root.All() {
 		read = append(read, qualified(n.Table.Name))
 		if n.Watch {
@@ -159,21 +159,16 @@ func (c checker) facts(ctx context.Context, grants []triggers.Grant) (facts, err
 	}
 	own := []string{qualified(e.Audit.Table), qualified(e.Audit.Queue)}
 	shared := c.scripts.Objects(e)
-	for _, name := range shared.Sequences() {
-		sequences = append(sequences, qualified(name))
-	}
-	for _, g := range grants {
-		kinds = append(kinds, g.Kind)
-		objects = append(objects, g.Object)
-		privileges = append(privileges, g.Privilege)
-	}
+	kinds := arrayOf(grants, func(g triggers.Grant) string { return g.Kind })
+	objects := arrayOf(grants, func(g triggers.Grant) string { return g.Object })
+	privileges := arrayOf(grants, func(g triggers.Grant) string { return g.Privilege })
 	var f facts
 	var decodeErr error
 	err := c.conn.read(ctx,
 		statement{factsQuery(), []string{
 			array(watched), array(slices.Compact(slices.Sorted(slices.Values(read)))), array(own), e.Audit.ID,
-			array(c.scripts.TriggerNames(e.Name)), array(kinds), array(objects), array(privileges),
-			array(sequences), qualified(shared.Columns),
+			array(c.scripts.TriggerNames(e.Name)), kinds, objects, privileges,
+			arrayOf(shared.Sequences(), qualified), qualified(shared.Columns),
 		}, func(v [][]byte) { decodeErr = json.Unmarshal(v[0], &f) }},
 		c.digests.unchanged(e, &f.Same, e.Audit.Table))
 	switch err := errors.Join(err, decodeErr); {

@@ -9,9 +9,11 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/auditrelay/auditrelay/internal/pgurl"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
@@ -92,7 +94,7 @@ func (c conn) transaction(ctx context.Context, mode string, statements []stateme
 		wrong = c.checkDatabase(v)
 	})
 	err := c.unguarded(ctx, slices.Concat(opening, statements, []statement{{sql: "COMMIT"}})...)
-	if !guarded && sqlState(err) == codeUnsupported { // a standby's answer to BEGIN READ WRITE
+	if !guarded && pgurl.SQLState(err) == pgerrcode.FeatureNotSupported { // a standby's answer to BEGIN READ WRITE
 		return c.errStandby()
 	}
 	return cmp.Or(wrong, err)

@@ -8,28 +8,25 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
-	"strconv"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/pgurl"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/triggers"
 )
 
-// codeRaised is the SQLSTATE with which a script refuses. Its hint is the fix.
-const codeRaised = "P0001"
-
 // Database implements source.Database.
 type Database struct {
-	cfg     *config.Config
-	scripts triggers.Postgres
-	conn    conn
-	limits  limits
+	triggers.Postgres // writes the scripts
+	cfg               *config.Config
+	conn              conn
+	limits            limits
 }
 
 // New returns a database that connects when it is first used.
@@ -42,21 +39,16 @@ func New(cfg *config.Config) (*Database, error) {
 	// A ping would double the statements of a slow poll. A dead connection fails
 	// the statement instead, and every statement is safe to try again.
 	pc.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
-	cc := pc.ConnConfig
 	pc.BeforeConnect = followLogin(cfg.Source.URLFile, cfg.Name)
 	pool, err := pgxpool.NewWithConfig(context.Background(), pc)
 	if err != nil {
 		return nil, err
 	}
 	return &Database{
-		cfg:     cfg,
-		limits:  limits{oldTransaction: source.OldTransaction, largeAuditTable: 1 << 30, stopAfterMiss: stopAfterMiss},
-		scripts: triggers.Postgres{Name: cfg.Name, Role: cfg.Source.Role},
-		conn: conn{
-			pool:    pool,
-			address: net.JoinHostPort(cc.Host, strconv.Itoa(int(cc.Port))),
-			timeout: cfg.Source.StatementTimeout,
-		},
+		Postgres: triggers.Postgres{Name: cfg.Name, Role: cfg.Source.Role},
+		cfg:      cfg,
+		conn:     conn{pool: pool, address: pgurl.Address(&pc.ConnConfig.Config), timeout: cfg.Source.StatementTimeout},
+		limits:   limits{oldTransaction: source.OldTransaction, largeAuditTable: 1 << 30, stopAfterMiss: stopAfterMiss},
 	}, nil
 }
 
@@ -115,33 +107,22 @@ func (d *Database) Open(ctx context.Context, name string, known entity.Memory) (
 		Queue:   source.QueueOf(e, queue{own, e, zone}),
 		Fetcher: newFetcher(c, e, digests),
 		Scanner: scanner{c, e},
-		Checker: checker{c, e, d.scripts, digests, types, notes, d.cfg.EntityNames(), d.limits},
+		Checker: checker{c, e, d.Postgres, digests, types, notes, d.cfg.EntityNames(), d.limits},
 
 		Identity: c.database,
 		Types:    types,
 	}, nil
 }
 
-// InstallScript implements source.Database.
-func (d *Database) InstallScript(entities []*entity.Entity, prune bool) (string, error) {
-	return d.scripts.Install(entities, prune)
-}
-
-// UninstallScript implements source.Database.
-func (d *Database) UninstallScript(entities []string) (string, error) {
-	return d.scripts.Uninstall(entities)
-}
-
 // Apply implements source.Database.
 func (d *Database) Apply(ctx context.Context, script string) error {
-	isLocked := func(err error) bool { return sqlState(err) == codeLockTimeout }
+	isLocked := func(err error) bool { return pgurl.SQLState(err) == pgerrcode.LockNotAvailable }
 	return source.RetryWhileLocked(ctx, "pg_stat_activity", isLocked, func() error {
-		err := d.conn.unguarded(ctx, statement{sql: script})
-		switch code := sqlState(err); {
-		case code == codeNoPrivilege:
+		switch err := d.conn.unguarded(ctx, statement{sql: script}); {
+		case isDenied(err):
 			return health.Stopf("%w", err).
 				WithFix("connect as the owner of the tables, or give a DBA the output of `auditrelay triggers print`")
-		case code == codeRaised:
+		case pgurl.SQLState(err) == pgerrcode.RaiseException: // That is how a script refuses, and its hint is the fix.
 			refusal, _ := errors.AsType[*pgconn.PgError](err)
 			return health.Stopf("%s", refusal.Message).WithFix("%s", refusal.Hint)
 		case err != nil:
@@ -159,7 +140,7 @@ func (d *Database) notes(ctx context.Context, name string) (entity.Memory, error
 			'comment', obj_description(c.oid, 'pg_class'))
 		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 		WHERE relname = $1 AND relkind = 'S' ORDER BY nspname = $2 DESC, c.oid DESC LIMIT 1`,
-		d.scripts.MissedName(name), d.cfg.Source.Schema)
+		d.MissedName(name), d.cfg.Source.Schema)
 	var notes struct {
 		entity.Memory
 		OID string

@@ -61,11 +61,11 @@ func (l *auditLog) Prune(ctx context.Context, below int64, keep time.Duration, l
 
 // Size implements source.History.
 func (l *auditLog) Size(ctx context.Context) (source.TableSize, error) {
-	return tableSize(ctx, l.conn, l.entity.Audit.Table)
+	return l.conn.tableSize(ctx, l.entity.Audit.Table)
 }
 
 // tableSize includes partitions, since an adopted table may be partitioned, and then only they hold anything.
-func tableSize(ctx context.Context, c conn, table entity.TableName) (source.TableSize, error) {
+func (c conn) tableSize(ctx context.Context, table entity.TableName) (source.TableSize, error) {
 	var size source.TableSize
 	err := c.json(ctx, &size, `SELECT json_build_object(
 			'bytes', sum(pg_total_relation_size(oid)), 'rows', sum(greatest(reltuples, 0))::bigint)
@@ -76,19 +76,5 @@ func tableSize(ctx context.Context, c conn, table entity.TableName) (source.Tabl
 
 // AuditTableSize implements source.Database.
 func (d *Database) AuditTableSize(ctx context.Context, name string, known entity.Memory) (source.TableSize, error) {
-	cfg, err := d.cfg.Entity(name)
-	if err != nil {
-		return source.TableSize{}, err
-	}
-	names, ids := known.Sought(cfg)
-	catalog, _, err := d.catalog(ctx, names, ids)
-	if err != nil {
-		return source.TableSize{}, err
-	}
-	catalog.Known = known
-	table, err := entity.FindAuditTable(cfg, d.cfg.Source.Schema, catalog)
-	if err != nil {
-		return source.TableSize{}, err
-	}
-	return tableSize(ctx, d.conn, table)
+	return source.AuditTableSize(ctx, d.cfg, name, known, d.catalog, d.conn.tableSize)
 }

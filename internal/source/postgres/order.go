@@ -51,27 +51,22 @@ func newSorter(n *entity.Node) sorter {
 	return s
 }
 
-// sort takes a record, or an array of them. It passes over NULL and row.Unfit.
-func (s *sorter) sort(value any) {
-	values, ok := value.([]any)
-	if !ok {
-		return
-	}
-	if !s.many {
-		s.sortWithin(values)
-		return
-	}
-	for _, record := range values {
-		s.sortWithin(record.([]any))
-	}
-	if s.order != nil {
-		slices.SortFunc(values, s.compare)
-	}
-}
-
-func (s *sorter) sortWithin(record []any) {
-	for i := range s.nested {
-		s.nested[i].sort(record[len(record)-len(s.nested)+i])
+// sort puts in order the arrays within a record. It passes over NULL and row.Unfit.
+func (s *sorter) sort(record any) {
+	fields, ok := record.([]any)
+	for i := 0; ok && i < len(s.nested); i++ {
+		nested, field := &s.nested[i], fields[len(fields)-len(s.nested)+i]
+		if !nested.many {
+			nested.sort(field)
+			continue
+		}
+		children, _ := field.([]any)
+		for _, child := range children {
+			nested.sort(child)
+		}
+		if nested.order != nil {
+			slices.SortFunc(children, nested.compare)
+		}
 	}
 }
 

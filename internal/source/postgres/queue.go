@@ -71,10 +71,6 @@ func (q queue) log(rows string) string {
 
 // Resolve implements source.Queue.
 func (q queue) Resolve(ctx context.Context) (source.Unresolved, error) {
-	var routes []string
-	for _, r := range q.entity.QueuedRoutes() {
-		routes = append(routes, labelStart(r))
-	}
 	// The other entries are blind: a TRUNCATE, or a route that has left the config.
 	// There can be one for each changed row, so they must not take up the batch.
 	var queued struct {
@@ -85,7 +81,7 @@ func (q queue) Resolve(ctx context.Context) (source.Unresolved, error) {
 		'known', (SELECT json_agg(e) FROM (
 			SELECT id, route FROM %[1]s WHERE route ^@ ANY ($1::text[]) AND progress IS NULL ORDER BY id LIMIT %[2]d) e),
 		'blind', ARRAY(SELECT id FROM %[1]s WHERE NOT route ^@ ANY ($1::text[]) ORDER BY id LIMIT %[3]d))`,
-		q.table(), source.ResolveBatch, source.BlindBatch), array(routes))
+		q.table(), source.ResolveBatch, source.BlindBatch), arrayOf(q.entity.QueuedRoutes(), labelStart))
 	if err != nil {
 		return source.Unresolved{}, changedIfMissing(err)
 	}
@@ -98,7 +94,7 @@ func (q queue) Resolve(ctx context.Context) (source.Unresolved, error) {
 		if isTimeout(err) || source.IsDataError(err) {
 			// FanOut takes them one by one, so the entry at fault delays only itself.
 			sql := "UPDATE " + q.table() + " SET progress = '{}' WHERE id = ANY ($1::bigint[])"
-			err = q.conn.write(ctx, statement{sql: sql, args: idArgs(ids)})
+			err = q.conn.write(ctx, statement{sql: sql, args: []string{arrayOf(ids, itoa)}})
 		}
 		if err != nil {
 			return source.Unresolved{}, changedIfMissing(err)
@@ -108,7 +104,7 @@ func (q queue) Resolve(ctx context.Context) (source.Unresolved, error) {
 }
 
 func (q queue) resolve(ctx context.Context, n *entity.Node, ids []int64) error {
-	return q.conn.write(ctx, statement{args: idArgs(ids), sql: fmt.Sprintf(`
+	return q.conn.write(ctx, statement{args: []string{arrayOf(ids, itoa)}, sql: fmt.Sprintf(`
 		WITH entry AS MATERIALIZED (
 			SELECT id, vals FROM %[1]s WHERE id = ANY ($1::bigint[]) AND progress IS NULL
 		), found AS (
@@ -181,7 +177,7 @@ func (q queue) fanOut(ctx context.Context, n *entity.Node, entry queueEntry, lim
 
 // Forget implements source.Queue.
 func (q queue) Forget(ctx context.Context, ids []int64) error {
-	return q.conn.write(ctx, statement{sql: "DELETE FROM " + q.table() + " WHERE id = ANY ($1::bigint[])", args: idArgs(ids)})
+	return q.conn.write(ctx, statement{sql: "DELETE FROM " + q.table() + " WHERE id = ANY ($1::bigint[])", args: []string{arrayOf(ids, itoa)}})
 }
 
 // Waiting implements source.Queue.
@@ -207,8 +203,4 @@ func (q queue) Waiting(ctx context.Context, keys []row.Key) ([]bool, error) {
 // Span implements source.Queue.
 func (q queue) Span(ctx context.Context) (source.Range, error) {
 	return idSpan(ctx, q.conn, q.table(), "id")
-}
-
-func idArgs(ids []int64) []string {
-	return []string{"{" + sqltext.Join(ids, ",", func(_ int, id int64) string { return itoa(id) }) + "}"}
 }

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/auditrelay/auditrelay/internal/auth"
@@ -49,13 +48,5 @@ func followLogin(file config.Secret, name string) func(context.Context, *pgx.Con
 		}
 		*c = *now // all of it, since the driver keeps a client certificate in a field that it does not export
 		return nil
-	}
-}
-
-// adviseTLS warns of a URL whose sslmode checks no certificate.
-func adviseTLS(found *health.Findings, c *pgconn.Config) {
-	if host := pgurl.UnverifiedHost(c); host != "" {
-		found.Warn("encryption", "write sslmode=verify-full in source.url, and sslrootcert=FILE for a private authority",
-			"nothing verifies that %s is your PostgreSQL server", host)
 	}
 }

@@ -15,14 +15,16 @@ func ident(name string) string { return sqltext.Postgres.Ident(name) }
 
 func qualified(name entity.TableName) string { return sqltext.Postgres.Ident(name.Schema, name.Name) }
 
-// literal always writes an escape string, which reads the same whatever standard_conforming_strings says.
-func literal(text string) string {
-	return "E'" + strings.NewReplacer(`\`, `\\`, `'`, `''`).Replace(text) + "'"
-}
+func literal(text string) string { return sqltext.Postgres.Literal(text) }
 
 // array writes a text[] argument.
 func array(items []string) string {
-	return "{" + sqltext.Join(items, ",", func(_ int, s string) string { return element(s) }) + "}"
+	return arrayOf(items, func(item string) string { return item })
+}
+
+// arrayOf writes an array argument of some text about each item.
+func arrayOf[T any](items []T, text func(T) string) string {
+	return "{" + sqltext.Join(items, ",", func(_ int, item T) string { return element(text(item)) }) + "}"
 }
 
 var elementEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`)

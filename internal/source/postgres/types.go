@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -44,9 +45,8 @@ const typesQuery = `(
 
 type pgTypes map[uint32]pgType
 
-// column describes a column of the given type, modifier and declared dimensions.
-func (types pgTypes) column(name string, oid uint32, modifier, dimensions int) *entity.Column {
-	c := &entity.Column{Name: name}
+// typed completes a column with the given type, modifier and declared dimensions.
+func (types pgTypes) typed(c entity.Column, oid uint32, modifier, dimensions int) *entity.Column {
 	t := types[oid]
 	for t.Base != 0 {
 		c.Constrained = c.Constrained || t.Restricted
@@ -56,24 +56,24 @@ func (types pgTypes) column(name string, oid uint32, modifier, dimensions int) *
 	c.SQLType, c.SizedType = t.Name, t.Name+size(oid, modifier)
 	c.TypeSchema, c.Labels = t.Schema, t.Labels
 	if t.Element != 0 {
-		c.Type = types.column(name, t.Element, modifier, 0).Type
+		c.Type = types.typed(entity.Column{}, t.Element, modifier, 0).Type
 		if c.Type.Kind == row.Array { // of a domain over an array
 			c.Type = row.Type{Kind: row.String}
 		}
 		for range max(1, dimensions) {
 			c.Type = row.Type{Kind: row.Array, Elem: new(c.Type)}
 		}
-		return c
+		return &c
 	}
 	c.Type = scalarType(oid, modifier)
 	if c.Type.Kind == row.String {
 		const enum, money = "E", 790
-		c.Loose = !c.IsText() && t.Category != enum
+		c.Loose = c.Loose || !c.IsText() && t.Category != enum
 		// Strings, enums, numbers, network addresses and bits are written the same
 		// in every session. Intervals, ranges, geometry and records are not.
 		c.Unstable = oid == money || !slices.Contains([]string{"S", enum, "N", "I", "V", "U", "Z", "D"}, t.Category)
 	}
-	return c
+	return &c
 }
 
 // size writes the limit of a type whose values can be too large for a column.
@@ -95,7 +95,7 @@ func scalarType(oid uint32, modifier int) row.Type {
 		// Avro wants 0 <= scale <= precision, and PostgreSQL 15 does not.
 		return row.Type{Kind: row.Decimal, Precision: max(precision, scale, precision-scale), Scale: max(scale, 0)}
 	}
-	kind, ok := map[uint32]row.Kind{
+	kind := map[uint32]row.Kind{
 		pgtype.BoolOID: row.Bool,
 		pgtype.Int2OID: row.Long, pgtype.Int4OID: row.Long, pgtype.Int8OID: row.Long, pgtype.OIDOID: row.Long,
 		pgtype.Float4OID: row.Float, pgtype.Float8OID: row.Double,
@@ -103,10 +103,7 @@ func scalarType(oid uint32, modifier int) row.Type {
 		pgtype.DateOID: row.Date, pgtype.TimeOID: row.Time,
 		pgtype.TimestamptzOID: row.Timestamp, pgtype.TimestampOID: row.LocalTimestamp,
 	}[oid]
-	if !ok {
-		kind = row.String
-	}
-	return row.Type{Kind: kind}
+	return row.Type{Kind: cmp.Or(kind, row.String)}
 }
 
 // userTypesQuery takes two arrays, of tables and of their columns. It gives each label of the enums

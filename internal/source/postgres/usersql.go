@@ -33,7 +33,7 @@ func checkWheres(ctx context.Context, c conn, e *entity.Entity) error {
 				WithFix("write a condition that works in SELECT * FROM %s WHERE …", n.Table.Name)
 		}
 		// Without its grants, a role must still be able to print them, and Check to name them.
-		if err != nil && sqlState(err) != codeNoPrivilege {
+		if err != nil && !isDenied(err) {
 			return err
 		}
 		var volatile string
@@ -57,7 +57,7 @@ func checkWheres(ctx context.Context, c conn, e *entity.Entity) error {
 }
 
 func isUsersMistake(err error) bool {
-	return err != nil && health.KindOf(err) != health.Wait && sqlState(err) != codeNoPrivilege
+	return err != nil && health.KindOf(err) != health.Wait && !isDenied(err)
 }
 
 // outerLimit returns the keyword of a clause that cuts the query's own rows,
@@ -96,13 +96,13 @@ func (d *Database) describe(ctx context.Context, e *entity.Entity, sql string) (
 				WithFix("remove it; to limit an entity's children, put it in their subquery")
 	}
 	var types pgTypes
-	oids := sqltext.Join(query.Fields, ",", func(_ int, f pgconn.FieldDescription) string { return fmt.Sprint(f.DataTypeOID) })
-	if err := d.conn.json(ctx, &types, "WITH used AS (SELECT unnest($1::oid[]) AS oid) SELECT "+typesQuery, "{"+oids+"}"); err != nil {
+	oids := arrayOf(query.Fields, func(f pgconn.FieldDescription) string { return fmt.Sprint(f.DataTypeOID) })
+	if err := d.conn.json(ctx, &types, "WITH used AS (SELECT unnest($1::oid[]) AS oid) SELECT "+typesQuery, oids); err != nil {
 		return nil, err
 	}
 	var columns []*entity.Column
 	for _, f := range query.Fields {
-		columns = append(columns, types.column(f.Name, f.DataTypeOID, int(f.TypeModifier), 0))
+		columns = append(columns, types.typed(entity.Column{Name: f.Name}, f.DataTypeOID, int(f.TypeModifier), 0))
 	}
 	return columns, nil
 }

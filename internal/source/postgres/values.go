@@ -26,7 +26,12 @@ func selected(expr string, c *entity.Column) string {
 	for t.Kind == row.Array {
 		t, suffix = *t.Elem, "[]"
 	}
-	switch wire := wireType(t.Kind); {
+	wire := map[row.Kind]string{ // The other kinds travel as text.
+		row.Bool: "boolean", row.Long: "bigint", row.Float: "real", row.Double: "float8",
+		row.Bytes: "bytea", row.UUID: "uuid", row.Date: "date", row.Time: "time",
+		row.Timestamp: "timestamptz", row.LocalTimestamp: "timestamp",
+	}[t.Kind]
+	switch {
 	case wire != "":
 		return expr + "::" + wire + suffix
 	case suffix != "":
@@ -38,15 +43,6 @@ func selected(expr string, c *entity.Column) string {
 		// add a mask to inet.
 		return fmt.Sprintf("CASE WHEN num_nulls(%[1]s) = 0 THEN concat(%[1]s) END", expr)
 	}
-}
-
-// wireType returns "" for the kinds that travel as text.
-func wireType(kind row.Kind) string {
-	return map[row.Kind]string{
-		row.Bool: "boolean", row.Long: "bigint", row.Float: "real", row.Double: "float8",
-		row.Bytes: "bytea", row.UUID: "uuid", row.Date: "date", row.Time: "time",
-		row.Timestamp: "timestamptz", row.LocalTimestamp: "timestamp",
-	}[kind]
 }
 
 // decoder reads values in PostgreSQL's binary format.

@@ -4,12 +4,14 @@
 package rest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/auditrelay/auditrelay/internal/config"
@@ -38,7 +40,7 @@ type fetcher struct {
 	callTime time.Duration
 
 	// These hold across calls, which may be concurrent.
-	slots   chan struct{}
+	slots   *semaphore.Weighted
 	limiter *rate.Limiter
 	pause   pause
 }
@@ -48,16 +50,9 @@ type fetcher struct {
 // which drops its idle connections before they time out.
 func New(e *entity.Entity, database source.Fetcher) (source.Fetcher, error) {
 	cfg := e.Config.Fetch.HTTP
-	if cfg == nil {
-		return nil, health.Usagef("entity %s has no fetch.http", e.Name)
-	}
 	url, err := parseTemplate(cfg.URL, e)
 	if err != nil {
 		return nil, err
-	}
-	limit := rate.Inf
-	if cfg.Rate > 0 {
-		limit = rate.Limit(cfg.Rate)
 	}
 	return &fetcher{
 		entity:   e,
@@ -68,8 +63,8 @@ func New(e *entity.Entity, database source.Fetcher) (source.Fetcher, error) {
 		client:   newClient(cfg.Concurrency),
 		timeout:  cfg.Timeout,
 		callTime: maxCallTime,
-		slots:    make(chan struct{}, cfg.Concurrency),
-		limiter:  rate.NewLimiter(limit, 1),
+		slots:    semaphore.NewWeighted(int64(cfg.Concurrency)),
+		limiter:  rate.NewLimiter(cmp.Or(rate.Limit(cfg.Rate), rate.Inf), 1),
 	}, nil
 }
 
@@ -140,7 +135,7 @@ func (c *call) run(ctx context.Context, keys []row.Key, stored []source.Result) 
 			continue
 		}
 		requests.Go(func() {
-			defer func() { <-c.slots }()
+			defer c.slots.Release(1)
 			document, err := c.get(ctx, url, exists)
 			if document != nil {
 				if err = checkIdentity(c.entity, key, document); err != nil {
@@ -157,13 +152,11 @@ func (c *call) run(ctx context.Context, keys []row.Key, stored []source.Result) 
 
 // takeTurn takes a slot, once the limits allow another request.
 func (f *fetcher) takeTurn(ctx context.Context) bool {
-	select {
-	case f.slots <- struct{}{}:
-	case <-ctx.Done():
+	if f.slots.Acquire(ctx, 1) != nil {
 		return false
 	}
 	if f.limiter.Wait(ctx) != nil || f.pause.active() {
-		<-f.slots
+		f.slots.Release(1)
 		return false
 	}
 	return true

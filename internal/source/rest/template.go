@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
@@ -18,18 +19,13 @@ import (
 type template struct {
 	origin   string // scheme://host
 	user     *url.Userinfo
-	segments [][]term // of the path
-	query    []term   // with its question mark
+	segments []string // of the path; like the query, they are escaped, and have a slot for each placeholder
+	query    string   // with its question mark
 	fields   []row.Field
 }
 
-// term is some text, or else a placeholder for the key's field at an index.
-type term struct {
-	text  string
-	field int
-}
-
-const noField = -1
+// slot stands for the key's field at an index. Escaped text has no braces, so nothing else looks like one.
+func slot(field int) string { return "{" + strconv.Itoa(field) + "}" }
 
 var (
 	urlParts    = regexp.MustCompile(`(?s)^((?i:https?)://[^/?#]+)([^?]*)(.*)$`)
@@ -68,51 +64,52 @@ func parseTemplate(text string, e *entity.Entity) (*template, error) {
 	t.origin = base.String()
 
 	// A placeholder's name may hold a slash, so the path is split afterwards.
-	path, inPath := parseTerms(parts[2], e)
-	query, inQuery := parseTerms(parts[3], e)
+	path, inPath := withSlots(parts[2], e)
+	query, inQuery := withSlots(parts[3], e)
 	if problem := cmp.Or(inPath, inQuery); problem != "" {
 		return nil, refuse(problem)
 	}
 	for i, f := range e.Key {
-		if !slices.Contains(slices.Concat(path, query), term{field: i}) {
+		if !strings.Contains(path+query, slot(i)) {
 			return nil, refuse(fmt.Sprintf("has no {%s}, so different entities would get the same reply", f.Name))
 		}
 	}
-	t.segments, t.query = splitPath(path), query
+	t.segments, t.query = strings.Split(path, "/"), query
 	return t, nil
 }
 
-func parseTerms(text string, e *entity.Entity) (terms []term, problem string) {
+// withSlots escapes a path or a query, and puts a slot in the place of each placeholder.
+func withSlots(text string, e *entity.Entity) (escaped, problem string) {
 	names := placeholder.FindAllStringSubmatch(text, -1)
 	for i, literal := range placeholder.Split(text, -1) {
 		if strings.ContainsAny(literal, "{}") {
-			return nil, "has a stray brace"
+			return "", "has a stray brace"
 		}
 		// Given a path with one unescaped character, net/url escapes all of it
 		// afresh, and a key's %2F becomes a slash.
-		literal = mustEscape.ReplaceAllStringFunc(literal, func(s string) string {
+		escaped += mustEscape.ReplaceAllStringFunc(literal, func(s string) string {
 			if len(s) == 3 && s[0] == '%' {
 				return s
 			}
 			return escape(s)
 		})
-		terms = append(terms, term{text: literal, field: noField})
-		if i < len(names) {
-			field := keyField(names[i][1], e)
-			if field == noField && plainName.MatchString(names[i][1]) {
-				return nil, fmt.Sprintf("has %s, which is not a key column", names[i][0])
-			}
-			if field == noField {
-				return nil, "has something in braces that is not a key column"
-			}
-			terms = append(terms, term{field: field})
+		if i == len(names) {
+			break
+		}
+		switch field := keyField(names[i][1], e); {
+		case field >= 0:
+			escaped += slot(field)
+		case plainName.MatchString(names[i][1]):
+			return "", fmt.Sprintf("has %s, which is not a key column", names[i][0])
+		default:
+			return "", "has something in braces that is not a key column"
 		}
 	}
-	return terms, ""
+	return escaped, ""
 }
 
 // keyField finds a part of the key by its name on the public topic, in the
-// table or on the audit topic: exactly, or else ignoring case.
+// table or on the audit topic: exactly, or else ignoring case. It returns -1 if there is none.
 func keyField(name string, e *entity.Entity) int {
 	for _, matches := range []func(string) bool{
 		func(s string) bool { return s == name },
@@ -124,7 +121,7 @@ func keyField(name string, e *entity.Entity) int {
 			}
 		}
 	}
-	return noField
+	return -1
 }
 
 func fieldNames(fields []row.Field) []string {
@@ -135,46 +132,30 @@ func fieldNames(fields []row.Field) []string {
 	return names
 }
 
-func splitPath(path []term) [][]term {
-	segments := [][]term{nil}
-	for _, t := range path {
-		for i, text := range strings.Split(t.text, "/") {
-			if i > 0 {
-				segments = append(segments, nil)
-			}
-			last := len(segments) - 1
-			segments[last] = append(segments[last], term{text: text, field: t.field})
-		}
-	}
-	return segments
-}
-
 // escape leaves only unreserved characters, which mean the same in a path and
 // in a query, and to every server.
 func escape(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }
 
 func (t *template) fill(key row.Key) (string, error) {
 	segments := make([]string, len(t.segments))
-	for i, terms := range t.segments {
-		segments[i] = t.join(terms, key)
-		if slices.ContainsFunc(terms, func(t term) bool { return t.field != noField }) && leavesPath(segments[i]) {
+	for i, segment := range t.segments {
+		segments[i] = t.fillSlots(segment, key)
+		if segments[i] != segment && leavesPath(segments[i]) {
 			return "", health.Parkf("the key %.80q cannot stand in a URL's path, where it would name another resource",
 				row.FormatKey(t.fields, key)).
 				WithFix("move its placeholder to the query of fetch.http.url")
 		}
 	}
-	return t.origin + strings.Join(segments, "/") + t.join(t.query, key), nil
+	return t.origin + strings.Join(segments, "/") + t.fillSlots(t.query, key), nil
 }
 
-func (t *template) join(terms []term, key row.Key) string {
-	var out strings.Builder
-	for _, term := range terms {
-		out.WriteString(term.text)
-		if term.field != noField {
-			out.WriteString(escape(row.Format(t.fields[term.field].Type, key[term.field])))
+func (t *template) fillSlots(text string, key row.Key) string {
+	for i, f := range t.fields {
+		if strings.Contains(text, slot(i)) {
+			text = strings.ReplaceAll(text, slot(i), escape(row.Format(f.Type, key[i])))
 		}
 	}
-	return out.String()
+	return text
 }
 
 // leavesPath also looks between escaped slashes, since some proxies decode a

@@ -55,7 +55,7 @@ func (c checker) Advise(ctx context.Context) (health.Findings, error) {
 
 	const open = "open transactions"
 	l := c.log
-	age := fmt.Sprintf("SELECT TOP (1) DATEDIFF(day, %s, %s) FROM %s a%s ORDER BY %s", l.date, l.clock(), l.table, c.conn.committed(), l.id)
+	age := fmt.Sprintf("SELECT TOP (1) DATEDIFF(day, %s, %s) FROM %s a%s ORDER BY %s", l.date, l.clock, l.table, c.conn.committed(), l.id)
 	var rows, days, offset, escalation int64
 	batch := fmt.Sprintf(adviceQuery, tsql.ObjectID(a.Table), age, int(source.OldTransaction.Minutes()))
 	err := c.conn.read(ctx, batch, nil, func(v values) {
@@ -94,7 +94,7 @@ func (c checker) adviseAdopted(found *health.Findings, serverOffset, escalation 
 		found.Warn(check, "ALTER TABLE "+c.log.table+" SET (LOCK_ESCALATION = DISABLE)",
 			"a statement that logs 5,000 rows can lock all of %s, and so hold up every other writer until it commits", a.Table)
 	}
-	if _, ours := time.Now().In(c.log.zone).Zone(); !c.log.zoned() && int64(ours/60) != serverOffset {
+	if _, ours := time.Now().In(c.log.zone).Zone(); a.Column(a.Date).SQLType != "datetimeoffset" && int64(ours/60) != serverOffset {
 		found.Warn(check, "add the server's zone to source.url, as in &timezone=Europe/Vienna",
 			"%s of %s has no zone and is read in %s, but the server's clock is %d minutes from UTC",
 			a.Date, a.Table, c.log.zone, serverOffset)

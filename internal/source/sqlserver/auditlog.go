@@ -27,25 +27,32 @@ type auditLog struct {
 	id      string // like the next two, of the alias a
 	date    string // as a datetime2
 	columns string // id, date and key
+	latest  string // the last moment that a row's date can stand for
+	clock   string // the time now, as date has it
+	lastID  string // the highest audit id that has been handed out
 }
 
 func newAuditLog(c conn, e *entity.Entity, zone *time.Location) *auditLog {
 	a := e.Audit
-	l := &auditLog{conn: c, entity: e, zone: zone, table: tsql.Qualified(a.Table)}
+	l := &auditLog{conn: c, entity: e, zone: zone, table: tsql.Qualified(a.Table), clock: "SYSDATETIME()"}
 	l.id, l.date = "a."+tsql.Ident(a.ID), "a."+tsql.Ident(a.Date)
 	if a.Existing == nil {
 		return l // its conn refuses every statement
 	}
-	if l.zoned() {
-		l.date, l.zone = "SWITCHOFFSET("+l.date+", '+00:00')", time.UTC
+	if a.Column(a.Date).SQLType == "datetimeoffset" {
+		l.date, l.zone, l.clock = "SWITCHOFFSET("+l.date+", '+00:00')", time.UTC, "SYSUTCDATETIME()"
 	}
 	l.date = "CONVERT(datetime2(7), " + l.date + ")"
+	l.latest = l.date
+	if a.Column(a.Date).SQLType == "date" {
+		l.latest = "DATEADD(day, 1, " + l.date + ")"
+	}
+	l.lastID = currentValue(a.Column(a.ID).Sequence)
+	if a.Column(a.ID).Identity {
+		l.lastID = "IDENT_CURRENT(" + tsql.Literal(l.table) + ")"
+	}
 	l.columns = fmt.Sprintf("CONVERT(bigint, %s) AS id, %s AS dated, %s", l.id, l.date, selectKeys("a", auditKey(e)))
 	return l
-}
-
-func (l *auditLog) zoned() bool {
-	return l.entity.Audit.Column(l.entity.Audit.Date).SQLType == "datetimeoffset"
 }
 
 func auditKey(e *entity.Entity) []*entity.Column {
@@ -220,23 +227,12 @@ func watched(e *entity.Entity) (names []entity.TableName) {
 
 // Sequence implements source.AuditLog.
 func (l *auditLog) Sequence(ctx context.Context) (int64, error) {
-	if l.conn.refusal != nil {
-		return 0, l.conn.refusal
-	}
 	var id *int64
-	err := l.conn.send(ctx, "SELECT CONVERT(bigint, "+l.lastID()+");", nil, func(v values) { id = v.id(0) })
+	err := l.conn.send(ctx, "SELECT CONVERT(bigint, "+l.lastID+");", nil, func(v values) { id = v.id(0) })
 	if err != nil || id == nil {
 		return 0, cmp.Or(err, source.ErrChanged)
 	}
 	return *id, nil
-}
-
-// lastID is the highest audit id that has been handed out.
-func (l *auditLog) lastID() string {
-	if id := l.entity.Audit.Column(l.entity.Audit.ID); !id.Identity {
-		return currentValue(id.Sequence)
-	}
-	return "IDENT_CURRENT(" + tsql.Literal(l.table) + ")"
 }
 
 func currentValue(sequence entity.TableName) string {

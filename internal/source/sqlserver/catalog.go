@@ -97,10 +97,8 @@ type comparison struct {
 	tables   []entity.TableName
 }
 
-func (s shape) compare(e *entity.Entity, tables ...entity.TableName) *comparison {
-	for _, t := range e.Tables() {
-		tables = append(tables, t.Name)
-	}
+func (s shape) compare(e *entity.Entity, others ...entity.TableName) *comparison {
+	tables := source.TableNames(e, others...)
 	sql := databaseQuery + fmt.Sprintf(columnsQuery, objectIDs(tables))
 	return &comparison{sql: sql, was: s, now: shape{columns: map[int64]string{}}, tables: tables}
 }

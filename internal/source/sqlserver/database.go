@@ -19,10 +19,10 @@ import (
 
 // Database implements source.Database.
 type Database struct {
-	cfg     *config.Config
-	scripts triggers.SQLServer
-	conn    conn
-	zone    *time.Location // of audit dates that have none
+	triggers.SQLServer // writes the scripts
+	cfg                *config.Config
+	conn               conn
+	zone               *time.Location // of audit dates that have none
 }
 
 // New returns a database that connects when it is first used.
@@ -40,10 +40,10 @@ func New(cfg *config.Config) (*Database, error) {
 	pool.SetMaxOpenConns(cfg.Source.MaxConnections)
 	pool.SetMaxIdleConns(cfg.Source.MaxConnections)
 	return &Database{
-		cfg:     cfg,
-		scripts: triggers.SQLServer{Name: cfg.Name, Role: cfg.Source.Role},
-		zone:    zone,
-		conn:    conn{pool: pool, address: server.Address(), exposed: server.IsExposed(), timeout: cfg.Source.StatementTimeout},
+		SQLServer: triggers.SQLServer{Name: cfg.Name, Role: cfg.Source.Role},
+		cfg:       cfg,
+		zone:      zone,
+		conn:      conn{pool: pool, address: server.Address(), exposed: server.IsExposed(), timeout: cfg.Source.StatementTimeout},
 	}, nil
 }
 
@@ -100,7 +100,7 @@ func (d *Database) Open(ctx context.Context, name string, known entity.Memory) (
 		Queue:   source.QueueOf(e, queue{own, e}),
 		Fetcher: newFetcher(c, e, shape),
 		Scanner: scanner{c, e},
-		Checker: checker{c, e, d.cfg, d.scripts, shape, log},
+		Checker: checker{c, e, d.cfg, d.SQLServer, shape, log},
 
 		Identity: c.database,
 	}, nil
@@ -115,16 +115,6 @@ func checkColumnstores(e *entity.Entity, s shape) error {
 		}
 	}
 	return nil
-}
-
-// InstallScript implements source.Database.
-func (d *Database) InstallScript(entities []*entity.Entity, prune bool) (string, error) {
-	return d.scripts.Install(entities, prune)
-}
-
-// UninstallScript implements source.Database.
-func (d *Database) UninstallScript(entities []string) (string, error) {
-	return d.scripts.Uninstall(entities)
 }
 
 // Apply implements source.Database.

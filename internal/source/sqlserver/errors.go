@@ -2,60 +2,47 @@ package sqlserver
 
 import (
 	"errors"
-	"slices"
 
 	mssql "github.com/microsoft/go-mssqldb"
 
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/mssqlconn"
 	"github.com/auditrelay/auditrelay/internal/source"
 )
 
 var errTimeout = errors.New("a statement took too long")
 
-// hasNumber reports whether the server gave an error of one of these numbers. One
-// failure can bring several.
-func hasNumber(err error, numbers ...int32) bool {
-	reply, ok := errors.AsType[mssql.Error](err)
-	listed := func(e mssql.Error) bool { return slices.Contains(numbers, e.Number) }
-	return ok && (listed(reply) || slices.ContainsFunc(reply.All, listed))
-}
-
 // isBlocked is true of a lock timeout, and of a deadlock that we lost.
-func isBlocked(err error) bool { return hasNumber(err, 1222, 1205) }
+func isBlocked(err error) bool { return mssqlconn.HasNumber(err, 1222, 1205) }
 
 func isTimeout(err error) bool { return errors.Is(err, errTimeout) }
 
 func isDenied(err error) bool {
-	return hasNumber(err, 229, 230, 262, 297, 300, 916, 1088, 2104, 2760, 15151, 15247)
+	return mssqlconn.HasNumber(err, 229, 230, 262, 297, 300, 916, 1088, 2104, 2760, 15151, 15247)
 }
 
 // classify turns a driver's error into one of ours. A Park error is caused by
 // some row's data, so it goes away when that row is left out.
 func (c conn) classify(err error) error {
-	reply, fromServer := errors.AsType[mssql.Error](err)
-	switch {
-	case err == nil, health.Halts(err): // only our connector gives an error that halts
+	if err == nil || health.Halts(err) { // only our connector gives an error that halts
 		return err
+	}
+	reply, _ := errors.AsType[mssql.Error](err)
+	switch login := mssqlconn.ExplainLogin(err, c.address, "source.url"); {
 	case isTimeout(err):
 		return health.Waitf("SQL Server at %s: %w", c.address, err).
 			WithFix("`auditrelay doctor` finds missing indexes; source.statement_timeout sets the limit")
-	case !fromServer:
-		return health.Waitf("cannot reach SQL Server at %s: %w", c.address, err).
-			WithFix("check that it is running, and that source.url names it")
-	case hasNumber(err, 4060, 4063): // also while the database recovers, and then with 18456
-		return health.Waitf("SQL Server at %s cannot open the database: %w", c.address, err).
-			WithFix("check the database in source.url, that it is online, and that the login has a user in it")
-	case hasNumber(err, 18456, 18452, 18486, 18487, 18488):
-		return health.Stopf("SQL Server at %s refused the login: %w", c.address, err).
-			WithFix("check the user and password in source.url")
+	case login != nil:
+		return login
 	case isDenied(err):
 		return health.Stopf("SQL Server: %w", err).WithFix("make the grants that `auditrelay triggers print` lists")
 	case isBlocked(err):
 		return health.Waitf("a table or a row is locked: %w", err)
-	case hasNumber(err, 220, 232, 235, 241, 242, 244, 245, 248, 281, 295, 296, 512, 517, 535, 536, 537, 3623, 8114, 8115, 8134, 8169):
+	case mssqlconn.HasNumber(err, 220, 232, 235, 241, 242, 244, 245, 248, 281, 295, 296, 512, 517, 535, 536, 537,
+		3623, 8114, 8115, 8134, 8169):
 		return health.Parkf("SQL Server: %w", err) // a conversion, arithmetic, or several rows for one
-	case reply.Class == 15,
-		hasNumber(err, 206, 207, 208, 249, 305, 306, 402, 447, 468, 515, 529, 547, 2601, 2627, 2628, 8152, 11728, 33277, 33299, 50000):
+	case reply.Class == 15, mssqlconn.HasNumber(err, 206, 207, 208, 249, 305, 306, 402, 447, 468, 515, 529, 547,
+		2601, 2627, 2628, 8152, 11728, 33277, 33299, 50000):
 		// A statement that does not fit the tables, as when it sorts xml or reads an
 		// encrypted column; a constraint; a sequence at its end; or our own THROW.
 		return health.Stopf("SQL Server: %w", err).WithFix("run `auditrelay doctor`")
@@ -68,7 +55,7 @@ func (c conn) classify(err error) error {
 // whose hints suit the options that the database had.
 func changedIfMissing(err error) error {
 	const noColumn, noTable, badReadPast, noSnapshots = 207, 208, 650, 3952
-	if hasNumber(err, noColumn, noTable, badReadPast, noSnapshots) {
+	if mssqlconn.HasNumber(err, noColumn, noTable, badReadPast, noSnapshots) {
 		return source.ErrChanged
 	}
 	return err

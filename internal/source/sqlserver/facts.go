@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
+	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
 	"github.com/auditrelay/auditrelay/triggers"
@@ -69,10 +70,7 @@ FROM sys.database_permissions WHERE grantee_principal_id IN (0, DATABASE_PRINCIP
 
 func (c checker) facts(ctx context.Context) (f facts, err error) {
 	e := c.entity
-	read := []entity.TableName{e.Audit.Table, e.Audit.Queue}
-	for _, t := range e.Tables() {
-		read = append(read, t.Name)
-	}
+	read := source.TableNames(e, e.Audit.Table, e.Audit.Queue)
 	grants := c.scripts.Grants(e)
 	tables := c.shape.compare(e, e.Audit.Table)
 	batch := fmt.Sprintf(factsQuery, tsql.ObjectID(e.Audit.Queue), objectIDs(watched(e)), objectIDs(read),

@@ -11,22 +11,6 @@ import (
 	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
-// latest is the last moment that a row's date can stand for.
-func (l *auditLog) latest() string {
-	if l.entity.Audit.Existing != nil && l.entity.Audit.Column(l.entity.Audit.Date).SQLType == "date" {
-		return "DATEADD(day, 1, " + l.date + ")"
-	}
-	return l.date
-}
-
-// clock is the time now, as date has it.
-func (l *auditLog) clock() string {
-	if l.entity.Audit.Existing != nil && l.zoned() {
-		return "SYSUTCDATETIME()"
-	}
-	return "SYSDATETIME()"
-}
-
 // Span implements source.History.
 func (l *auditLog) Span(ctx context.Context, since time.Time) (source.Range, error) {
 	span, err := idSpan(ctx, l.conn, l.table, l.id)
@@ -35,7 +19,7 @@ func (l *auditLog) Span(ctx context.Context, since time.Time) (source.Range, err
 	}
 	sql := fmt.Sprintf(`SELECT MIN(CASE WHEN dated >= CONVERT(datetime2(7), @since, 121) THEN id END), MAX(id) FROM (
   SELECT TOP (100000) CONVERT(bigint, %s) AS id, %s AS dated FROM %s a%s WHERE %[1]s >= @next ORDER BY %[1]s) page;`,
-		l.id, l.latest(), l.table, l.conn.committed())
+		l.id, l.latest, l.table, l.conn.committed())
 	wall := since.In(l.zone).Format("2006-01-02 15:04:05.0000000")
 	return source.RecentSpan(span, func(from int64) (recent, last *int64, err error) {
 		err = l.conn.read(ctx, sql, args{arg("since", wall), arg("next", from)}, func(v values) { recent, last = v.id(0), v.id(1) })
@@ -69,7 +53,7 @@ func (l *auditLog) Prune(ctx context.Context, below int64, keep time.Duration, l
 SELECT @young = MIN(CASE WHEN dated > DATEADD(second, -CONVERT(int, @keep), %[5]s) THEN id END), @last = MAX(id) FROM (
   SELECT TOP (@limit) %[1]s AS id, %[2]s AS dated FROM %[3]s a %[4]s WHERE %[1]s < @below ORDER BY %[1]s) head;
 DELETE a FROM %[3]s a %[4]s WHERE %[1]s <= COALESCE(@young - 1, @last);
-SELECT @@ROWCOUNT;`, l.id, l.latest(), l.table, skipLocked, l.clock())
+SELECT @@ROWCOUNT;`, l.id, l.latest, l.table, skipLocked, l.clock)
 	a := args{arg("below", below), arg("keep", min(int64(math.Ceil(keep.Seconds())), math.MaxInt32)), arg("limit", limit)}
 	err = l.conn.send(ctx, sql, a, func(v values) { deleted = int(v.int(0)) })
 	return deleted, changedIfMissing(err)
@@ -85,10 +69,10 @@ const sizeQuery = `SELECT
 
 // Size implements source.History.
 func (l *auditLog) Size(ctx context.Context) (source.TableSize, error) {
-	return tableSize(ctx, l.conn, l.entity.Audit.Table)
+	return l.conn.tableSize(ctx, l.entity.Audit.Table)
 }
 
-func tableSize(ctx context.Context, c conn, table entity.TableName) (size source.TableSize, err error) {
+func (c conn) tableSize(ctx context.Context, table entity.TableName) (size source.TableSize, err error) {
 	sql := fmt.Sprintf(sizeQuery, tsql.ObjectID(table))
 	err = c.read(ctx, sql, nil, func(v values) { size = source.TableSize{Bytes: v.int(0), Rows: v.int(1)} })
 	return size, err
@@ -96,19 +80,5 @@ func tableSize(ctx context.Context, c conn, table entity.TableName) (size source
 
 // AuditTableSize implements source.Database.
 func (d *Database) AuditTableSize(ctx context.Context, name string, known entity.Memory) (source.TableSize, error) {
-	cfg, err := d.cfg.Entity(name)
-	if err != nil {
-		return source.TableSize{}, err
-	}
-	names, ids := known.Sought(cfg)
-	catalog, _, err := d.catalog(ctx, names, ids)
-	if err != nil {
-		return source.TableSize{}, err
-	}
-	catalog.Known = known
-	table, err := entity.FindAuditTable(cfg, d.cfg.Source.Schema, catalog)
-	if err != nil {
-		return source.TableSize{}, err
-	}
-	return tableSize(ctx, d.conn, table)
+	return source.AuditTableSize(ctx, d.cfg, name, known, d.catalog, d.conn.tableSize)
 }

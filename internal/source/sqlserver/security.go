@@ -14,11 +14,9 @@ import (
 // connector gives each new connection the user, password and certificates that
 // the URL's file, if there is one, holds now.
 type connector struct {
-	first *mssqlconn.Connector
-	file  config.Secret
+	*mssqlconn.Connector // for the URL as it was at the start
+	file                 config.Secret
 }
-
-func (c connector) Driver() driver.Driver { return c.first.Driver() }
 
 func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 	next, err := c.current()
@@ -30,7 +28,7 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 
 func (c connector) current() (*mssqlconn.Connector, error) {
 	if !c.file.IsSet() {
-		return c.first, nil
+		return c.Connector, nil
 	}
 	url, err := auth.Read(c.file)
 	if err != nil {
@@ -41,11 +39,11 @@ func (c connector) current() (*mssqlconn.Connector, error) {
 		return nil, err
 	}
 	// Two databases must never be mixed in one pool.
-	was := c.first.Config
-	if now.Address() != c.first.Address() || now.Config.Database != was.Database {
+	was := c.Config
+	if now.Address() != c.Address() || now.Config.Database != was.Database {
 		return nil, health.Stopf("%s now names another server or database", c.file.Key()).WithFix("restart auditrelay to move to it")
 	}
 	now.Config.AppName, now.Config.Encoding = was.AppName, was.Encoding
-	now.SessionSQL = c.first.SessionSQL
+	now.SessionSQL = c.SessionSQL
 	return now, nil
 }

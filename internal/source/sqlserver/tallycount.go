@@ -54,7 +54,7 @@ func (c checker) idsQuery() string {
 		return ""
 	}
 	return fmt.Sprintf("SELECT 'ids', CONVERT(bigint, %s), CONVERT(bigint, %s);\n",
-		c.log.lastID(), currentValue(triggers.SQLServerQueueSequence(c.entity)))
+		c.log.lastID, currentValue(triggers.SQLServerQueueSequence(c.entity)))
 }
 
 // readCounts is the one batch that every tally sends. It touches no table and no lock view.

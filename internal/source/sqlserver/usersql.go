@@ -12,6 +12,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/mssqlconn"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
@@ -76,7 +77,8 @@ func checkWheres(ctx context.Context, c conn, e *entity.Entity) error {
 func isUsersMistake(err error) bool {
 	reply, ok := errors.AsType[mssql.Error](err)
 	const azureLimit, azureBusy = 10928, 10929
-	return ok && (reply.Class == 15 || reply.Class == 16) && !isDenied(err) && !isBlocked(err) && !hasNumber(err, azureLimit, azureBusy)
+	return ok && (reply.Class == 15 || reply.Class == 16) && !isDenied(err) && !isBlocked(err) &&
+		!mssqlconn.HasNumber(err, azureLimit, azureBusy)
 }
 
 // declareKeys gives fetch.sql its table of keys, with the key's own column names.

@@ -9,53 +9,33 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/tsql"
 )
 
 // Values travel as the text of tsql.Text, in both directions.
 
 // newColumn describes a column of a type that has the given precision and scale.
 func newColumn(name, sqlType string, precision, scale int) *entity.Column {
+	c := &entity.Column{Name: name, SQLType: sqlType, Type: tsql.TypeOf(sqlType, precision, scale)}
 	// FOR JSON takes a dot in a name for nesting, and a JSON path cannot quote the rest.
-	c := &entity.Column{Name: name, SQLType: sqlType, Type: row.Type{Kind: row.String}, Opaque: strings.ContainsAny(name, `."\/`)}
+	c.Opaque = strings.ContainsAny(name, `."\/`)
 	switch sqlType {
-	case "bit":
-		c.Type.Kind = row.Bool
-	case "tinyint", "smallint", "int", "bigint":
-		c.Type.Kind = row.Long
-	case "decimal", "numeric":
-		c.Type = row.Type{Kind: row.Decimal, Precision: precision, Scale: scale}
-	case "money":
-		c.Type = row.Type{Kind: row.Decimal, Precision: 19, Scale: 4}
-	case "smallmoney":
-		c.Type = row.Type{Kind: row.Decimal, Precision: 10, Scale: 4}
-	case "real":
-		c.Type.Kind, c.Opaque = row.Float, true // FOR JSON drops a digit
-	case "float":
-		c.Type.Kind, c.Opaque = row.Double, true
-	case "uniqueidentifier":
-		c.Type.Kind = row.UUID
-	case "date":
-		c.Type.Kind = row.Date
-	case "smalldatetime", "datetime":
-		c.Type.Kind = row.LocalTimestamp
+	case "real", "float", "image", "hierarchyid": // of the first two, FOR JSON drops a digit
+		c.Opaque = true
 	case "time", "datetime2", "datetimeoffset":
-		// Seven decimals do not fit in microseconds, and nanoseconds end in 2262.
-		c.Fine = scale > 6 && sqlType != "time"
-		if scale <= 6 {
-			c.Type.Kind = map[string]row.Kind{"time": row.Time, "datetime2": row.LocalTimestamp, "datetimeoffset": row.Timestamp}[sqlType]
+		if scale > 6 { // Seven decimals do not fit in microseconds, and nanoseconds end in 2262.
+			c.Type.Kind, c.Fine = row.String, sqlType != "time"
 		}
 	case "binary", "varbinary", "timestamp":
 		c.Type.Kind, c.Loose = row.Bytes, true // 0x01 equals 0x0100
-	case "image":
-		c.Type.Kind, c.Opaque = row.Bytes, true
 	case "char", "varchar", "nchar", "nvarchar":
 		c.Loose = true // under every collation, 'a' equals 'a '
 	case "xml":
 		c.Unstable = true
-	case "hierarchyid":
-		c.Opaque = true
-	default: // text, ntext, sql_variant, the spatial types, and any that is yet to come
-		c.Opaque, c.Unstable = true, true
+	default:
+		if c.Type.Kind == row.String { // text, ntext, sql_variant, the spatial types, and any that is yet to come
+			c.Opaque, c.Unstable = true, true
+		}
 	}
 	return c
 }

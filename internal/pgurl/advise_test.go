@@ -1,4 +1,4 @@
-package postgres
+package pgurl
 
 import (
 	"testing"
@@ -18,7 +18,7 @@ func TestAnUnverifiedServerIsWarnedOf(t *testing.T) {
 			t.Fatal(err)
 		}
 		var found health.Findings
-		if adviseTLS(&found, c); (len(found) > 0) != want {
+		if AdviseTLS(&found, c, "source.url"); (len(found) > 0) != want {
 			t.Errorf("%s gives %v", address, found)
 		}
 	}
