@@ -123,6 +123,7 @@ func (f Function) covers(has, want manifestLog) bool {
 	hidesChanges := slices.ContainsFunc(has.Ignore, func(c string) bool {
 		return slices.Contains(entity.Names(f.Table.Columns), present(c)) && !slices.Contains(want.Ignore, present(c))
 	})
+	blind := has.AsJSON && slices.ContainsFunc(f.Table.Columns, func(c *entity.Column) bool { return c.Opaque })
 	return (has.To == want.To || has.destination() == want.destination()) && sameColumns && sameTypes && !hidesChanges &&
-		slices.Equal(has.Virtual, want.Virtual) && (!has.AsJSON || !hasOpaque(f.Table))
+		slices.Equal(has.Virtual, want.Virtual) && !blind
 }

@@ -110,7 +110,3 @@ func holds(stored, key *entity.Column) bool {
 func isNumber(c *entity.Column) bool { return c.Type.Kind == row.Long || c.Type.Kind == row.Decimal }
 
 func isString(c *entity.Column) bool { return c.Type.Kind == row.String && c.Collation.Name != "" }
-
-func hasOpaque(t *entity.Table) bool {
-	return slices.ContainsFunc(t.Columns, func(c *entity.Column) bool { return c.Opaque })
-}

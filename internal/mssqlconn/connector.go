@@ -76,7 +76,8 @@ func HasNumber(err error, numbers ...int32) bool {
 func ExplainLogin(err error, address string, key health.Plain) error {
 	switch _, fromServer := errors.AsType[mssql.Error](err); {
 	case !fromServer:
-		return health.Waitf("cannot reach SQL Server at %s: %w", address, err).WithFix("check that it is running, and that %s names it", key)
+		return health.Waitf("cannot reach SQL Server at %s: %w", address, err).
+			WithFix("check that it is running, and that %s names it", key)
 	case HasNumber(err, 4060, 4063): // These also come while the database recovers, and then together with 18456.
 		return health.Waitf("SQL Server at %s cannot open the database: %w", address, err).
 			WithFix("check the database in %s, that it is online, and that the login has a user in it", key)

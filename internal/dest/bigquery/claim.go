@@ -138,7 +138,9 @@ func (w *Warehouse) fence(ctx context.Context, histories map[dest.Partition]hist
 	ours := slices.Collect(maps.Values(w.streams))
 	w.mu.Unlock()
 	for _, s := range ours {
-		s.abandonIf(live)
+		if to := s.writer.Load(); to != nil && live[to.name] {
+			s.abandon(to)
+		}
 	}
 	for name := range live {
 		if err := w.finalize(ctx, name); err != nil {

@@ -25,6 +25,7 @@ var (
 	anyName        = regexp.MustCompile(`^[\pL\pM\pN_ -]+$`)
 	reservedPrefix = regexp.MustCompile(`^(_table_|_file_|_partition|_row_timestamp|__root__|_colidentifier|` +
 		`_change_(type|timestamp|sequence_number)|` + partitionColumn + `$)`)
+	control = regexp.MustCompile(`[\x00-\x1f]`)
 )
 
 // dialect implements dest.Dialect.
@@ -148,26 +149,14 @@ func (d dialect) path(name dest.Name) string {
 	return fmt.Sprintf("projects/%s/datasets/%s/tables/%s", d.project, d.datasetOf(name), name.Table)
 }
 
-func quote(name string) string { return enclose('`', name) }
+func quote(name string) string { return enclose("`", name) }
 
 // literal quotes text. Statements use it rather than a parameter, because BigQuery is sure to prune by a constant.
-func literal(text string) string { return enclose('\'', text) }
+func literal(text string) string { return enclose("'", text) }
 
-func enclose(mark rune, text string) string {
-	var b strings.Builder
-	b.WriteRune(mark)
-	for _, r := range text {
-		switch {
-		case r == mark || r == '\\':
-			b.WriteString(`\` + string(r))
-		case r < ' ':
-			fmt.Fprintf(&b, `\x%02x`, r)
-		default:
-			b.WriteRune(r)
-		}
-	}
-	b.WriteRune(mark)
-	return b.String()
+func enclose(mark, text string) string {
+	text = strings.ReplaceAll(strings.ReplaceAll(text, `\`, `\\`), mark, `\`+mark)
+	return mark + control.ReplaceAllStringFunc(text, func(c string) string { return fmt.Sprintf(`\x%02x`, c) }) + mark
 }
 
 // anyOf is a condition that holds if one of the items' does.

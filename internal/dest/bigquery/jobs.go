@@ -22,13 +22,22 @@ const (
 // query runs SQL and returns all its rows. A job that fails for a transient reason
 // is run again, so each statement must be safe to repeat.
 func (c *client) query(ctx context.Context, sql string, parameters ...*bq.QueryParameter) (rows []*bq.TableRow, err error) {
+	configuration := &bq.JobConfiguration{
+		JobTimeoutMs: jobTimeout.Milliseconds(), Labels: map[string]string{"tool": "auditrelay"},
+		Query: &bq.JobConfigurationQuery{Query: sql, QueryParameters: parameters, UseLegacySql: new(false), UseQueryCache: new(false)},
+	}
 	rerun := func(err error) bool {
 		_, ended := errors.AsType[*jobError](err)
 		return ended && transient(err)
 	}
 	err = retryWhile(ctx, rerun, func() error {
 		id := "auditrelay_" + rand.Text()
-		if err := c.submit(ctx, id, sql, parameters); err != nil {
+		// The job starts once, however many replies are lost, because a second of that ID is refused.
+		_, err := call(ctx, c, func(ctx context.Context, a *apis) (*bq.Job, error) {
+			job := &bq.JobReference{ProjectId: c.address.project, JobId: id, Location: a.location}
+			return a.rest.Jobs.Insert(c.address.project, &bq.Job{JobReference: job, Configuration: configuration}).Context(ctx).Do()
+		})
+		if err != nil && reasonOf(err) != duplicate {
 			return err
 		}
 		rows, err = c.results(ctx, id)
@@ -39,25 +48,6 @@ func (c *client) query(ctx context.Context, sql string, parameters ...*bq.QueryP
 
 func (c *client) exec(ctx context.Context, sql string, parameters ...*bq.QueryParameter) error {
 	_, err := c.query(ctx, sql, parameters...)
-	return err
-}
-
-// submit starts a job once, however many replies are lost: a second of that ID is refused.
-func (c *client) submit(ctx context.Context, id, sql string, parameters []*bq.QueryParameter) error {
-	_, err := call(ctx, c, func(ctx context.Context, a *apis) (*bq.Job, error) {
-		return a.rest.Jobs.Insert(c.address.project, &bq.Job{
-			JobReference: &bq.JobReference{ProjectId: c.address.project, JobId: id, Location: a.location},
-			Configuration: &bq.JobConfiguration{
-				JobTimeoutMs: jobTimeout.Milliseconds(), Labels: map[string]string{"tool": "auditrelay"},
-				Query: &bq.JobConfigurationQuery{
-					Query: sql, QueryParameters: parameters, UseLegacySql: new(false), UseQueryCache: new(false),
-				},
-			},
-		}).Context(ctx).Do()
-	})
-	if reasonOf(err) == duplicate {
-		return nil
-	}
 	return err
 }
 

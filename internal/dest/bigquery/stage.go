@@ -28,12 +28,6 @@ func (s *stream) abandon(w *writer) {
 	w.drop(nil)
 }
 
-func (s *stream) abandonIf(names map[string]bool) {
-	if w := s.writer.Load(); w != nil && names[w.name] {
-		s.abandon(w)
-	}
-}
-
 // Stage implements dest.Warehouse.
 func (w *Warehouse) Stage(ctx context.Context, load dest.Load) error {
 	if len(load.Moves) == 0 {

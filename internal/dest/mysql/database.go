@@ -101,7 +101,8 @@ func (d *Database) Write(ctx context.Context, do func(dest.Tx) error) error {
 			err = cmp.Or(t.compareTypes(ctx), err)
 		}
 		if err == nil {
-			_, err = t.exec(ctx, "COMMIT")
+			t.exec(ctx, "COMMIT")
+			err = t.failed
 		}
 		closing := []string{defaultTimeouts}
 		if err != nil {
@@ -125,20 +126,19 @@ type tx struct {
 	checked   []*dest.Table // by CheckTypes
 }
 
-// exec returns how many rows a statement matched, whether or not it changed them.
-func (t *tx) exec(ctx context.Context, statement string, args ...any) (int64, error) {
+// exec returns how many rows a statement matched, whether or not it changed them. Its error is left in t.failed.
+func (t *tx) exec(ctx context.Context, statement string, args ...any) (matched int64) {
 	if t.failed == nil {
 		t.failed = t.checkPacketSize(ctx, args)
 	}
-	if t.failed != nil {
-		return 0, t.failed
+	var result sql.Result
+	if t.failed == nil {
+		result, t.failed = t.conn.ExecContext(ctx, statement, args...)
 	}
-	result, err := t.conn.ExecContext(ctx, statement, args...)
-	t.failed = err
-	if err != nil {
-		return 0, err
+	if t.failed == nil {
+		matched, t.failed = result.RowsAffected()
 	}
-	return result.RowsAffected()
+	return matched
 }
 
 // checkPacketSize refuses a value that the server would hang up on, which would look like an

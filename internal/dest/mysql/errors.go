@@ -12,52 +12,11 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 )
 
-// These error numbers decide our next move, where the SQLSTATE does not.
+// The rest of the package looks for these error numbers.
 const (
-	autoIncrementFull  = 167 // in MariaDB
-	cannotCreateTable  = 1005
-	databaseDenied     = 1044
-	loginDenied        = 1045
-	noDatabase         = 1049
-	tableExists        = 1050
-	noColumn           = 1054
-	columnExists       = 1060
-	duplicateKey       = 1062
-	rowTooLarge        = 1118
-	hostDenied         = 1130
-	tableDenied        = 1142
-	columnDenied       = 1143
-	noTable            = 1146
-	packetTooLarge     = 1153
-	userConnections    = 1203
-	lockTimeout        = 1205
-	deadlock           = 1213
-	userLimit          = 1226
-	dataTruncated      = 1265
-	mixedCollations    = 1267
-	optionPrevents     = 1290 // --read-only
-	badCharacters      = 1300
-	noDefault          = 1364
-	wrongValue         = 1366
-	tooManyPrepared    = 1461
-	badLiteral         = 1525
-	noPartition        = 1526
-	signalled          = 1644 // by a trigger
-	statementLogging   = 1665
-	overflow           = 1690
-	readOnlySession    = 1792
-	mustChangePassword = 1820
-	readOnlyServer     = 1836
-	passwordExpired    = 1862
-
-	// Only MySQL has these.
-	groupNeedsKey      = 3098
-	accountLocked      = 3118
-	needsTLS           = 3159
-	needsPrimaryKey    = 3750
-	checkViolated      = 3819
-	cannotConvert      = 3854
-	cannotConvertParam = 3988
+	duplicateKey = 1062
+	tableDenied  = 1142
+	overflow     = 1690
 )
 
 const raiseMaxPacket = "raise max_allowed_packet on the server, and restart the sink"
@@ -69,35 +28,38 @@ func errorNumber(err error) uint16 {
 	return 0
 }
 
+// classify goes by the number of an error where its SQLSTATE does not tell our next move.
 func (d *Database) classify(err error) error {
 	e, ok := errors.AsType[*mysql.MySQLError](err)
 	if !ok {
 		return d.classifyClient(err)
 	}
 	switch e.Number {
-	case noTable, noColumn, tableExists, columnExists:
+	case 1146, 1054, 1050, 1060: // a table or a column is missing, or exists
 		return fmt.Errorf("%w: %w", dest.ErrChanged, e)
-	case loginDenied, databaseDenied, noDatabase, hostDenied, mustChangePassword, passwordExpired, accountLocked, needsTLS:
+	case 1044, 1045, 1049, 1130, // the database or the login is denied, the database is missing, or the host is denied
+		1820, 1862, 3118, 3159: // the password must be changed or has expired, the account is locked, or it needs TLS
 		return health.Stopf("MySQL at %s refused the connection: %w", d.address, e).
 			WithFix("check the user, password, database and ssl-mode in the sink's url, and the account's host")
-	case tableDenied, columnDenied:
+	case tableDenied, 1143: // or a column is denied
 		return health.Stopf("MySQL: %w", e).WithFix(sqldest.FixGrants)
-	case cannotCreateTable, needsPrimaryKey, groupNeedsKey:
+	case 1005, 3750, 3098: // the table cannot be made, or the server or its replication group wants a primary key
 		return health.Stopf("MySQL: %w", e).WithFix(sqldest.FixCreate)
-	case autoIncrementFull:
+	case 167: // in MariaDB, an auto-increment is at its end
 		return health.Stopf("MySQL: %w", e).WithFix("widen the auto-increment column")
-	case statementLogging:
+	case 1665: // the binary log holds statements
 		return health.Stopf("MySQL: %w", e).WithFix(logRows)
-	case packetTooLarge:
+	case 1153: // a packet is too large
 		return health.Stopf("MySQL: %w", e).WithFix(raiseMaxPacket)
-	case lockTimeout, deadlock:
+	case 1205, 1213: // a lock timeout, or a deadlock
 		return health.Waitf("the destination is locked, by a migration or by another copy: %w", e)
-	case optionPrevents, readOnlySession, readOnlyServer:
+	case 1290, 1792, 1836: // the option --read-only, a read-only session, or a read-only server
 		return health.Waitf("MySQL at %s is read-only: %w", d.address, e).WithFix("point the sink's url at the primary")
-	case userConnections, userLimit, tooManyPrepared:
+	case 1203, 1226, 1461: // too many connections, a limit of the account's, or too many prepared statements
 		return health.Waitf("MySQL at %s: %w", d.address, e)
-	case rowTooLarge, dataTruncated, mixedCollations, badCharacters, noDefault, wrongValue, badLiteral, noPartition,
-		signalled, checkViolated, cannotConvert, cannotConvertParam:
+	case 1118, 1265, 1364, 1366, 1525, // the row is too large, or a value would be cut, has no default, or does not suit its type
+		1267, 1300, 3854, 3988, // text does not suit the column's collation or character set
+		1526, 1644, 3819: // no partition takes the row, or a trigger or a CHECK refuses it
 		return health.Parkf("MySQL: %w", e)
 	}
 	switch string(e.SQLState[:2]) {

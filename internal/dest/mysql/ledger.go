@@ -49,19 +49,16 @@ func (t *tx) Advance(ctx context.Context, moves []dest.Move) error {
 			statement += " AND next_offset = ?"
 			args = append(args, m.From)
 		}
-		if err := t.execOne(ctx, statement, args...); err != nil {
-			return err
-		}
+		t.execOne(ctx, statement, args...)
 	}
-	return nil
+	return t.failed
 }
 
 // execOne runs a statement that must match one row, unless someone else has got there first.
-func (t *tx) execOne(ctx context.Context, statement string, args ...any) error {
-	if matched, err := t.exec(ctx, statement, args...); errorNumber(err) == duplicateKey || err == nil && matched != 1 {
+func (t *tx) execOne(ctx context.Context, statement string, args ...any) {
+	if matched := t.exec(ctx, statement, args...); errorNumber(t.failed) == duplicateKey || t.failed == nil && matched != 1 {
 		t.failed = dest.ErrMoved
 	}
-	return t.failed
 }
 
 func (t *tx) Park(ctx context.Context, letters []dest.Letter) error {
@@ -70,17 +67,14 @@ func (t *tx) Park(ctx context.Context, letters []dest.Letter) error {
 		for _, l := range some {
 			args = append(args, t.Sink, l.Topic, l.Partition, l.Offset, blob(l.Key), blob(l.Value), l.Reason, blob(l.RowKey), l.Superseded)
 		}
-		_, err := t.exec(ctx, "INSERT INTO "+qualified(t.letters)+`
+		t.exec(ctx, "INSERT INTO "+qualified(t.letters)+`
 			(parked_at, sink, topic, kafka_partition, kafka_offset, record_key, record_value, reason, row_key, superseded)
 			VALUES `+repeat("(UTC_TIMESTAMP(6), ?, ?, ?, ?, ?, ?, ?, ?, ?)", ", ", len(some)), args...)
-		if health.KindOf(err) == health.Park { // The letter is too large, and there is nowhere else to put it.
-			return health.Stopf("cannot park a bad record: %w", err)
-		}
-		if err != nil {
-			return err
-		}
 	}
-	return nil
+	if health.KindOf(t.failed) == health.Park { // The letter is too large, and there is nowhere else to put it.
+		return health.Stopf("cannot park a bad record: %w", t.failed)
+	}
+	return t.failed
 }
 
 func blob(b []byte) any {
@@ -101,14 +95,13 @@ func (t *tx) Supersede(ctx context.Context, rowKeys func() [][]byte) error {
 	update := "UPDATE " + qualified(t.letters) + " SET superseded = TRUE, " + dest.EraseLetter
 	for keys := range slices.Chunk(rowKeys(), dest.MaxRowKeys) {
 		where, args := t.whereRowKeys(keys)
-		if _, err := t.exec(ctx, update+where, args...); err != nil {
-			return err
-		}
+		t.exec(ctx, update+where, args...)
 	}
-	return nil
+	return t.failed
 }
 
 func (t *tx) Unpark(ctx context.Context, letter dest.Letter) error {
-	return t.execOne(ctx, "DELETE FROM "+qualified(t.letters)+" WHERE sink = ? AND id = ? AND superseded = ?",
+	t.execOne(ctx, "DELETE FROM "+qualified(t.letters)+" WHERE sink = ? AND id = ? AND superseded = ?",
 		t.Sink, letter.ID, letter.Superseded)
+	return t.failed
 }

@@ -101,7 +101,7 @@ func bytesOf(text string) string { return "CAST(CONVERT(" + text + " USING utf8m
 func (t *tx) send(ctx context.Context, rows dest.Rows, maxRows int, statement func(values []any) (string, []any)) error {
 	binders := sqldest.Map(rows.Columns, newBinder)
 	var values []any
-	for next := 0; next < rows.Len; values = values[:0] {
+	for next := 0; next < rows.Len && t.failed == nil; values = values[:0] {
 		for end, size := min(rows.Len, next+maxRows), 0; next < end && size < maxBytes; next++ {
 			for i, cell := range rows.Row(next) {
 				value, err := binders[i].bind(cell)
@@ -114,11 +114,9 @@ func (t *tx) send(ctx context.Context, rows dest.Rows, maxRows int, statement fu
 			}
 		}
 		text, args := statement(values)
-		if _, err := t.exec(ctx, text, args...); err != nil {
-			return err
-		}
+		t.exec(ctx, text, args...)
 	}
-	return nil
+	return t.failed
 }
 
 // binder turns a column's cells into parameters. It refuses the values that the

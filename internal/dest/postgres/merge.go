@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -76,7 +77,7 @@ func (w *Warehouse) Merge(ctx context.Context, m dest.Merge) (dest.Merged, error
 	var done dest.Merged
 	var missing []string // DDL that must come first, in transactions of its own
 	err := w.writeLocked(ctx, m.Staging.Name, func(t tx) error {
-		if err := t.checkTables(ctx, m.Target, m.Staging); err != nil {
+		if err := cmp.Or(t.CheckTypes(ctx, m.Target), t.CheckTypes(ctx, m.Staging)); err != nil {
 			return err
 		}
 		spans, err := w.spans(ctx, t, m)

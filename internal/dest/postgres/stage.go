@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,7 +35,7 @@ func (w *Warehouse) Stage(ctx context.Context, load dest.Load) error {
 		if err := t.Advance(ctx, load.Moves); err != nil {
 			return err
 		}
-		if err := t.checkTables(ctx, load.Target, load.Staging); err != nil {
+		if err := cmp.Or(t.CheckTypes(ctx, load.Target), t.CheckTypes(ctx, load.Staging)); err != nil {
 			return err
 		}
 		// Stamps rise even if the clock is set back. JSON writes a time the same whatever the DateStyle.

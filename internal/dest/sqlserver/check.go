@@ -74,7 +74,8 @@ func (d *Database) checkTable(ctx context.Context, found *health.Findings, name 
 	for _, f := range rows {
 		held := map[string]bool{"SELECT": f.reads, "INSERT": f.inserts, "UPDATE": f.updates, "DELETE": f.deletes}
 		if lacks := strings.Join(slices.DeleteFunc(slices.Clone(needs), func(p string) bool { return held[p] }), ", "); lacks != "" {
-			found.Fail("grants", "GRANT "+lacks+" ON "+quoted+" TO "+tsql.Ident(f.user), "user %s lacks %s on %s", f.user, lacks, table.name)
+			found.Fail("grants", "GRANT "+lacks+" ON "+quoted+" TO "+tsql.Ident(f.user),
+				"user %s lacks %s on %s", f.user, lacks, table.name)
 		}
 		if f.lenientIndex != "" {
 			found.Fail("table", "make the index again without IGNORE_DUP_KEY",

@@ -32,7 +32,8 @@ func (b *batch) Append(_ context.Context, table *dest.Table, rows dest.Rows) err
 
 func insert(table *dest.Table, columns []dest.Column, source string) string {
 	names := sqldest.List(columns, func(c dest.Column) string { return tsql.Ident(c.Name) })
-	return fmt.Sprintf("INSERT INTO %s (%s)\n  SELECT %s\n  FROM %s", qualified(table.Name), names, sqltext.Join(columns, ", ", value), source)
+	return fmt.Sprintf("INSERT INTO %s (%s)\n  SELECT %s\n  FROM %s",
+		qualified(table.Name), names, sqltext.Join(columns, ", ", value), source)
 }
 
 // Upsert locks the ranges of the missing keys, so that no one inserts one of them before we do.
@@ -104,8 +105,9 @@ func (b *batch) source(rows dest.Rows) string {
 		strings.Join(values, ", "), document, strings.Join(fields, ", "))
 	for i, c := range rows.Columns {
 		if e.beyondASCII[i] && parseType(c.SQLType).hasCodePage() { // the server would write ? or a look-alike, with no error
-			b.add("IF EXISTS (SELECT 1 FROM %s\n  WHERE %s <> %s)\n  THROW %d, %s, 1;", source, bytesOf(value(i, c)), bytesOf(cell(i)),
-				lostCharacters, tsql.Literal(strings.ReplaceAll("the code page of column "+c.Name+" lacks a character of the value", "%", "%%")))
+			message := strings.ReplaceAll("the code page of column "+c.Name+" lacks a character of the value", "%", "%%")
+			b.add("IF EXISTS (SELECT 1 FROM %s\n  WHERE %s <> %s)\n  THROW %d, %s, 1;",
+				source, bytesOf(value(i, c)), bytesOf(cell(i)), lostCharacters, tsql.Literal(message))
 		}
 	}
 	return source

@@ -103,11 +103,11 @@ func (c checker) adviseOthers(ctx context.Context, found *health.Findings) error
 		if ours && slices.ContainsFunc(c.configured, reads) {
 			continue
 		}
-		fix := fmt.Sprintf("if no other config reads them: `auditrelay triggers uninstall %s`, or `auditrelay triggers install --prune`",
-			name)
-		if !ours {
-			fix = fmt.Sprintf("if no other config reads them: `auditrelay triggers uninstall %s`, with name: %s in the config",
-				name, t.Owner)
+		fix := "if no other config reads them: `auditrelay triggers uninstall " + name + "`, "
+		if ours {
+			fix += "or `auditrelay triggers install --prune`"
+		} else {
+			fix += "with name: " + t.Owner + " in the config"
 		}
 		found.Warn(check, fix, "this config does not read the triggers of entity %s on %s, and their audit table grows", name, t.Tables)
 	}

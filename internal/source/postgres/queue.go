@@ -177,7 +177,8 @@ func (q queue) fanOut(ctx context.Context, n *entity.Node, entry queueEntry, lim
 
 // Forget implements source.Queue.
 func (q queue) Forget(ctx context.Context, ids []int64) error {
-	return q.conn.write(ctx, statement{sql: "DELETE FROM " + q.table() + " WHERE id = ANY ($1::bigint[])", args: []string{arrayOf(ids, itoa)}})
+	sql := "DELETE FROM " + q.table() + " WHERE id = ANY ($1::bigint[])"
+	return q.conn.write(ctx, statement{sql: sql, args: []string{arrayOf(ids, itoa)}})
 }
 
 // Waiting implements source.Queue.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"sync"
 	"unicode/utf8"
 
 	"github.com/auditrelay/auditrelay/internal/health"
@@ -15,34 +14,28 @@ import (
 	"github.com/auditrelay/auditrelay/internal/source"
 )
 
-// memoryBudget counts the bytes that one call holds.
-type memoryBudget struct {
-	mu   sync.Mutex
-	used int
-}
-
 // resize changes what one reply holds. A reply that does not fit gives up its
 // share in the same step, so the last one that is still reading always fits.
-func (a *memoryBudget) resize(from, to int) bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.used -= from
-	if a.used+to > maxCallBytes {
+func (c *call) resize(from, to int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.held -= from
+	if c.held+to > maxCallBytes {
 		return false
 	}
-	a.used += to
+	c.held += to
 	return true
 }
 
 // readDocument counts bytes as they arrive, after decompression, since a reply's
 // stated length says nothing about either.
-func readDocument(body io.Reader, memory *memoryBudget) (row.Document, error) {
+func (c *call) readDocument(body io.Reader) (row.Document, error) {
 	var text bytes.Buffer
 	for {
 		held := text.Len()
 		_, err := io.CopyN(&text, body, 64<<10)
 		switch {
-		case !memory.resize(held, text.Len()):
+		case !c.resize(held, text.Len()):
 			return nil, source.ErrNotTried
 		case text.Len() > maxReplyBytes:
 			err = health.Parkf("the backend's reply is larger than 16 MiB").WithFix("make the backend leave out large fields")
@@ -54,7 +47,7 @@ func readDocument(body io.Reader, memory *memoryBudget) (row.Document, error) {
 				return document, nil
 			}
 		}
-		memory.resize(text.Len(), 0)
+		c.resize(text.Len(), 0)
 		return nil, err
 	}
 }

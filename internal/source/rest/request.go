@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/auth"
-	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
@@ -86,8 +85,14 @@ func (c *call) get(callCtx context.Context, address string, exists bool) (row.Do
 	if err != nil {
 		return nil, health.Parkf("the key does not make a valid URL") // err holds the URL
 	}
-	if request.Header, err = withToken(c.header, c.token); err != nil {
-		return nil, outage{err}
+	request.Header = c.header
+	if c.token.IsSet() { // Its file is read each time, since the token may be rotated.
+		token, err := auth.Read(c.token)
+		if err != nil {
+			return nil, outage{err}
+		}
+		request.Header = c.header.Clone()
+		request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(token))
 	}
 	request.Host = c.header.Get("Host")
 
@@ -128,7 +133,7 @@ func (c *call) get(callCtx context.Context, address string, exists bool) (row.Do
 func (c *call) interpret(response *http.Response, exists bool) (row.Document, error) {
 	code := response.StatusCode
 	if code == http.StatusOK && exists {
-		return readDocument(response.Body, &c.memory)
+		return c.readDocument(response.Body)
 	}
 	discard(response)
 	// The reason phrase is ours: the backend's could echo anything.
@@ -158,15 +163,4 @@ func (c *call) interpret(response *http.Response, exists bool) (row.Document, er
 		return nil, health.Parkf("%s", answered).WithFix("check that fetch.http.url is right for this key")
 	}
 	return nil, health.Waitf("%s", answered).WithFix("it must answer 200 with the entity, or 404 or 410; look for the cause in its log")
-}
-
-// withToken adds the bearer token as it is now, if there is one.
-func withToken(header http.Header, secret config.Secret) (http.Header, error) {
-	if !secret.IsSet() {
-		return header, nil
-	}
-	token, err := auth.Read(secret)
-	header = header.Clone()
-	header.Set("Authorization", "Bearer "+strings.TrimSpace(token))
-	return header, err
 }

@@ -96,10 +96,10 @@ func (f *fetcher) Fetch(ctx context.Context, keys []row.Key) ([]source.Result, e
 // call is the state of one Fetch.
 type call struct {
 	*fetcher
-	memory memoryBudget
 
 	mu       sync.Mutex
 	results  []source.Result
+	held     int   // the bytes of all its replies
 	answered bool  // some key got a result that is final
 	outage   error // a failure that is not about one key
 }
@@ -139,7 +139,7 @@ func (c *call) run(ctx context.Context, keys []row.Key, stored []source.Result) 
 			document, err := c.get(ctx, url, exists)
 			if document != nil {
 				if err = checkIdentity(c.entity, key, document); err != nil {
-					c.memory.resize(len(document), 0)
+					c.resize(len(document), 0)
 					document = nil
 				}
 			}

@@ -96,8 +96,8 @@ func withSlots(text string, e *entity.Entity) (escaped, problem string) {
 		if i == len(names) {
 			break
 		}
-		switch field := keyField(names[i][1], e); {
-		case field >= 0:
+		switch field, ok := keyField(names[i][1], e); {
+		case ok:
 			escaped += slot(field)
 		case plainName.MatchString(names[i][1]):
 			return "", fmt.Sprintf("has %s, which is not a key column", names[i][0])
@@ -109,19 +109,14 @@ func withSlots(text string, e *entity.Entity) (escaped, problem string) {
 }
 
 // keyField finds a part of the key by its name on the public topic, in the
-// table or on the audit topic: exactly, or else ignoring case. It returns -1 if there is none.
-func keyField(name string, e *entity.Entity) int {
-	for _, matches := range []func(string) bool{
-		func(s string) bool { return s == name },
-		func(s string) bool { return strings.EqualFold(s, name) },
-	} {
-		for _, names := range [][]string{fieldNames(e.Key), entity.Names(e.KeyColumns), fieldNames(e.Audit.Fields)} {
-			if i := slices.IndexFunc(names, matches); i >= 0 {
-				return i
-			}
-		}
+// table or on the audit topic: exactly, or else ignoring case.
+func keyField(name string, e *entity.Entity) (field int, ok bool) {
+	names := slices.Concat(fieldNames(e.Key), entity.Names(e.KeyColumns), fieldNames(e.Audit.Fields))
+	i := slices.Index(names, name)
+	if i < 0 {
+		i = slices.IndexFunc(names, func(s string) bool { return strings.EqualFold(s, name) })
 	}
-	return -1
+	return i % len(e.Key), i >= 0
 }
 
 func fieldNames(fields []row.Field) []string {

@@ -1,6 +1,7 @@
 package sqlserver
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -172,10 +173,7 @@ func runBatch(ctx context.Context, session *sql.Conn, batch string, a args, use 
 		return err
 	}
 	defer rows.Close()
-	if err := use(rows); err != nil {
-		return err
-	}
-	return rows.Err()
+	return cmp.Or(use(rows), rows.Err())
 }
 
 func itoa[N int | int64](n N) string { return strconv.FormatInt(int64(n), 10) }
