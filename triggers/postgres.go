@@ -21,7 +21,19 @@ import (
 var files embed.FS
 
 // templates are parsed once, since every periodic check renders the functions.
-var templates = sync.OnceValue(parseTemplates)
+var templates = sync.OnceValue(func() *template.Template {
+	t := template.New("")
+	t.Funcs(template.FuncMap{
+		"ident": ident, "qualified": qualified, "literal": literal, "comment": comment,
+		"dollarQuote": dollarQuote, "literals": literals, "lower": strings.ToLower, "version": func() int { return version },
+		"table": func(name entity.TableName, id string) any { return map[string]any{"Name": name, "ID": id} },
+		"digest": func(text string) string {
+			return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.ReplaceAll(text, "\r", ""))))[:12]
+		},
+		"include": func(name string, data any) (string, error) { return execute(t, name, data) },
+	})
+	return template.Must(t.ParseFS(files, "postgres/*.sql"))
+})
 
 // Postgres writes scripts for PostgreSQL.
 type Postgres struct {
@@ -176,20 +188,6 @@ func sequenceOf(e *entity.Entity) entity.TableName {
 		return entity.TableName{Schema: a.Table.Schema, Name: entity.Shorten(a.Table.Name + "_seq")}
 	}
 	return a.Column(a.ID).Sequence
-}
-
-func parseTemplates() *template.Template {
-	t := template.New("")
-	t.Funcs(template.FuncMap{
-		"ident": ident, "qualified": qualified, "literal": literal, "comment": comment,
-		"dollarQuote": dollarQuote, "literals": literals, "lower": strings.ToLower, "version": func() int { return version },
-		"table": func(name entity.TableName, id string) any { return map[string]any{"Name": name, "ID": id} },
-		"digest": func(text string) string {
-			return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.ReplaceAll(text, "\r", ""))))[:12]
-		},
-		"include": func(name string, data any) (string, error) { return execute(t, name, data) },
-	})
-	return template.Must(t.ParseFS(files, "postgres/*.sql"))
 }
 
 func execute(t *template.Template, name string, data any) (string, error) {

@@ -3,12 +3,14 @@ package mysql
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
+	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -41,6 +43,10 @@ const describeColumns = `SELECT column_name, column_type, data_type, COALESCE(co
 	COALESCE(column_default, 'NULL') <> 'NULL' OR extra LIKE '%auto_increment%', COALESCE(generation_expression, '') <> ''
 FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`
 
+// describeKeys gives an expression no name. An index that has one is not a key.
+const describeKeys = `SELECT index_name, COALESCE(column_name, '') FROM information_schema.statistics
+WHERE table_schema = ? AND table_name = ? AND non_unique = 0 ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index`
+
 func (d *Database) columns(ctx context.Context, name dest.Name) ([]column, error) {
 	return sqldest.Query(ctx, d.pool, func(c *column) []any {
 		return []any{&c.Name, &c.SQLType, &c.family, &c.collation, &c.privileges, &c.precision, &c.scale,
@@ -71,7 +77,8 @@ func (d *Database) Describe(ctx context.Context, name dest.Name) (*dest.Table, e
 		c.Declared = c.declared()
 		table.Columns = append(table.Columns, c.Column)
 	}
-	table.Keys, err = d.keys(ctx, *found)
+	keys, err := sqldest.Keys(ctx, d.pool, describeKeys, found.Schema, found.Table)
+	table.Keys = slices.DeleteFunc(keys, func(key []string) bool { return slices.Contains(key, "") })
 	return table, err
 }
 
@@ -84,14 +91,6 @@ func (d *Database) checks(ctx context.Context, name dest.Name) ([]string, error)
 	return sqldest.Query(ctx, d.pool, func(clause *string) []any { return []any{clause} },
 		"SELECT check_clause FROM information_schema.check_constraints WHERE constraint_schema = ? AND table_name = ?",
 		name.Schema, name.Table)
-}
-
-// keys leaves out an index that has an expression, which has no column's name.
-func (d *Database) keys(ctx context.Context, name dest.Name) ([][]string, error) {
-	keys, err := sqldest.Keys(ctx, d.pool, `SELECT index_name, COALESCE(column_name, '') FROM information_schema.statistics
-		WHERE table_schema = ? AND table_name = ? AND non_unique = 0
-		ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index`, name.Schema, name.Table)
-	return slices.DeleteFunc(keys, func(key []string) bool { return slices.Contains(key, "") }), err
 }
 
 func (c column) rowType() row.Type {
@@ -143,4 +142,89 @@ func (t *tx) compareTypes(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+const logRows = "set binlog_format to ROW or MIXED on the server"
+
+// Check implements dest.Database.
+func (d *Database) Check(ctx context.Context, table *dest.Table, mirror bool) (health.Findings, error) {
+	var found health.Findings
+	statements, err := sqldest.Value[bool](ctx, d.pool, "SELECT @@log_bin AND @@binlog_format = 'STATEMENT'")
+	if err != nil {
+		return nil, err
+	}
+	if statements {
+		found.Fail("server", logRows, "binlog_format is STATEMENT, which cannot log the sink's READ COMMITTED transactions")
+	}
+	for _, need := range sqldest.Needs(table.Name, d.offsets, d.letters, mirror) {
+		var key []string
+		if mirror && need.Table == table.Name {
+			key = sqldest.PrimaryKey(table)
+		}
+		if err := d.checkTable(ctx, &found, need, key); err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
+}
+
+func (d *Database) checkTable(ctx context.Context, found *health.Findings, need sqldest.Need, key []string) error {
+	name, err := d.find(ctx, need.Table)
+	if name == nil {
+		return err
+	}
+	engine, err := sqldest.Value[string](ctx, d.pool, `SELECT engine FROM information_schema.tables
+		WHERE table_schema = ? AND table_name = ? AND engine <> 'InnoDB'`, name.Schema, name.Table)
+	if err != nil {
+		return err
+	}
+	if engine != "" {
+		found.Fail("table", "ALTER TABLE "+qualified(*name)+" ENGINE = InnoDB",
+			"table %s uses %s, and only InnoDB commits rows and their offsets together", name, engine)
+	}
+	columns, err := d.columns(ctx, *name)
+	if err != nil {
+		return err
+	}
+	for _, c := range columns {
+		if slices.Contains(key, c.Name) && strings.HasSuffix(c.collation, "_ci") {
+			sqldest.WarnIgnoresCase(found, *name, c.Name, "utf8mb4_0900_bin, or utf8mb4_nopad_bin in MariaDB")
+		}
+	}
+	lacks, err := d.lacks(ctx, *name, columns, need.Privileges)
+	if lacks == "" {
+		return err
+	}
+	account, err := sqldest.Value[string](ctx, d.pool, "SELECT CURRENT_USER()")
+	if at := strings.LastIndexByte(account, '@'); at >= 0 {
+		found.Fail("grants", "GRANT "+lacks+" ON "+qualified(*name)+" TO "+quote(account[:at])+"@"+quote(account[at+1:]),
+			"account %s lacks %s on %s", account, lacks, name)
+	}
+	return err
+}
+
+// lacks lists the privileges that the account does not hold. It avoids the catalog's
+// lists of grants, which leave out those held through a role.
+func (d *Database) lacks(ctx context.Context, name dest.Name, columns []column, privileges []string) (string, error) {
+	var lacks []string
+	for _, privilege := range privileges {
+		held := slices.ContainsFunc(columns, func(c column) bool { return strings.Contains(c.privileges, strings.ToLower(privilege)) })
+		if privilege == "DELETE" { // not a privilege of columns
+			err := d.pool.With(ctx, func(conn *sql.Conn) error {
+				statement, err := conn.PrepareContext(ctx, "DELETE FROM "+qualified(name)+" WHERE FALSE")
+				if err != nil {
+					return err
+				}
+				return statement.Close()
+			})
+			held = err == nil
+			if !held && errorNumber(err) != tableDenied {
+				return "", err
+			}
+		}
+		if !held {
+			lacks = append(lacks, privilege)
+		}
+	}
+	return strings.Join(lacks, ", "), nil
 }

@@ -67,7 +67,7 @@ func (t *tx) Delete(ctx context.Context, table *dest.Table, keys dest.Rows) erro
 		name, value := quote(c.Name), "?"
 		if c.Type.Kind == row.Decimal { // compared with text, it would go through a double
 			value = fmt.Sprintf("CAST(? AS DECIMAL(%d,%d))", maxPrecision, c.Type.Scale)
-		} else if family, _ := parseType(c); family == "datetime" || family == "timestamp" || family == "time" {
+		} else if family := newBinder(c).family; family == "datetime" || family == "timestamp" || family == "time" {
 			// Rounded as it was when stored. Without CONCAT, MySQL takes 24:00:00 for 00:00:00.
 			value = "CAST(CONCAT(?) AS " + strings.Replace(strings.Fields(c.SQLType)[0], "timestamp", "datetime", 1) + ")"
 		}
@@ -91,7 +91,7 @@ func (t *tx) Delete(ctx context.Context, table *dest.Table, keys dest.Rows) erro
 }
 
 func collated(c dest.Column) bool {
-	family, _ := parseType(c)
+	family := newBinder(c).family
 	return strings.HasSuffix(family, "char") || strings.HasSuffix(family, "text")
 }
 
@@ -127,18 +127,13 @@ type binder struct {
 	length int
 }
 
+// newBinder reads the column's type, such as varchar(8).
 func newBinder(c dest.Column) binder {
-	family, length := parseType(c)
-	return binder{c, family, length}
-}
-
-// parseType reads a type such as varchar(8).
-func parseType(c dest.Column) (family string, length int) {
 	family, rest, _ := strings.Cut(c.SQLType, "(")
 	family, _, _ = strings.Cut(family, " ")
-	rest, _, _ = strings.Cut(rest, ")")
-	length, _ = strconv.Atoi(rest) // It stays 0 for a type that has none.
-	return family, length
+	digits, _, _ := strings.Cut(rest, ")")
+	length, _ := strconv.Atoi(digits) // It stays 0 for a type that has none.
+	return binder{c, family, length}
 }
 
 func (b binder) bind(cell []byte) (any, error) {
