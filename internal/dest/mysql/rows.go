@@ -67,7 +67,7 @@ func (t *tx) Delete(ctx context.Context, table *dest.Table, keys dest.Rows) erro
 		name, value := quote(c.Name), "?"
 		if c.Type.Kind == row.Decimal { // compared with text, it would go through a double
 			value = fmt.Sprintf("CAST(? AS DECIMAL(%d,%d))", maxPrecision, c.Type.Scale)
-		} else if family, _ := parseType(c); family == "datetime" || family == "timestamp" || family == "time" {
+		} else if family := newBinder(c).family; family == "datetime" || family == "timestamp" || family == "time" {
 			// Rounded as it was when stored. Without CONCAT, MySQL takes 24:00:00 for 00:00:00.
 			value = "CAST(CONCAT(?) AS " + strings.Replace(strings.Fields(c.SQLType)[0], "timestamp", "datetime", 1) + ")"
 		}
@@ -91,7 +91,7 @@ func (t *tx) Delete(ctx context.Context, table *dest.Table, keys dest.Rows) erro
 }
 
 func collated(c dest.Column) bool {
-	family, _ := parseType(c)
+	family := newBinder(c).family
 	return strings.HasSuffix(family, "char") || strings.HasSuffix(family, "text")
 }
 
@@ -101,7 +101,7 @@ func bytesOf(text string) string { return "CAST(CONVERT(" + text + " USING utf8m
 func (t *tx) send(ctx context.Context, rows dest.Rows, maxRows int, statement func(values []any) (string, []any)) error {
 	binders := sqldest.Map(rows.Columns, newBinder)
 	var values []any
-	for next := 0; next < rows.Len; values = values[:0] {
+	for next := 0; next < rows.Len && t.failed == nil; values = values[:0] {
 		for end, size := min(rows.Len, next+maxRows), 0; next < end && size < maxBytes; next++ {
 			for i, cell := range rows.Row(next) {
 				value, err := binders[i].bind(cell)
@@ -114,11 +114,9 @@ func (t *tx) send(ctx context.Context, rows dest.Rows, maxRows int, statement fu
 			}
 		}
 		text, args := statement(values)
-		if _, err := t.exec(ctx, text, args...); err != nil {
-			return err
-		}
+		t.exec(ctx, text, args...)
 	}
-	return nil
+	return t.failed
 }
 
 // binder turns a column's cells into parameters. It refuses the values that the
@@ -129,18 +127,13 @@ type binder struct {
 	length int
 }
 
+// newBinder reads the column's type, such as varchar(8).
 func newBinder(c dest.Column) binder {
-	family, length := parseType(c)
-	return binder{c, family, length}
-}
-
-// parseType reads a type such as varchar(8).
-func parseType(c dest.Column) (family string, length int) {
 	family, rest, _ := strings.Cut(c.SQLType, "(")
 	family, _, _ = strings.Cut(family, " ")
-	rest, _, _ = strings.Cut(rest, ")")
-	length, _ = strconv.Atoi(rest) // It stays 0 for a type that has none.
-	return family, length
+	digits, _, _ := strings.Cut(rest, ")")
+	length, _ := strconv.Atoi(digits) // It stays 0 for a type that has none.
+	return binder{c, family, length}
 }
 
 func (b binder) bind(cell []byte) (any, error) {

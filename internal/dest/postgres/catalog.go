@@ -4,12 +4,16 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
+	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/pgurl"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -74,8 +78,7 @@ type described struct {
 	Keys    [][]string
 	Columns []struct {
 		typed
-		MoneyScale int
-		Item       *typed // the base type of an array's items
+		Item *typed // the base type of an array's items
 	}
 	DividedBy *struct{ Column, Default string }
 }
@@ -83,15 +86,15 @@ type described struct {
 // typed is a column with its base type.
 type typed struct {
 	dest.Column
-	OID      uint32
-	Modifier int
+	OID                  uint32
+	Modifier, MoneyScale int
 }
 
-func (t typed) column(moneyScale int) dest.Column {
+func (t typed) column() dest.Column {
 	t.Type = typeOf(t.OID, t.Modifier)
 	t.Declared = fmt.Sprintf(declaredForm, t.OID, t.Modifier)
 	if t.SQLType == "money" {
-		t.Type.Scale = moneyScale
+		t.Type.Scale = t.MoneyScale
 	}
 	return t.Column
 }
@@ -144,9 +147,10 @@ func (w *Warehouse) DescribeAll(ctx context.Context, names []dest.Name) (map[des
 func (found *described) table() *dest.Table {
 	table := &dest.Table{Name: found.Name, Keys: found.Keys}
 	for _, c := range found.Columns {
-		column := c.column(c.MoneyScale)
+		column := c.column()
 		if c.Item != nil {
-			column.Item = new(c.Item.column(c.MoneyScale))
+			c.Item.MoneyScale = c.MoneyScale
+			column.Item = new(c.Item.column())
 			column.Type.Elem = &column.Item.Type
 			column.Compound = column.Item.Compound
 		}
@@ -184,6 +188,9 @@ const declaredForm = "%d/%d"
 // CheckTypes only parses a query. That locks the table against an ALTER, gives the
 // base types of domains, and takes no right to read.
 func (t tx) CheckTypes(ctx context.Context, table *dest.Table) error {
+	if table == nil { // A load may lack either of its tables.
+		return nil
+	}
 	found, err := t.conn.PgConn().Prepare(ctx, "", "SELECT "+columnList(table.Columns)+" FROM "+qualified(table.Name), nil)
 	if err != nil {
 		return err
@@ -196,15 +203,82 @@ func (t tx) CheckTypes(ctx context.Context, table *dest.Table) error {
 	return nil
 }
 
-// checkTables is CheckTypes for those of some tables that are not nil.
-func (t tx) checkTables(ctx context.Context, tables ...*dest.Table) error {
-	for _, table := range tables {
-		if table == nil {
-			continue
+const inspect = `SELECT need.at - 1, c.relpersistence = 'u', row_security_active(c.oid), quote_ident(current_user),
+	array_to_string(ARRAY(SELECT p FROM unnest(string_to_array(need.privileges, ',')) p WHERE NOT CASE p
+		WHEN 'DELETE' THEN has_table_privilege(c.oid, p) ELSE has_any_column_privilege(c.oid, p) END), ', ')
+FROM unnest($1::text[], $2::text[]) WITH ORDINALITY need(name, privileges, at),
+	LATERAL (SELECT oid, relpersistence FROM pg_class WHERE oid = to_regclass(need.name) OFFSET 0) c`
+
+// Check implements dest.Database.
+func (d *Database) Check(ctx context.Context, table *dest.Table, mirror bool) (health.Findings, error) {
+	return d.check(ctx, sqldest.Needs(table.Name, d.offsets, d.letters, mirror))
+}
+
+func (d *Database) check(ctx context.Context, needs []sqldest.Need) (found health.Findings, err error) {
+	type facts struct {
+		need                  int
+		unlogged, rowSecurity bool
+		role, lacks           string
+	}
+	names := sqldest.Map(needs, func(n sqldest.Need) string { return qualified(n.Table) })
+	privileges := sqldest.Map(needs, func(n sqldest.Need) string { return strings.Join(n.Privileges, ",") })
+	fields := func(f *facts) []any { return []any{&f.need, &f.unlogged, &f.rowSecurity, &f.role, &f.lacks} }
+	rows, err := sqldest.Query(ctx, d, fields, inspect, names, privileges)
+	for _, f := range rows {
+		table, name := needs[f.need].Table, names[f.need]
+		if f.lacks != "" {
+			found.Fail("grants", "GRANT "+f.lacks+" ON "+name+" TO "+f.role, "role %s lacks %s on %s", f.role, f.lacks, table)
 		}
-		if err := t.CheckTypes(ctx, table); err != nil {
-			return err
+		if f.unlogged {
+			found.Fail("table", "ALTER TABLE "+name+" SET LOGGED",
+				"table %s is unlogged, so a crash would part the rows from their offsets", table)
+		}
+		if f.rowSecurity {
+			found.Fail("grants", "ALTER ROLE "+f.role+" BYPASSRLS",
+				"row-level security applies to role %s on %s, which forbids COPY and can hide rows from a delete", f.role, table)
 		}
 	}
-	return nil
+	return found, err
+}
+
+// Check implements dest.Store.
+func (w *Warehouse) Check(ctx context.Context, table *dest.Table, _ bool) (health.Findings, error) {
+	var tooOld, lacksUsage bool
+	var role string
+	if !w.serverFits.Load() { // The answer is the same for every table.
+		_, err := sqldest.Query(ctx, w, func(*struct{}) []any { return []any{&tooOld, &lacksUsage, &role} },
+			`SELECT current_setting('server_version_num')::int < 150000,
+			coalesce(NOT has_schema_privilege(to_regnamespace($1)::oid, 'USAGE'), false), quote_ident(current_user)`, quote(w.staging))
+		if err != nil {
+			return nil, err
+		}
+		w.serverFits.Store(!tooOld && !lacksUsage)
+	}
+	needs := sqldest.Needs(table.Name, w.offsets, w.letters, true)
+	needs = slices.Insert(needs, 2, sqldest.Need{Table: w.merges, Privileges: []string{"SELECT", "INSERT", "UPDATE"}})
+	if staging := w.Staging(table.Name); !lacksUsage { // Without USAGE, even to look in the schema is an error.
+		needs = append(needs, sqldest.Need{Table: staging, Privileges: []string{"SELECT", "INSERT", "DELETE"}},
+			sqldest.Need{Table: locatorName(staging), Privileges: needs[0].Privileges})
+	}
+	found, err := w.check(ctx, needs)
+	if err != nil {
+		return nil, err
+	}
+	if lacksUsage {
+		found.Fail("grants", "GRANT USAGE ON SCHEMA "+quote(w.staging)+" TO "+role, "role %s lacks USAGE on schema %s", role, w.staging)
+	}
+	if table.Name.Schema == w.staging {
+		found.Fail("table", "give the sink another staging.schema", "table %s is in the schema of the staging tables", table.Name)
+	}
+	if tooOld {
+		found.Fail("destination", "upgrade to PostgreSQL 15, or use mode: mirror", "this PostgreSQL has no MERGE")
+	}
+	return found, nil
+}
+
+// checkURL passes over a URL that cannot be read, since opening the destination reports that.
+func checkURL(found *health.Findings, url string) {
+	if config, err := pgurl.Parse("", url); err == nil {
+		pgurl.AdviseTLS(found, &config.ConnConfig.Config, "the url")
+	}
 }

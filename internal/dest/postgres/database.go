@@ -5,15 +5,20 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"net"
-	"strconv"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
+	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/pgurl"
 )
 
@@ -45,7 +50,7 @@ func New(opts dest.Options) (*Database, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Database{dialect: dialect{opts.Offsets, opts.Letters}, pool: pool, address: net.JoinHostPort(cc.Host, strconv.Itoa(int(cc.Port)))}
+	d := &Database{dialect: dialect{opts.Offsets, opts.Letters}, pool: pool, address: pgurl.Address(&cc.Config)}
 	d.Ledger = d.newLedger(opts.Sink)
 	return d, nil
 }
@@ -53,10 +58,10 @@ func New(opts dest.Options) (*Database, error) {
 // Close implements dest.Database.
 func (d *Database) Close() { d.pool.Close() }
 
-// transactionSettings opens every transaction that writes. It names the session, so that evict can
+// begin opens every transaction that writes. It names the session, so that evict can
 // tell which are ours, and sets the time zone in which cells hold their times.
-const transactionSettings = `SELECT
-	set_config('application_name', $1, true),
+const begin = `BEGIN ISOLATION LEVEL READ COMMITTED; SELECT
+	set_config('application_name', %s, true),
 	set_config('lock_timeout', '3s', true),
 	set_config('idle_in_transaction_session_timeout', '10s', true),
 	set_config('jit', 'off', true),
@@ -85,7 +90,7 @@ func (d *Database) write(ctx context.Context, do func(tx) error) error {
 // evictOnTimeout ends the frozen transactions that have used a table, if err is a lock timeout.
 // It ignores a failure, because the next timeout brings another try.
 func (d *Database) evictOnTimeout(ctx context.Context, err error, table dest.Name) {
-	if sqlState(err) != codeLockTimeout {
+	if pgurl.SQLState(err) != pgerrcode.LockNotAvailable {
 		return
 	}
 	_ = d.with(ctx, readTimeout, func(conn *pgx.Conn) error {
@@ -105,7 +110,7 @@ func (d *Database) Apply(ctx context.Context, statement string) error {
 		}
 		return conn.PgConn().Exec(ctx, statement).Close()
 	})
-	if sqlState(err) == codeDuplicate { // IF NOT EXISTS trusted a cache that had not heard of the other instance yet
+	if pgurl.SQLState(err) == pgerrcode.UniqueViolation { // IF NOT EXISTS trusted a cache that had not heard of the other instance yet
 		return dest.ErrChanged
 	}
 	return sqldest.DDLError(err)
@@ -114,23 +119,9 @@ func (d *Database) Apply(ctx context.Context, statement string) error {
 // transaction is READ COMMITTED whatever the role's default, so that a statement
 // that has waited for a lock sees what its holder wrote.
 func (d *Database) transaction(ctx context.Context, do func(*pgx.Conn) error) error {
+	options := pgx.TxOptions{BeginQuery: fmt.Sprintf(begin, literal(d.applicationName())), CommitQuery: "COMMIT"}
 	return d.with(ctx, writeTimeout, func(conn *pgx.Conn) error {
-		var opening pgx.Batch
-		opening.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
-		opening.Queue(transactionSettings, d.applicationName())
-		err := conn.SendBatch(ctx, &opening).Close()
-		if err == nil {
-			err = do(conn)
-		}
-		if err != nil {
-			_, _ = conn.Exec(ctx, "ROLLBACK") // if this fails, the pool drops the connection
-			return err
-		}
-		tag, err := conn.Exec(ctx, "COMMIT")
-		if err == nil && tag.String() != "COMMIT" {
-			return pgx.ErrTxCommitRollback
-		}
-		return err
+		return pgx.BeginTxFunc(ctx, conn, options, func(pgx.Tx) error { return do(conn) })
 	})
 }
 
@@ -183,3 +174,36 @@ func (t tx) exec(ctx context.Context, sql string, args ...any) error {
 
 // Conn implements dest.SQL.
 func (t tx) Conn() *pgx.Conn { return t.conn }
+
+func (d *Database) classify(err error) error {
+	pgErr, _ := errors.AsType[*pgconn.PgError](err)
+	code := pgurl.SQLState(err)
+	switch code {
+	case pgerrcode.UndefinedTable, pgerrcode.UndefinedColumn, pgerrcode.DuplicateTable, pgerrcode.DuplicateColumn,
+		pgerrcode.DatatypeMismatch, pgerrcode.InvalidColumnReference: // The last one means that a unique key is gone.
+		return fmt.Errorf("%w: %w", dest.ErrChanged, pgErr)
+	case pgerrcode.InsufficientPrivilege:
+		return health.Stopf("PostgreSQL: %w", pgErr).WithFix(sqldest.FixGrants)
+	case pgerrcode.SequenceGeneratorLimitExceeded:
+		return health.Stopf("PostgreSQL: %w", pgErr).WithFix("widen the sequence and its column")
+	case pgerrcode.LockNotAvailable:
+		return health.Waitf("the destination is locked, by a migration or by another copy: %w", pgErr)
+	case pgerrcode.ReadOnlySQLTransaction:
+		d.pool.Reset() // after a failover, the same name soon leads to a primary again
+		return health.Waitf("PostgreSQL at %s is read-only: %w", d.address, pgErr).WithFix("point the url at the primary")
+	}
+	// These classes are for two rows with one key, bad data, a constraint, a view's check, a size limit and a trigger's RAISE.
+	if slices.Contains([]string{"21", "22", "23", "44", "54", "P0"}, code[:min(2, len(code))]) {
+		return health.Parkf("PostgreSQL: %w%s", pgErr, columnOf(pgErr))
+	}
+	return pgurl.Classify(err, d.address, "the url")
+}
+
+// columnOf adds the column, which COPY names only in an error's context.
+func columnOf(err *pgconn.PgError) string {
+	if _, rest, ok := strings.Cut(err.Where, ", column "); ok {
+		name, _, _ := strings.Cut(rest, ":")
+		return ", in column " + name
+	}
+	return ""
+}

@@ -4,17 +4,22 @@
 package rest
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
+	"strconv"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
 )
@@ -38,7 +43,7 @@ type fetcher struct {
 	callTime time.Duration
 
 	// These hold across calls, which may be concurrent.
-	slots   chan struct{}
+	slots   *semaphore.Weighted
 	limiter *rate.Limiter
 	pause   pause
 }
@@ -48,16 +53,9 @@ type fetcher struct {
 // which drops its idle connections before they time out.
 func New(e *entity.Entity, database source.Fetcher) (source.Fetcher, error) {
 	cfg := e.Config.Fetch.HTTP
-	if cfg == nil {
-		return nil, health.Usagef("entity %s has no fetch.http", e.Name)
-	}
 	url, err := parseTemplate(cfg.URL, e)
 	if err != nil {
 		return nil, err
-	}
-	limit := rate.Inf
-	if cfg.Rate > 0 {
-		limit = rate.Limit(cfg.Rate)
 	}
 	return &fetcher{
 		entity:   e,
@@ -68,8 +66,8 @@ func New(e *entity.Entity, database source.Fetcher) (source.Fetcher, error) {
 		client:   newClient(cfg.Concurrency),
 		timeout:  cfg.Timeout,
 		callTime: maxCallTime,
-		slots:    make(chan struct{}, cfg.Concurrency),
-		limiter:  rate.NewLimiter(limit, 1),
+		slots:    semaphore.NewWeighted(int64(cfg.Concurrency)),
+		limiter:  rate.NewLimiter(cmp.Or(rate.Limit(cfg.Rate), rate.Inf), 1),
 	}, nil
 }
 
@@ -101,10 +99,10 @@ func (f *fetcher) Fetch(ctx context.Context, keys []row.Key) ([]source.Result, e
 // call is the state of one Fetch.
 type call struct {
 	*fetcher
-	memory memoryBudget
 
 	mu       sync.Mutex
 	results  []source.Result
+	held     int   // the bytes of all its replies
 	answered bool  // some key got a result that is final
 	outage   error // a failure that is not about one key
 }
@@ -140,11 +138,11 @@ func (c *call) run(ctx context.Context, keys []row.Key, stored []source.Result) 
 			continue
 		}
 		requests.Go(func() {
-			defer func() { <-c.slots }()
+			defer c.slots.Release(1)
 			document, err := c.get(ctx, url, exists)
 			if document != nil {
 				if err = checkIdentity(c.entity, key, document); err != nil {
-					c.memory.resize(len(document), 0)
+					c.resize(len(document), 0)
 					document = nil
 				}
 			}
@@ -157,13 +155,11 @@ func (c *call) run(ctx context.Context, keys []row.Key, stored []source.Result) 
 
 // takeTurn takes a slot, once the limits allow another request.
 func (f *fetcher) takeTurn(ctx context.Context) bool {
-	select {
-	case f.slots <- struct{}{}:
-	case <-ctx.Done():
+	if f.slots.Acquire(ctx, 1) != nil {
 		return false
 	}
-	if f.limiter.Wait(ctx) != nil || f.pause.active() {
-		<-f.slots
+	if f.limiter.Wait(ctx) != nil || f.pause.wait(ctx, 0) != nil {
+		f.slots.Release(1)
 		return false
 	}
 	return true
@@ -188,3 +184,49 @@ func (c *call) record(i int, key row.Key, document row.Document, err error) bool
 type outage struct{ error }
 
 func (o outage) Unwrap() error { return o.error }
+
+const (
+	defaultPause = time.Second
+	maxPause     = 5 * time.Minute // a mistaken Retry-After must not stop an entity for a day
+)
+
+// pause is the time for which the backend has asked to be left alone.
+type pause struct {
+	mu    sync.Mutex
+	until time.Time
+	cause error
+}
+
+func (p *pause) extend(d time.Duration, cause error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if until := time.Now().Add(d); until.After(p.until) {
+		p.until, p.cause = until, cause
+	}
+}
+
+// wait sits out a pause of at most maxWait, and returns the cause of a longer one.
+func (p *pause) wait(ctx context.Context, maxWait time.Duration) error {
+	p.mu.Lock()
+	left, cause := time.Until(p.until), p.cause
+	p.mu.Unlock()
+	if left > maxWait {
+		return fmt.Errorf("%w; the next request is due in %s", cause, left.Round(100*time.Millisecond))
+	}
+	return retry.Sleep(ctx, left)
+}
+
+func retryAfter(header http.Header, now time.Time) time.Duration {
+	text := header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(text, 10, 31); err == nil || errors.Is(err, strconv.ErrRange) {
+		return min(time.Duration(seconds)*time.Second, maxPause)
+	}
+	at, err := http.ParseTime(text)
+	if err != nil {
+		return defaultPause
+	}
+	if theirs, err := http.ParseTime(header.Get("Date")); err == nil {
+		now = theirs // the date is by the backend's clock
+	}
+	return min(max(at.Sub(now), 0), maxPause)
+}

@@ -5,10 +5,13 @@ package sqlserver
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/auditrelay/auditrelay/internal/auth"
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
@@ -19,10 +22,10 @@ import (
 
 // Database implements source.Database.
 type Database struct {
-	cfg     *config.Config
-	scripts triggers.SQLServer
-	conn    conn
-	zone    *time.Location // of audit dates that have none
+	triggers.SQLServer // writes the scripts
+	cfg                *config.Config
+	conn               conn
+	zone               *time.Location // of audit dates that have none
 }
 
 // New returns a database that connects when it is first used.
@@ -40,10 +43,10 @@ func New(cfg *config.Config) (*Database, error) {
 	pool.SetMaxOpenConns(cfg.Source.MaxConnections)
 	pool.SetMaxIdleConns(cfg.Source.MaxConnections)
 	return &Database{
-		cfg:     cfg,
-		scripts: triggers.SQLServer{Name: cfg.Name, Role: cfg.Source.Role},
-		zone:    zone,
-		conn:    conn{pool: pool, address: server.Address(), exposed: server.IsExposed(), timeout: cfg.Source.StatementTimeout},
+		SQLServer: triggers.SQLServer{Name: cfg.Name, Role: cfg.Source.Role},
+		cfg:       cfg,
+		zone:      zone,
+		conn:      conn{pool: pool, address: server.Address(), exposed: server.IsExposed(), timeout: cfg.Source.StatementTimeout},
 	}, nil
 }
 
@@ -100,7 +103,7 @@ func (d *Database) Open(ctx context.Context, name string, known entity.Memory) (
 		Queue:   source.QueueOf(e, queue{own, e}),
 		Fetcher: newFetcher(c, e, shape),
 		Scanner: scanner{c, e},
-		Checker: checker{c, e, d.cfg, d.scripts, shape, log},
+		Checker: checker{c, e, d.cfg, d.SQLServer, shape, log},
 
 		Identity: c.database,
 	}, nil
@@ -117,16 +120,6 @@ func checkColumnstores(e *entity.Entity, s shape) error {
 	return nil
 }
 
-// InstallScript implements source.Database.
-func (d *Database) InstallScript(entities []*entity.Entity, prune bool) (string, error) {
-	return d.scripts.Install(entities, prune)
-}
-
-// UninstallScript implements source.Database.
-func (d *Database) UninstallScript(entities []string) (string, error) {
-	return d.scripts.Uninstall(entities)
-}
-
 // Apply implements source.Database.
 func (d *Database) Apply(ctx context.Context, script string) error {
 	return source.RetryWhileLocked(ctx, "DBCC OPENTRAN", isBlocked, func() error {
@@ -138,4 +131,41 @@ func (d *Database) Apply(ctx context.Context, script string) error {
 		}
 		return nil
 	})
+}
+
+// connector gives each new connection the user, password and certificates that
+// the URL's file, if there is one, holds now.
+type connector struct {
+	*mssqlconn.Connector // for the URL as it was at the start
+	file                 config.Secret
+}
+
+func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
+	next, err := c.current()
+	if err != nil {
+		return nil, err
+	}
+	return next.Connect(ctx)
+}
+
+func (c connector) current() (*mssqlconn.Connector, error) {
+	if !c.file.IsSet() {
+		return c.Connector, nil
+	}
+	url, err := auth.Read(c.file)
+	if err != nil {
+		return nil, err
+	}
+	now, err := mssqlconn.New(c.file.Key(), strings.TrimSpace(url))
+	if err != nil {
+		return nil, err
+	}
+	// Two databases must never be mixed in one pool.
+	was := c.Config
+	if now.Address() != c.Address() || now.Config.Database != was.Database {
+		return nil, health.Stopf("%s now names another server or database", c.file.Key()).WithFix("restart auditrelay to move to it")
+	}
+	now.Config.AppName, now.Config.Encoding = was.AppName, was.Encoding
+	now.SessionSQL = c.SessionSQL
+	return now, nil
 }
