@@ -13,6 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/schedule"
 	"github.com/auditrelay/auditrelay/internal/service"
 	"github.com/auditrelay/auditrelay/internal/sink"
+	"github.com/auditrelay/auditrelay/internal/sink/merge"
 	"github.com/auditrelay/auditrelay/internal/sinkflow"
 )
 
@@ -33,10 +34,8 @@ func runRoundRobin(configPath string) error {
 		return err
 	}
 	err = f.With(func(opened *sink.Sink, _ *kafka.Cluster) error {
-		return opened.Run(ctx, sink.Options{
-			Status: health.NewStatus("round-robin", slog.Default()), Counts: new(sink.Counts),
-			Rank: func(w schedule.Work) time.Time { return w.Served },
-		})
+		opened.Mode.(*merge.Warehouse).Rank = func(w schedule.Work) time.Time { return w.Served }
+		return opened.Run(ctx, sink.Options{Status: health.NewStatus("round-robin", slog.Default()), Counts: new(sink.Counts)})
 	})
 	if ctx.Err() != nil {
 		return nil

@@ -1,5 +1,6 @@
-// Package dest is the seam between a sink and the database that it fills. A
-// back end owns its SQL and sorts its errors into the kinds of package health:
+// Package dest is the seam between a sink and what it fills. A back end offers a Replica, which takes
+// records, or else a Database or a Warehouse, which take rows. Its Driver says which.
+// It sorts its errors into the kinds of package health:
 //
 //   - Park: the database refused some row's data, so the same call without that
 //     row would succeed. The sink finds the row by trying smaller transactions.
@@ -38,21 +39,8 @@ type Options struct {
 	Workers int    // how many loads and merges run at once
 }
 
-// Store is what every destination has, as one sink sees it. It is a Database or
-// a Warehouse, and is safe for concurrent use.
-type Store interface {
-	Dialect
-
-	// Describe finds a table by its exact name, or else ignoring case. It returns
-	// nil if there is none.
-	Describe(ctx context.Context, name Name) (*Table, error)
-	// Apply runs one statement from Dialect, outside any Tx. If another copy has
-	// just done the same, it returns nil or ErrChanged.
-	Apply(ctx context.Context, statement string) error
-	// Check reports what would break a promise or stop the sink, such as a missing
-	// grant or a table without transactions. The sink's own tables may be missing.
-	Check(ctx context.Context, table *Table, mirror bool) (health.Findings, error)
-
+// Ledger is the part that every kind of destination has. It reads the dead letters of one sink.
+type Ledger interface {
 	// Letters returns at most limit letters with an ID above after, by ID. Like
 	// Parked, it must not wait for an open Tx, or else for a bounded time.
 	Letters(ctx context.Context, after int64, limit int) ([]Letter, error)
@@ -60,6 +48,23 @@ type Store interface {
 	Parked(ctx context.Context) (int64, error)
 
 	Close()
+}
+
+// Store is a destination that has SQL tables, as one sink sees it. It is a Database or
+// a Warehouse, and is safe for concurrent use.
+type Store interface {
+	Ledger
+	Dialect
+
+	// Describe finds a table by its exact name, or else ignoring case. It returns
+	// nil if there is none.
+	Describe(ctx context.Context, name Name) (*Table, error)
+	// Apply runs one statement from Dialect, outside any Tx. If another instance has
+	// just done the same, it returns nil or ErrChanged.
+	Apply(ctx context.Context, statement string) error
+	// Check reports what would break a promise or stop the sink, such as a missing
+	// grant or a table without transactions. The sink's own tables may be missing.
+	Check(ctx context.Context, table *Table, mirror bool) (health.Findings, error)
 }
 
 // Database is a destination that is written in transactions.
@@ -133,7 +138,7 @@ type Tx interface {
 	Unpark(ctx context.Context, letter Letter) error
 }
 
-// Offset is a sink's place in one partition.
+// Offset is how far a sink has come in one partition.
 type Offset struct {
 	Topic     string // compared with regard to case
 	Partition int32

@@ -21,12 +21,12 @@ type Warehouse interface {
 	// Progress returns what is stored, for all tables, in one cheap read. It waits
 	// for no load or merge, and may lack a load whose caller never saw it succeed.
 	Progress(ctx context.Context) ([]Progress, error)
-	// Claim makes this copy the one that stages some partitions, and returns their
+	// Claim makes this instance the one that stages some partitions, and returns their
 	// exact progress, in the same order. For a partition that has none, it stores
 	// the offset given. The staging table need not exist yet.
 	Claim(ctx context.Context, staging Name, fresh []Offset) ([]Progress, error)
 	// Stage stores a load, all of it or nothing. It returns ErrMoved if any From is
-	// not what is stored, and may do so once another copy has claimed a partition.
+	// not what is stored, and may do so once another instance has claimed a partition.
 	// It returns ErrChanged if load.Target or load.Staging has been retyped in a
 	// way that could change a value.
 	// After any error but Park, the sink claims again.
@@ -34,7 +34,7 @@ type Warehouse interface {
 
 	// Merge applies to the target the newest row of each key, among the oldest
 	// staged rows that have not been merged. A table has one merge at a time, across
-	// copies: another waits, or fails with a Wait error. It returns ErrChanged
+	// instances: another waits, or fails with a Wait error. It returns ErrChanged
 	// rather than merge a row that has a column which m.Staging lacks, or if either
 	// table has been retyped. A row that the target refuses, or whose decimals it
 	// would round, is a Stop error.

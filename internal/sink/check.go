@@ -1,76 +1,46 @@
 package sink
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"slices"
 
-	"github.com/auditrelay/auditrelay/internal/config"
-	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 )
-
-// check describes a table for the first time, unless it is known, and finds what would stop the sink.
-func (t *target) check(ctx context.Context, known *dest.Table) (_ health.Findings, err error) {
-	if known != nil {
-		err = t.adopt(known)
-	} else {
-		err = t.describe(ctx)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if err := t.checkJSON(); err != nil {
-		return nil, err
-	}
-	return t.db.Check(ctx, cmp.Or(t.table(), &dest.Table{Name: t.name}), t.mirrors())
-}
 
 // Check checks everything that the sink rests on, and changes nothing. What one
 // failure keeps it from checking is left out.
 func (s *Sink) Check(ctx context.Context, cluster *kafka.Cluster) health.Findings {
 	var found health.Findings
-	isSetUp, err := s.isSetUp(ctx)
-	switch {
-	case !found.Add("destination", err):
+	isSetUp, err := s.Replica.IsSetUp(ctx)
+	if !found.Add("destination", err) {
 		return found
-	case isSetUp:
-		found.Pass("destination", "reachable, with the tables %s and %s", s.own.Offsets, s.own.Letters)
-	case s.cfg.Create:
-		found.Pass("destination", "reachable; `run` will create the tables %s and %s", s.own.Offsets, s.own.Letters)
-	default:
-		found.Add("destination", s.errNotSetUp())
 	}
-	var v survey
+	found = append(found, s.Replica.Check(ctx)...)
+	var stored Cursors
 	if isSetUp {
-		v.places, err = s.places(ctx)
+		stored, err = s.cursors(ctx)
 		found.Add("offsets", err)
 	}
-	v.keyFormats = storedKeyFormats(v.places)
-	measured := found.Add("topics", s.measure(ctx, cluster, &v))
-	if missing := s.missing(v.topics); measured && missing != nil {
+	v, err := s.Measure(ctx, cluster, stored)
+	measured := found.Add("topics", err)
+	if missing := s.missing(v.Topics); measured && missing != nil {
 		found.Warn("topics", health.FixOf(missing), "%v", missing)
 	}
-	found.Pass("topics", "%d, with %d partitions to read", len(v.topics), len(v.partitions))
+	found.Pass("topics", "%d, with %d partitions to read", len(v.Topics), len(v.Partitions))
 
-	topics := s.cfg.Topics
+	topics := s.Config.Topics
 	if topics == nil {
-		topics = topicsOf(v.partitions)
+		topics = TopicsOf(v.Partitions)
 	}
 	for _, topic := range topics {
-		s.checkTopic(ctx, &found, cluster, v, topic)
-	}
-	var lag int64
-	for _, p := range v.partitions {
-		lag += v.position(p).Lag
+		s.Mode.CheckTopic(ctx, &found, v, topic)
 	}
 	if len(topics) > 0 {
-		found.Pass("table", "ready for mode %s", s.cfg.Mode)
+		found.Pass("table", "ready for mode %s", s.Config.Mode)
 	}
 	if measured {
-		found.Pass("offsets", "%d behind the end", lag)
+		found.Pass("offsets", "%d behind the end", v.lag())
 	}
 
 	if parked, err := s.Parked(ctx); found.Add("dead letters", err) && parked > 0 {
@@ -88,66 +58,44 @@ func (s *Sink) Check(ctx context.Context, cluster *kafka.Cluster) health.Finding
 	return distinct
 }
 
-func (s *Sink) checkTopic(ctx context.Context, found *health.Findings, cluster *kafka.Cluster, v survey, topic string) {
-	name, err := s.tableFor(topic)
-	if !found.Add("table", err) {
-		return
+// CheckInput is the part of Check that concerns a processor's input: what would stop it at its stored offsets.
+func (s *Sink) CheckInput(ctx context.Context, cluster *kafka.Cluster, found *health.Findings) (lag int64) {
+	v, err := s.snapshot(ctx, cluster)
+	if !found.Add("offsets", err) {
+		return 0
 	}
-	t := &target{Sink: s, name: name, warn: func(message string) {
-		found.Warn("table", "add the columns _topic, _partition and _offset, or list the sink's columns", "%s", message)
-	}}
-	more, err := t.check(ctx, nil)
-	if *found = append(*found, more...); !found.Add("table", err) {
-		return
+	if missing := s.missing(v.Topics); missing != nil {
+		found.Warn("offsets", "create it", "%v", missing)
 	}
-	for _, p := range v.partitions {
-		if at, stored := v.places[p]; stored && p.Topic == topic {
-			found.Add("offsets", s.checkPlace(p, at, v.topics[topic], v.extents[p], t.table()))
+	s.Mode.CheckTopic(ctx, found, v, s.Config.Topics[0])
+	return v.lag()
+}
+
+func (v *Snapshot) lag() (lag int64) {
+	for _, p := range v.Partitions {
+		lag += v.Position(p).Lag
+	}
+	return lag
+}
+
+// CheckCursors adds what would stop a topic at its stored cursors. The table is "" if it does not exist.
+func (v *Snapshot) CheckCursors(ctx context.Context, found *health.Findings, topic, table string) {
+	for _, p := range v.Partitions {
+		if at, stored := v.Cursors[p]; stored && p.Topic == topic {
+			found.Add("offsets", v.sink.CheckCursor(p, at, v.Topics[topic].ID, v.extents[p], table))
 		}
 	}
-	found.Add("offsets", s.missedDeletes(ctx, cluster, topic, v.places, v.partitions))
-	if _, exists := v.topics[topic]; exists && s.mirrors() {
-		if retention, err := cluster.TombstoneRetention(ctx, topic); found.Add("topics", err) && retention == kafka.RetentionUnknown {
-			found.Warn("topics", "allow DescribeConfigs on it, as `auditrelay kafka print` lists",
-				"the delete.retention.ms of topic %s cannot be read, so the sink stops whenever compaction overtakes it", topic)
-		}
-	}
-	p := s.newPlan(name, t.table())
-	p.keyFormats = v.keyFormats
-	if s.cfg.Format != config.FormatAvro && !s.cfg.Debezium {
-		p.checkStaging(ctx, found, nil)
+	found.Add("offsets", v.missedDeletes(ctx, topic))
+}
+
+// CheckTopic is CheckCursors, and also warns if the sink cannot tell how long the topic keeps its tombstones.
+func (v *Snapshot) CheckTopic(ctx context.Context, found *health.Findings, topic, table string) {
+	v.CheckCursors(ctx, found, topic, table)
+	if _, exists := v.Topics[topic]; !exists || !v.sink.keepsLatest() {
 		return
 	}
-	_, exists := v.topics[topic]
-	fields, err := p.includeTopic(ctx, cluster, topic, exists)
-	if errors.Is(err, errSkipped) {
-		return
-	}
-	if err != nil && health.KindOf(err) == health.Park {
-		found.Warn("schemas", "check the sink's format, key and rename", "records of topic %s would be refused: %v", topic, err)
-		return
-	}
-	if !found.Add("schemas", err) {
-		return
-	}
-	if p.checkStaging(ctx, found, fields); !s.cfg.Create {
-		found.Add("table", p.refusal())
-	} else if len(p.statements()) > 0 {
-		found.Pass("table", "`run` will create or widen %s, as `sinks print` shows", name)
-	}
-	if len(fields) == 0 {
-		return
-	}
-	for _, f := range positions() {
-		fields = append(fields, f.Name)
-	}
-	named := slices.Clone(s.cfg.Columns)
-	for _, pair := range s.cfg.Rename {
-		named = append(named, pair.From)
-	}
-	for _, field := range named {
-		if !listed(fields, field) {
-			found.Warn("schemas", "correct the sink's columns or rename", "no schema of topic %s has a field %s", topic, field)
-		}
+	if retention, err := v.Cluster.TombstoneRetention(ctx, topic); found.Add("topics", err) && retention == kafka.RetentionUnknown {
+		found.Warn("topics", "allow DescribeConfigs on it, as `auditrelay kafka print` lists",
+			"the delete.retention.ms of topic %s cannot be read, so the sink stops whenever compaction overtakes it", topic)
 	}
 }

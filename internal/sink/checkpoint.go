@@ -10,11 +10,11 @@ import (
 // checkpointsPerRetention is how many checkpoints are taken in one delete.retention.ms.
 const checkpointsPerRetention = 16
 
-// checkpoint says that a partition could be read up to End at some time. Kafka starts a
+// Checkpoint says that a partition could be read up to End at some time. Kafka starts a
 // tombstone's delete.retention.ms when it first compacts it, whatever the record's
 // timestamp, and compacts only what can be read. So every tombstone from End on is kept
 // until that time plus the retention, at least.
-type checkpoint struct {
+type Checkpoint struct {
 	AtMs      int64           `json:"atMs"`
 	End       int64           `json:"end"`
 	Retention kafka.Retention `json:"deleteRetentionMs"`
@@ -33,20 +33,20 @@ type firstLoad struct {
 	Failed  bool `json:"failed,omitempty"`
 }
 
-// history returns the checkpoints. A place that has led to rows and has none, as earlier
+// history returns the checkpoints. A Cursor that has led to rows and has none, as earlier
 // releases stored it, was last up to date at some unknown time, which is taken to be 1970.
-func (p place) history() []checkpoint {
+func (p Cursor) history() []Checkpoint {
 	if len(p.Checkpoints) == 0 && p.Table != "" {
-		return []checkpoint{{Retention: kafka.RetentionUnknown}}
+		return []Checkpoint{{Retention: kafka.RetentionUnknown}}
 	}
 	return p.Checkpoints
 }
 
-// isUndated reports whether nothing tells when the place was last up to date.
-func (p place) isUndated() bool { return len(p.Checkpoints) == 0 || p.Checkpoints[0].AtMs == 0 }
+// isUndated reports whether nothing tells when the cursor was last up to date.
+func (p Cursor) isUndated() bool { return len(p.Checkpoints) == 0 || p.Checkpoints[0].AtMs == 0 }
 
 // needsCheckpoint reports whether the newest checkpoint is too old.
-func (p place) needsCheckpoint(now time.Time) bool {
+func (p Cursor) needsCheckpoint(now time.Time) bool {
 	if len(p.Checkpoints) == 0 {
 		return true
 	}
@@ -55,21 +55,22 @@ func (p place) needsCheckpoint(now time.Time) bool {
 	if last.Retention == kafka.RetentionUnknown || last.Retention == kafka.NotCompacted {
 		retention = (24 * time.Hour).Milliseconds() // Kafka's default
 	}
-	return now.UnixMilli()-last.AtMs > max(retention/checkpointsPerRetention, watchInterval.Milliseconds())
+	return now.UnixMilli()-last.AtMs > max(retention/checkpointsPerRetention, WatchInterval.Milliseconds())
 }
 
-// needsIdleCheckpoint reports whether a checkpoint is worth a transaction of its own.
-func (p place) needsIdleCheckpoint(now time.Time) bool {
+// NeedsIdleCheckpoint reports whether a checkpoint is worth a transaction of its own.
+func (p Cursor) NeedsIdleCheckpoint(now time.Time) bool {
 	n := len(p.Checkpoints)
 	filled := p.Table != "" || len(p.Columns) > 0 // `cursor set` keeps only the columns
 	return filled && p.needsCheckpoint(now) && (n == 0 || p.Checkpoints[n-1].Retention != kafka.NotCompacted)
 }
 
-// withCheckpoint adds the newest checkpoint. A place that has led to no rows yet begins a first load.
-func (p place) withCheckpoint(c checkpoint) place {
-	if p.Checkpoints = p.history(); len(p.Checkpoints) == 0 && p.Next < c.End {
+// withCheckpoint adds the newest checkpoint. A Cursor that has led to no rows yet begins a first load.
+func (p Cursor) withCheckpoint(c Checkpoint) Cursor {
+	p.Checkpoints = p.history()
+	if len(p.Checkpoints) == 0 && p.Next < c.End {
 		p.FirstLoad = firstLoad{From: p.Next, End: c.End}
-		p.Checkpoints = []checkpoint{{c.AtMs, p.Next, c.Retention}}
+		p.Checkpoints = []Checkpoint{{c.AtMs, p.Next, c.Retention}}
 	}
 	kept := p.Checkpoints[:min(len(p.Checkpoints), checkpointsPerRetention)]
 	p.Checkpoints = append(slices.Clone(kept), c)
@@ -77,7 +78,7 @@ func (p place) withCheckpoint(c checkpoint) place {
 }
 
 // withoutOldCheckpoints keeps only the newest of the checkpoints that have been reached.
-func (p place) withoutOldCheckpoints() place {
+func (p Cursor) withoutOldCheckpoints() Cursor {
 	for len(p.Checkpoints) > 1 && p.Checkpoints[1].End <= p.Next {
 		p.Checkpoints = p.Checkpoints[1:]
 	}
@@ -85,9 +86,9 @@ func (p place) withoutOldCheckpoints() place {
 }
 
 // keptSince returns a time such that every tombstone which was written since is still there,
-// or false if there is none. It goes by the shortest retention that the place knows of, since
+// or false if there is none. It goes by the shortest retention that the cursor knows of, since
 // raising it brings no tombstone back.
-func (p place) keptSince(now time.Time, retention kafka.Retention) (time.Time, bool) {
+func (p Cursor) keptSince(now time.Time, retention kafka.Retention) (time.Time, bool) {
 	for _, c := range p.Checkpoints {
 		if c.Retention != kafka.RetentionUnknown {
 			retention = min(retention, c.Retention)
@@ -98,7 +99,7 @@ func (p place) keptSince(now time.Time, retention kafka.Retention) (time.Time, b
 	return time.UnixMilli(max(since, 0)), retention != kafka.RetentionUnknown
 }
 
-// wasUpToDateAfter reports whether all that the place has yet to read became readable after some time.
-func (p place) wasUpToDateAfter(since time.Time) bool {
+// wasUpToDateAfter reports whether all that the cursor has yet to read became readable after some time.
+func (p Cursor) wasUpToDateAfter(since time.Time) bool {
 	return len(p.Checkpoints) > 0 && p.Checkpoints[0].End <= p.Next && p.Checkpoints[0].AtMs > since.UnixMilli()
 }

@@ -2,194 +2,152 @@ package sink
 
 import (
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
-	"time"
 
+	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 )
 
-// Position is how far a sink has come in one partition.
-type Position struct {
-	Topic     string `json:"topic"`
-	Partition int32  `json:"partition"`
-	Stored    bool   `json:"stored"` // if not, Next is where the sink will begin
-	Next      int64  `json:"nextOffset"`
-	Start     int64  `json:"startOffset"`
-	End       int64  `json:"endOffset"`
-	Lag       int64  `json:"lag"`
+const cursorVersion = 1
+
+// Cursor is what the destination stores for one partition. All but Next goes into
+// the column state, as JSON.
+type Cursor struct {
+	Next    int64  `json:"-"`
+	Version int    `json:"version"`
+	TopicID string `json:"topicId,omitempty"`
+	Epoch   int32  `json:"leaderEpoch"`
+	// Table is where the partition's rows have gone, once there are any.
+	Table string `json:"table,omitempty"`
+	// Columns are those of a mirror that records have filled. A record that lacks
+	// one of them clears it; the table's other columns are someone else's.
+	Columns []string `json:"columns,omitempty"`
+	// KeyFormat is how the topic's keys have been read, unless the config has said so.
+	KeyFormat config.Format `json:"keyFormat,omitempty"`
+	// Checkpoints tell how far behind a mirror is in time, the oldest first.
+	Checkpoints []Checkpoint `json:"checkpoints,omitempty"`
+	FirstLoad   firstLoad    `json:"firstLoad,omitzero"`
+	// StagedFrom is where the loads had come when the staging table was last found to be gone.
+	StagedFrom int64 `json:"stagedFrom,omitempty"`
+
+	// What a warehouse says of the merges; see dest.Progress.
+	Waiting bool  `json:"-"`
+	Merged  int64 `json:"-"`
 }
 
-// survey is a sink's partitions, as the destination and then Kafka describe them.
-type survey struct {
-	partitions []kafka.Partition
-	places     map[kafka.Partition]place
-	topics     map[string]kafka.Found
-	extents    map[kafka.Partition]kafka.Extent
-	keyFormats keyFormats // only for Check
+// Cursors has the cursor of each partition.
+type Cursors map[kafka.Partition]Cursor
+
+// NewCursor returns a cursor without notes.
+func NewCursor(topicID string, next int64) Cursor {
+	return Cursor{Next: next, Version: cursorVersion, TopicID: topicID, Epoch: -1}
 }
 
-func (s *Sink) survey(ctx context.Context, cluster *kafka.Cluster) (survey, error) {
-	var v survey
-	exists, err := s.isSetUp(ctx)
-	if exists {
-		v.places, err = s.places(ctx)
-	}
-	if err != nil {
-		return v, err
-	}
-	err = s.measure(ctx, cluster, &v)
-	return v, err
+// Move returns what stores a cursor over the offset from.
+func (p Cursor) Move(partition kafka.Partition, from int64) dest.Move {
+	state, _ := json.Marshal(p) // it holds only numbers and text
+	offset := dest.Offset{Topic: partition.Topic, Partition: partition.Number, Next: p.Next, State: string(state)}
+	return dest.Move{Offset: offset, From: from}
 }
 
-// measure fills in Kafka's part of a survey.
-func (s *Sink) measure(ctx context.Context, cluster *kafka.Cluster, v *survey) (err error) {
-	if v.topics, err = cluster.Find(ctx, s.subscription()); err != nil {
-		return err
-	}
-	partitions := s.partitionsOf(v.topics)
-	if v.extents, err = cluster.Extents(ctx, topicsOf(partitions)); err == nil {
-		v.partitions = partitions
-	}
-	return err
+// InKafka returns where reading goes on.
+func (p Cursor) InKafka() kafka.Place {
+	return kafka.Place{Next: p.Next, Epoch: p.Epoch, TopicID: p.TopicID}
 }
 
-func (v survey) position(p kafka.Partition) Position {
-	at, stored := v.places[p]
-	extent := v.extents[p]
-	if !stored {
-		at.Next = extent.Start
+// MovesTo returns what stores other cursors over these.
+func (c Cursors) MovesTo(next Cursors) (moves []dest.Move) {
+	for _, p := range slices.SortedFunc(maps.Keys(next), kafka.Partition.Compare) {
+		from := dest.Nowhere
+		if at, stored := c[p]; stored {
+			from = at.Next
+		}
+		moves = append(moves, next[p].Move(p, from))
 	}
-	return Position{p.Topic, p.Number, stored, at.Next, extent.Start, extent.End, max(0, extent.End-at.Next)}
+	return moves
 }
 
-// Positions reads the stored offsets and the ends of the partitions that exist.
-// It changes nothing, and needs no running sink.
-func (s *Sink) Positions(ctx context.Context, cluster *kafka.Cluster) ([]Position, error) {
-	v, err := s.survey(ctx, cluster)
-	if err != nil {
-		return nil, err
+// ReadCursor reads what Move has stored.
+func ReadCursor(o dest.Offset) (Cursor, error) {
+	p := Cursor{Next: o.Next}
+	if err := json.Unmarshal([]byte(o.State), &p); err != nil || p.Version != cursorVersion || o.Next < 0 {
+		return p, health.Stopf("the stored offset of topic %s partition %d was written by a newer auditrelay, or by hand",
+			o.Topic, o.Partition).
+			WithFix("upgrade auditrelay; or note that row's next_offset, delete the row, and use `auditrelay cursor set`")
 	}
-	positions := []Position{}
-	for _, p := range v.partitions {
-		positions = append(positions, v.position(p))
-	}
-	return positions, nil
+	return p, nil
 }
 
-// The offsets of a Seek that stand for the ends of each partition.
-const (
-	Earliest int64 = -2
-	Latest   int64 = -1
-)
-
-// Seek says where a sink is to go on.
-type Seek struct {
-	Topic     string // "" for all
-	Partition int32  // -1 for all
-	Offset    int64  // of the next record to read
-	// Forward refuses to read a record again, with ErrRewind. It returns dest.ErrMoved if
-	// a copy commits meanwhile, since that may have passed the offset.
-	Forward bool
-}
-
-// ErrRewind is the refusal of a Seek that may only go Forward.
-var ErrRewind = errors.New("records would be applied twice")
-
-// Seek stores new offsets, and returns them. Running copies follow within seconds.
-// It drops the dead letters of the records that will be read again.
-func (s *Sink) Seek(ctx context.Context, cluster *kafka.Cluster, to Seek) ([]Position, error) {
-	if err := s.setUp(ctx); err != nil {
-		return nil, err
-	}
-	v, err := s.survey(ctx, cluster)
+// cursors reads what is stored, also for partitions that the sink no longer reads.
+func (s *Sink) cursors(ctx context.Context) (Cursors, error) {
+	offsets, err := s.Replica.Offsets(ctx)
 	if err != nil {
 		return nil, err
 	}
-	chosen := slices.DeleteFunc(v.partitions, func(p kafka.Partition) bool {
-		return to.Topic != "" && p.Topic != to.Topic || to.Partition >= 0 && p.Number != to.Partition
-	})
-	switch kind, _, _ := strings.Cut(s.ref(), ":"); {
-	case len(chosen) == 0:
-		return nil, health.Usagef("the %s reads no such topic or partition", kind).WithFix("see `auditrelay cursor show %s`", s.ref())
-	case len(chosen) > 1 && to.Offset >= 0:
-		return nil, health.Usagef("an offset belongs to one partition, and %d are chosen", len(chosen)).
-			WithFix("add --topic and --partition, or give earliest or latest")
-	}
-	places := map[kafka.Partition]place{}
-	rewound := map[kafka.Partition]int64{}
-	var moves []dest.Move
-	for _, p := range chosen {
-		extent, next := v.extents[p], to.Offset
-		switch next {
-		case Earliest:
-			next = extent.Start
-		case Latest:
-			next = extent.Stable
+	cursors := make(Cursors, len(offsets))
+	for _, o := range offsets {
+		if cursors[kafka.Partition{Topic: o.Topic, Number: o.Partition}], err = ReadCursor(o); err != nil {
+			return nil, err
 		}
-		if next < extent.Start || next > extent.End {
-			return nil, health.Usagef("%s has no offset %d", p, next).WithFix("give one from %d to %d", extent.Start, extent.End)
-		}
-		at, from := newPlace(v.topics[p.Topic].ID, next), dest.Nowhere
-		if old, stored := v.places[p]; stored {
-			at.Columns, from = old.Columns, dest.Anywhere
-			if remade := old.Next > extent.End || old.TopicID != "" && at.TopicID != "" && old.TopicID != at.TopicID; to.Forward && !remade {
-				if from = old.Next; next < from {
-					return nil, fmt.Errorf("%s has been read up to offset %d, so %w", p, from, ErrRewind)
-				}
-			}
-			// Skipping some records says nothing of the deletes among those that follow.
-			if s.mirrors() && next > old.Next && old.TopicID == at.TopicID {
-				at.Checkpoints, at.FirstLoad = old.history(), old.FirstLoad
-			}
-			if old.TopicID == at.TopicID {
-				at.StagedFrom = min(old.StagedFrom, next)
-			}
-			// Reading from the start again is also the way to have the keys' format found again.
-			if old.TopicID == at.TopicID && to.Offset != Earliest {
-				at.KeyFormat = old.KeyFormat
-			}
-			// Without topic ids, the same offsets may be those of another log.
-			if next < old.Next && old.Next <= extent.End && old.TopicID != "" && old.TopicID == at.TopicID {
-				rewound[p] = next
-			}
-		}
-		if s.mirrors() && at.isUndated() && next > extent.Start && next >= extent.Stable {
-			at.Checkpoints = []checkpoint{{time.Now().UnixMilli(), next, kafka.RetentionUnknown}}
-		}
-		places[p], moves = at, append(moves, at.move(p, from))
 	}
-	// Listed before the move, so that none is a letter of the second reading.
-	stale, err := s.lettersFrom(ctx, rewound)
-	if err != nil {
-		return nil, err
-	}
-	if err := s.jump(ctx, moves); err != nil {
-		return nil, err
-	}
-	if err := s.drop(ctx, stale); err != nil {
-		return nil, fmt.Errorf("the offsets are set, but dead letters from them on are left, which a retry would repeat: %w", err)
-	}
-	v.places = places
-	var positions []Position
-	for _, p := range slices.SortedFunc(maps.Keys(places), kafka.Partition.Compare) {
-		positions = append(positions, v.position(p))
-	}
-	return positions, nil
+	return cursors, nil
 }
 
-func (s *Sink) jump(ctx context.Context, moves []dest.Move) error {
-	if !s.merges() {
-		return s.writeTx(ctx, func(tx dest.Tx) error { return tx.Advance(ctx, moves) })
+// StoredCursors returns the cursors that are stored. A sink that is not set up has none.
+func (s *Sink) StoredCursors(ctx context.Context) (Cursors, error) {
+	if exists, err := s.Replica.IsSetUp(ctx); !exists {
+		return nil, err
 	}
-	offsets := make([]dest.Offset, len(moves))
-	for i, m := range moves {
-		offsets[i] = m.Offset
+	return s.cursors(ctx)
+}
+
+// OffsetError says that a sink cannot go on from its stored offsets. Its fix names a command that sets them.
+type OffsetError struct{ error }
+
+func (e OffsetError) Unwrap() error { return e.error }
+
+// CheckCursor refuses to go on from a cursor where records would be missed. The
+// cursor must have been read before the topic and the table, whose name is "" if it does not exist.
+func (s *Sink) CheckCursor(p kafka.Partition, at Cursor, topicID string, extent kafka.Extent, table string) (err error) {
+	defer func() {
+		if err != nil {
+			err = OffsetError{err}
+		}
+	}()
+	again := fmt.Sprintf("`auditrelay cursor set %s --topic %s --offset earliest`", s.ref(), p.Topic)
+	afresh := "empty the table first if its rows should go"
+	if s.Rebuild != "" {
+		afresh = fmt.Sprintf("that keeps what the old records did, and `%s` does not", s.Rebuild)
 	}
-	return s.warehouse.Seek(ctx, offsets)
+	switch {
+	case at.TopicID != "" && topicID != "" && at.TopicID != topicID:
+		return health.Stopf("topic %s was deleted and recreated, so the stored offsets belong to another log", p.Topic).
+			WithFix("to read the new topic from its start, run %s; %s", again, afresh)
+	case at.Next > extent.End:
+		return health.Stopf("%s ends at offset %d, before the stored offset %d: the topic was recreated, or has lost records",
+			p, extent.End, at.Next).
+			WithFix("to read it from its start, run %s; %s", again, afresh)
+	case at.Next < extent.Start:
+		return health.Stopf("retention has passed the stored offset: %s has lost offsets %d to %d, which the sink never read",
+			p, at.Next, extent.Start-1).
+			WithFix("to go on without them, run %s", s.SeekCommand(p, "earliest"))
+	case at.FirstLoad.Failed:
+		return s.errMissedDeletes(p, at)
+	case at.Table != "" && at.Table != table:
+		return health.Stopf("the rows of topic %s went to table %s, which is gone or is no longer the sink's", p.Topic, at.Table).
+			WithFix("to fill the table from the start, run %s; "+
+				"to go on from here, set each partition to the offset that `cursor show` gives", again)
+	}
+	return nil
+}
+
+// SeekCommand is how a fix says to set the cursor of one partition.
+func (s *Sink) SeekCommand(p kafka.Partition, offset any) health.Plain {
+	const command = "`auditrelay cursor set %s --topic %s --partition %d --offset %v`"
+	return health.Plain(fmt.Sprintf(command, s.ref(), p.Topic, p.Number, offset))
 }

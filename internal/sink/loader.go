@@ -1,11 +1,10 @@
 package sink
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -16,255 +15,223 @@ import (
 	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
-// loader commits batches with their offsets. How they are stored is up to store,
-// which must do all of a write or nothing.
-type loader struct {
-	*Sink
-	store  func(context.Context, *write) error
-	guard  *tombstoneGuard // nil unless it reads a topic for a mirror
+// Loader writes batches, each together with the cursors that follow it.
+type Loader struct {
+	Cursors Cursors // as committed
+
+	sink   *Sink
+	store  func(context.Context, dest.Batch) error // writes cursors without records
 	counts *Counts
-	places map[kafka.Partition]place // as committed
-	owned  map[string][]string       // by table: the Columns of all its places
-	stride stride
-
-	letterMapper *mapper // reads the letters that partial updates follow; nil until one does
+	log    *slog.Logger
+	guard  *tombstoneGuard // nil unless the destination keeps the latest of each key
+	limit  writeLimit
 }
 
-// write is some entries of a batch, and what they come to.
-type write struct {
-	batch   *batch
-	entries []entry
-	moves   []dest.Move
-	changes []*change
-	letters []dest.Letter
-	refused []dest.Letter // by a processor, and parked as well
-
-	replaced []int64 // the stored letters that a new one takes the place of
-}
-
-func (s *Sink) newLoader(stored map[kafka.Partition]place, counts *Counts) *loader {
-	l := &loader{Sink: s, counts: counts, places: map[kafka.Partition]place{}, owned: map[string][]string{}}
-	if s.tap != nil && s.tap.Process != nil {
-		l.stride = firstStride
+// NewLoader returns a loader that goes on from some cursors. It calls store to write cursors without records.
+func (r *Run) NewLoader(from Cursors, store func(context.Context, dest.Batch) error) *Loader {
+	l := &Loader{Cursors: from, sink: r.Sink, store: store, counts: r.Counts, log: r.Status.Log()}
+	l.guard = r.Sink.newTombstoneGuard(r.Cluster)
+	if r.Sink.SlowWrites {
+		l.limit = firstLimit
 	}
-	l.store = l.transact
-	l.own(stored)
 	return l
 }
 
-// own takes in the columns that some places say records have filled.
-func (l *loader) own(places map[kafka.Partition]place) {
-	if !l.mirrors() {
-		return
-	}
-	for _, at := range places {
-		l.owned[at.Table] = union(l.owned[at.Table], at.Columns)
-	}
-}
-
-func union(a, b []string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
-}
-
-// load commits a batch in one transaction if it can. When the destination refuses
-// a row, load halves its way to that row, and commits what precedes it on the
-// way. Each of those transactions has its own offsets, so it may be the last.
-func (l *loader) load(ctx context.Context, b *batch, committed func(), log *slog.Logger) error {
-	late, cancel := retry.Linger(ctx, grace)
+// Load commits a batch in one write if it can. When the destination refuses a record, Load halves its way to that
+// record, and commits what precedes it on the way. Each of those writes has its own cursors, so it may be the last.
+func (l *Loader) Load(ctx context.Context, b Batch, committed func()) error {
+	late, cancel := retry.Linger(ctx, Grace)
 	defer cancel()
 	var parked int
-	var first *entry
+	var first dest.Letter
 	defer func() {
 		if parked > 0 {
-			log.Warn("parked", "records", parked, "topic", first.record.Topic, "partition", first.record.Partition,
-				"offset", first.record.Offset, "reason", reason(first.bad))
+			l.log.Warn("parked", "records", parked, "topic", first.Topic, "partition", first.Partition,
+				"offset", first.Offset, "reason", first.Reason)
 		}
 	}()
 
-	rest := b.entries
-	size := len(rest) // of the next transaction
-	suspects := 0     // how many entries are known to include one that is refused
-	for len(rest) > 0 && ctx.Err() == nil {
-		part := rest[:l.stride.bound(min(size, len(rest)))]
-		if !l.cfg.Park {
-			bad := slices.IndexFunc(part, func(e entry) bool { return e.bad != nil })
-			if bad == 0 {
-				return l.errBadRecord(&part[0])
-			}
-			if bad > 0 {
-				part = part[:bad]
-			}
+	size := b.Len() // of the next write
+	suspects := 0   // how many entries are known to include one that is refused
+	for from := 0; from < b.Len() && ctx.Err() == nil; {
+		n := l.limit.bound(min(size, b.Len()-from))
+		if !l.sink.Config.Park {
+			n = goodEntries(b, from, n)
 		}
+		head := b.Entry(from)
+		if n == 0 {
+			return l.errBadRecord(head)
+		}
+		c := &Commit{From: from, To: from + n, before: l.Cursors}
 		start := time.Now()
-		switch err := l.commit(late, b, part); {
+		switch err := l.commit(late, b, c); {
 		case err == nil:
-			l.stride = l.stride.after(len(part), time.Since(start))
+			l.limit = l.limit.after(n, time.Since(start))
 			committed()
-			for i := range part {
-				if part[i].bad != nil {
-					if parked++; first == nil {
-						first = &part[i]
-					}
-				}
+			if parked == 0 && len(c.Letters) > 0 {
+				first = c.Letters[0]
 			}
-			rest, size = rest[len(part):], min(2*size, len(b.entries))
-			if suspects = max(0, suspects-len(part)); suspects > 0 {
-				size = (suspects + 1) / 2
-			}
+			parked += len(c.Letters)
+			from += n
+			suspects = max(0, suspects-n)
+			size = cmp.Or((suspects+1)/2, min(2*size, b.Len()))
 		case health.KindOf(err) != health.Park:
 			return err
-		case len(part) > 1:
-			suspects, size = len(part), len(part)/2
-		case part[0].bad == nil && part[0].layout != nil:
-			part[0].bad, suspects, size = err, 0, 1
+		case n > 1:
+			suspects, size = n, n/2
+		case head.Bad == nil && !head.Empty:
+			b.Refuse(from, err)
+			suspects, size = 0, 1
 		default:
-			return health.Stopf("cannot store the offset or the dead letter of %s: %w", partitionOf(&part[0]), err).
+			return health.Stopf("cannot store the offset or the dead letter of %s: %w", PartitionOf(head.Record), err).
 				WithFix("compare the sink's own tables with `auditrelay sinks print`")
 		}
 	}
 	return ctx.Err()
 }
 
-func (l *loader) errBadRecord(e *entry) error {
-	p := partitionOf(e)
-	return health.Stopf("%s offset %d: %s", p, e.record.Offset, reason(e.bad)).
-		WithFix("mend the cause, set on_error: park, or skip the record with %s", l.seekCommand(p, e.record.Offset+1))
+// goodEntries counts the entries that come before a bad one, up to a limit.
+func goodEntries(b Batch, from, limit int) (n int) {
+	for n < limit && b.Entry(from+n).Bad == nil {
+		n++
+	}
+	return n
 }
 
-func partitionOf(e *entry) kafka.Partition {
-	return kafka.Partition{Topic: e.record.Topic, Number: e.record.Partition}
+func (l *Loader) errBadRecord(e Entry) error {
+	p := PartitionOf(e.Record)
+	return health.Stopf("%s offset %d: %s", p, e.Record.Offset, reason(e.Bad)).
+		WithFix("mend the cause, set on_error: park, or skip the record with %s", l.sink.SeekCommand(p, e.Record.Offset+1))
 }
 
-// commit writes entries in one transaction.
-func (l *loader) commit(ctx context.Context, b *batch, entries []entry) error {
-	b, entries, replaced, err := l.inheritFromLetters(ctx, b, entries)
-	if err != nil {
-		return err
-	}
-	changes := l.changes(b, entries)
-	reached := l.reached(entries, changes)
-	l.noteKeyFormats(b, reached)
-	if err := l.checkTombstones(ctx, entries, reached); err != nil {
-		return err
-	}
-	letters := l.letters(b, entries)
-
-	w := &write{batch: b, entries: entries, moves: l.movesTo(reached), changes: changes, letters: letters, replaced: replaced}
-	if err := l.store(ctx, w); err != nil {
-		return err
-	}
-
-	maps.Copy(l.places, reached)
-	for _, c := range changes {
-		l.owned[c.layout.Name.String()] = c.owned
-	}
-	records := 0
-	for i := range entries {
-		if entries[i].target != nil {
-			records++
+// commit writes some entries at once.
+func (l *Loader) commit(ctx context.Context, b Batch, c *Commit) error {
+	c.Reached = Cursors{}
+	var records, bad int64
+	for p, read := range tallies(b, c) {
+		to := l.Cursors[p]
+		to.Next, to.Epoch = read.last.Offset+1, read.last.LeaderEpoch
+		to, err := l.checkTombstones(ctx, p, to, read)
+		if err != nil {
+			return err
 		}
+		c.Reached[p] = to
+		records += read.records
+		bad += read.bad
 	}
-	l.counts.Records.Add(int64(records - len(letters) - len(w.refused)))
-	l.counts.Parked.Add(int64(len(letters) + len(w.refused)))
-	l.counts.Bad.Add(int64(len(letters)))
-	for _, letter := range w.refused {
+	if bad > 0 {
+		c.Letters = l.letters(b, c)
+	}
+	if err := b.Write(ctx, c); err != nil {
+		return err
+	}
+	maps.Copy(l.Cursors, c.Reached)
+
+	parked := bad + int64(len(c.Refused))
+	var late int64
+	for _, letter := range c.Refused {
 		if letter.Late() {
-			l.counts.Late.Add(1)
-		} else {
-			l.counts.Bad.Add(1)
+			late++
 		}
 	}
+	l.counts.Records.Add(records - parked)
+	l.counts.Parked.Add(parked)
+	l.counts.Late.Add(late)
+	l.counts.Bad.Add(parked - late)
 	l.counts.Transactions.Add(1)
 	return nil
 }
 
-// changes sorts the entries that have a row by their table.
-func (l *loader) changes(b *batch, entries []entry) []*change {
-	var changes []*change
-	var c *change
-	for i := range entries {
-		e := &entries[i]
-		if e.layout == nil || e.bad != nil {
-			continue
-		}
-		if c == nil || c.target != e.target {
-			at := slices.IndexFunc(changes, func(c *change) bool { return c.target == e.target })
-			if at < 0 {
-				at, changes = len(changes), append(changes, &change{batch: b, target: e.target})
-			}
-			c = changes[at]
-		}
-		c.entries, c.layout = append(c.entries, e), e.layout
-	}
-	for _, c := range changes {
-		if c.owned = c.filled(); l.mirrors() {
-			c.owned = union(c.owned, l.owned[c.layout.Name.String()])
-		}
-	}
-	return changes
+// tally is what a commit holds of one partition.
+type tally struct {
+	records, bad, markers int64
+	last                  *kgo.Record
 }
 
-// reached returns the places that follow the entries.
-func (l *loader) reached(entries []entry, changes []*change) map[kafka.Partition]place {
-	reached := map[kafka.Partition]place{}
-	var written *target
-	for i := range entries {
-		e, p := &entries[i], partitionOf(&entries[i])
-		if e.layout != nil && e.bad == nil {
-			written = e.target
+func tallies(b Batch, c *Commit) map[kafka.Partition]*tally {
+	all := map[kafka.Partition]*tally{}
+	var current *tally
+	for i := c.From; i < c.To; i++ {
+		e := b.Entry(i)
+		if p := PartitionOf(e.Record); current == nil || p != PartitionOf(current.last) {
+			current = cmp.Or(all[p], new(tally))
+			all[p] = current
 		}
-		if i+1 < len(entries) && partitionOf(&entries[i+1]) == p {
-			continue
+		current.last = e.Record
+		if e.Bad != nil {
+			current.bad++
 		}
-		at, moved := reached[p]
-		if !moved {
-			at = l.places[p]
+		if !e.Skipped {
+			current.records++
+		} else if e.Record.Attrs.IsControl() { // Any other skipped entry only stands for offsets that were passed over.
+			current.markers++
 		}
-		at.Next, at.Epoch = e.record.Offset+1, e.record.LeaderEpoch
-		if written != nil {
-			c := changes[slices.IndexFunc(changes, func(c *change) bool { return c.target == written })]
-			if at.Table = c.layout.Name.String(); l.mirrors() {
-				at.Columns = c.owned
-			}
-		}
-		reached[p], written = at, nil
 	}
-	return reached
+	return all
 }
 
-func (l *loader) letters(b *batch, entries []entry) []dest.Letter {
+// letters returns a letter for each bad entry, and marks those that a later entry supersedes.
+func (l *Loader) letters(b Batch, c *Commit) []dest.Letter {
 	var letters []dest.Letter
 	live := map[string][]int{} // the letters that are not superseded, by row key
-	for i := range entries {
-		e := &entries[i]
+	for i := c.From; i < c.To; i++ {
 		if len(live) > 0 {
-			for _, key := range b.supersededKeys(e) {
+			for _, key := range b.Supersedes(i) {
 				for _, at := range live[string(key)] {
 					letters[at].Superseded = true
 				}
 				delete(live, string(key))
 			}
 		}
-		if e.bad == nil {
+		e := b.Entry(i)
+		if e.Bad == nil {
 			continue
 		}
-		letter := letterOf(e.record, e.bad)
-		if keys := b.rowKeys(e); l.mirrors() && len(keys) > 0 {
-			letter.RowKey = keys[0]
-			live[string(keys[0])] = append(live[string(keys[0])], len(letters))
+		letter := LetterOf(e.Record, e.Bad)
+		if key := b.RowKey(i); l.sink.keepsLatest() && key != nil {
+			letter.RowKey = key
+			live[string(key)] = append(live[string(key)], len(letters))
 		}
 		letters = append(letters, letter)
 	}
 	return letters
 }
 
-func letterOf(r *kgo.Record, why error) dest.Letter {
-	return dest.Letter{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Key: r.Key, Value: r.Value, Reason: reason(why)}
+// StoreCursors stores cursors that have not moved, but have new notes.
+func (l *Loader) StoreCursors(ctx context.Context, noted Cursors) error {
+	if len(noted) == 0 {
+		return nil
+	}
+	if err := l.store(ctx, dest.Batch{Moves: l.Cursors.MovesTo(noted)}); err != nil {
+		return err
+	}
+	maps.Copy(l.Cursors, noted)
+	return nil
 }
 
-// reason makes an error fit for any text column.
-func reason(err error) string {
-	const most = 2000
-	text := strings.ReplaceAll(err.Error(), "\x00", `\0`)
-	return strings.ToValidUTF8(text[:min(len(text), most)], "?")
+// firstLimit is small because the run before may have ended in a timeout.
+const firstLimit = 128
+
+// writeLimit bounds the records in one transaction of a processor. A record may be in a
+// thousand windows or join as many rows, so a batch that is small in bytes could outlast
+// the timeout of a write, and be tried again at the same size for ever. 0 is no bound.
+type writeLimit int
+
+func (s writeLimit) bound(records int) int {
+	if s == 0 {
+		return records
+	}
+	return min(records, int(s))
+}
+
+// after returns the limit that follows a commit of some records.
+func (s writeLimit) after(records int, took time.Duration) writeLimit {
+	switch {
+	case s > 0 && took > 20*time.Second:
+		return writeLimit(max(1, records/2))
+	case records == int(s) && took < 5*time.Second:
+		return 2 * s
+	default:
+		return s
+	}
 }

@@ -17,35 +17,33 @@ const linger = 50 * time.Millisecond
 
 // reader fills batches from a feed.
 type reader struct {
-	*session
+	run      *Run
+	writer   Writer
 	feed     *kafka.Feed
 	unread   map[kafka.Partition]int64 // under Once, the ends that are yet to be reached
-	batch    *batch
+	batch    Batch
 	handedAt time.Time
-	empty    <-chan *batch
-	full     chan<- *batch
+	empty    <-chan Batch
+	full     chan<- Batch
 }
 
 // read returns nil only when Once has reached every end.
-func (s *session) read(ctx context.Context, from map[kafka.Partition]kafka.Place, empty <-chan *batch, full chan<- *batch) error {
+func (s *session) read(ctx context.Context, from map[kafka.Partition]kafka.Place, empty <-chan Batch, full chan<- Batch) error {
 	if len(from) == 0 {
 		return nil
 	}
-	feed, err := s.cluster.NewFeed(from)
+	feed, err := s.run.Cluster.NewFeed(from)
 	if err != nil {
 		return err
 	}
 	defer feed.Close()
-	r := &reader{session: s, feed: feed, unread: map[kafka.Partition]int64{}, batch: <-empty, empty: empty, full: full}
+	r := &reader{run: s.run, writer: s.writer, feed: feed, unread: map[kafka.Partition]int64{}, batch: <-empty, empty: empty, full: full}
 	for p := range from {
-		r.unread[p] = s.ends[p]
+		r.unread[p] = s.run.Ends[p]
 	}
-	err = r.poll(ctx)
-	if errors.Is(err, kafka.ErrLost) {
-		err = s.errLost(err)
-	}
+	err = s.run.Sink.ExplainLost(r.poll(ctx))
 	// What came before a record that halts the sink is still applied.
-	if len(r.batch.entries) > 0 && ctx.Err() == nil {
+	if r.batch.Len() > 0 && ctx.Err() == nil {
 		if handErr := r.handOver(ctx); err == nil {
 			return handErr
 		}
@@ -53,15 +51,20 @@ func (s *session) read(ctx context.Context, from map[kafka.Partition]kafka.Place
 	return err
 }
 
-func (s *Sink) errLost(err error) error {
-	return OffsetError{health.Stopf("%w", err).WithFix("the table holds rows that the topic does not; to go on, set that offset with `auditrelay cursor set %s`", s.ref())}
+// ExplainLost stops the sink if a read has found that Kafka lost records which were applied. It leaves other errors alone.
+func (s *Sink) ExplainLost(err error) error {
+	if !errors.Is(err, kafka.ErrLost) {
+		return err
+	}
+	return OffsetError{health.Stopf("%w", err).
+		WithFix("the table holds rows that the topic does not; to go on, set that offset with `auditrelay cursor set %s`", s.ref())}
 }
 
 func (r *reader) poll(ctx context.Context) error {
 	checkedAt, heardAt := time.Now(), time.Now()
 	for len(r.unread) > 0 {
 		wait := time.Second
-		if len(r.batch.entries) > 0 {
+		if r.batch.Len() > 0 {
 			if wait = linger - time.Since(r.handedAt); wait <= 0 {
 				if err := r.handOver(ctx); err != nil {
 					return err
@@ -80,12 +83,12 @@ func (r *reader) poll(ctx context.Context) error {
 		}
 		if !fetches.Empty() {
 			heardAt = time.Now()
-		} else if r.Once && time.Since(heardAt) > patience {
-			return health.Waitf("kafka: reading made no progress for %s", patience).
+		} else if r.run.Once && time.Since(heardAt) > Patience {
+			return health.Waitf("kafka: reading made no progress for %s", Patience).
 				WithFix("check the brokers, and look for a hanging transaction with kafka-transactions.sh")
 		}
-		if time.Since(checkedAt) > watchInterval {
-			if err := r.mapper.recheck(ctx); err != nil {
+		if time.Since(checkedAt) > WatchInterval {
+			if err := r.writer.Recheck(ctx); err != nil {
 				return err
 			}
 			checkedAt = time.Now()
@@ -95,8 +98,8 @@ func (r *reader) poll(ctx context.Context) error {
 }
 
 func (r *reader) add(ctx context.Context, record *kgo.Record) error {
-	if r.Once {
-		p := kafka.Partition{Topic: record.Topic, Number: record.Partition}
+	if r.run.Once {
+		p := PartitionOf(record)
 		end, unread := r.unread[p]
 		if !unread {
 			return nil
@@ -106,16 +109,16 @@ func (r *reader) add(ctx context.Context, record *kgo.Record) error {
 			r.feed.Pause(p)
 		}
 		if record.Offset >= end { // what lay before the end was aborted or compacted away
-			r.batch.add(entry{record: &kgo.Record{Topic: p.Topic, Partition: p.Number, Offset: end - 1, LeaderEpoch: -1}})
+			r.batch.Skip(&kgo.Record{Topic: p.Topic, Partition: p.Number, Offset: end - 1, LeaderEpoch: -1})
 			return nil
 		}
 	}
 	if record.Attrs.IsControl() {
-		r.batch.add(entry{record: record})
-	} else if err := r.mapper.add(ctx, r.batch, record); err != nil {
+		r.batch.Skip(record)
+	} else if err := r.batch.Add(ctx, record); err != nil {
 		return err
 	}
-	if r.batch.isFull() {
+	if r.batch.IsFull() {
 		return r.handOver(ctx)
 	}
 	return nil
@@ -126,7 +129,8 @@ func (r *reader) handOver(ctx context.Context) error {
 	select {
 	case r.full <- r.batch:
 		// The loader gave back the other before it asked for this one.
-		r.batch, r.handedAt = <-r.empty, time.Now()
+		r.batch = <-r.empty
+		r.handedAt = time.Now()
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,13 +13,12 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/retry"
-	"github.com/auditrelay/auditrelay/internal/schedule"
 )
 
 const (
-	// patience is how long a copy fails before it leaves its partitions to one that
+	// Patience is how long an instance fails before it leaves its partitions to one that
 	// may do better, and before Once gives up.
-	patience = 30 * time.Second
+	Patience = 30 * time.Second
 	// markerGrace lets the brokers finish a transaction that has just committed.
 	markerGrace = 2 * time.Second
 )
@@ -33,16 +31,17 @@ type Options struct {
 	Once bool
 	// Started, if set, is called whenever the sink has passed its checks.
 	Started func()
-	// Rank, if set, replaces schedule.MostLagged in mode merge.
-	Rank func(schedule.Work) time.Time
 }
 
-// run is one call of Run.
-type run struct {
-	*Sink
+// Run is one call of Sink.Run, as its Mode sees it.
+type Run struct {
 	Options
-	progress atomic.Int64
-	ends     map[kafka.Partition]int64 // under Once
+	Sink    *Sink
+	Cluster *kafka.Cluster
+	Ends    map[kafka.Partition]int64 // how far Once is to read
+
+	partitions []kafka.Partition // that existed at the last start
+	progress   atomic.Int64
 
 	mu     sync.Mutex
 	warned map[string]bool
@@ -51,64 +50,69 @@ type run struct {
 // Run copies records, and waits out outages. It returns when the context ends,
 // when someone has to act, or when Once is done.
 func (s *Sink) Run(ctx context.Context, opts Options) error {
-	r := &run{Sink: s, Options: opts, warned: map[string]bool{}}
-	return r.retry(ctx, !r.Once, func() error {
-		return s.withCluster(func(cluster *kafka.Cluster) error { return r.start(ctx, cluster) })
-	})
+	r := &Run{Sink: s, Options: opts, warned: map[string]bool{}}
+	if r.Started == nil {
+		r.Started = func() {}
+	}
+	return r.retry(ctx, !r.Once, func() error { return r.start(ctx) })
 }
 
-func (r *run) start(ctx context.Context, cluster *kafka.Cluster) error {
-	if err := r.setUp(ctx); err != nil {
+// start connects afresh, because a client cannot follow a topic that was made again.
+func (r *Run) start(ctx context.Context) (err error) {
+	s := r.Sink
+	if r.Cluster, err = kafka.New(s.Service.Name, s.Service.Kafka); err != nil {
 		return err
 	}
-	topics, err := cluster.Find(ctx, r.subscription())
+	defer r.Cluster.Close()
+	if err := s.Replica.SetUp(ctx); err != nil {
+		return err
+	}
+	topics, err := s.Topics(ctx, r.Cluster)
 	if err != nil {
 		return err
 	}
-	partitions := r.partitionsOf(topics)
-	if missing := r.missing(topics); missing != nil {
+	r.partitions = s.PartitionsOf(topics)
+	if missing := s.missing(topics); missing != nil {
 		if r.Once {
 			return health.Stopf("%w", missing)
 		}
-		if len(partitions) == 0 {
+		if len(r.partitions) == 0 {
 			return missing
 		}
-		r.warn(missing.Error())
+		r.Warn(missing.Error())
 	}
-	if r.Once && r.ends == nil {
-		if r.ends, err = committedEnds(ctx, cluster, partitions); err != nil {
+	if r.Once && r.Ends == nil {
+		if r.Ends, err = committedEnds(ctx, r.Cluster, r.partitions); err != nil {
 			return err
 		}
 	}
-	serve := func(ctx context.Context, share kafka.Share) error { return r.session(ctx, cluster, share) }
-	if r.merges() {
-		d, err := r.newDispatcher(cluster)
-		if err != nil {
-			return err
-		}
-		defer d.puller.Close()
-		serve = d.serve
-	}
-	if r.Once || r.cfg.Partitions != nil || r.group() == "" {
-		return serve(ctx, kafka.Share{Partitions: partitions, Publish: func(ctx context.Context, next map[kafka.Partition]int64, notes map[kafka.Partition]string) {
-			if r.group() != "" {
-				_ = cluster.CommitOutside(ctx, r.group(), next, notes) // if copies are running, they do it
+	return s.Mode.Run(ctx, r)
+}
+
+// Divide calls serve with the partitions that this instance is to read, and again whenever the group gives it others.
+func (r *Run) Divide(ctx context.Context, serve func(context.Context, kafka.Share) error) error {
+	group := r.Sink.Group
+	if r.Once || r.Sink.Config.Partitions != nil || group == "" {
+		publish := func(ctx context.Context, next map[kafka.Partition]int64, notes map[kafka.Partition]string) {
+			if group != "" {
+				_ = r.Cluster.CommitOutside(ctx, group, next, notes) // This fails if the group has members, which then do it.
 			}
-		}})
+		}
+		return serve(ctx, kafka.Share{Partitions: r.partitions, Publish: publish})
 	}
-	return cluster.Divide(ctx, r.group(), r.subscription(), func(ctx context.Context, share kafka.Share) error {
-		if len(share.Partitions) == 0 {
-			r.started()
+	return r.Cluster.Divide(ctx, group, r.Sink.subscription(), func(ctx context.Context, assigned kafka.Share) error {
+		if len(assigned.Partitions) == 0 {
+			r.Started()
 			r.Status.Set(health.Standby)
 			<-ctx.Done()
 			return ctx.Err()
 		}
-		return r.retry(ctx, false, func() error { return serve(ctx, share) })
+		return r.retry(ctx, false, func() error { return serve(ctx, assigned) })
 	})
 }
 
 // retry calls try until it succeeds or halts, or runs out of patience.
-func (r *run) retry(ctx context.Context, forever bool, try func() error) error {
+func (r *Run) retry(ctx context.Context, forever bool, try func() error) error {
 	var backoff retry.Backoff
 	var failingSince time.Time
 	for {
@@ -122,12 +126,13 @@ func (r *run) retry(ctx context.Context, forever bool, try func() error) error {
 		}
 		fresh := failingSince.IsZero() || r.progress.Load() != before || errors.Is(err, dest.ErrMoved)
 		if fresh {
-			failingSince, backoff = time.Now(), retry.Backoff{}
+			failingSince = time.Now()
+			backoff = retry.Backoff{}
 		}
 		switch {
-		case fresh && (errors.Is(err, dest.ErrMoved) || errors.Is(err, dest.ErrChanged) || errors.Is(err, errTopicsChanged)):
+		case fresh && (errors.Is(err, dest.ErrMoved) || errors.Is(err, dest.ErrChanged) || errors.Is(err, ErrTopicsChanged)):
 			r.Status.Log().Debug("starting again from the stored offsets", "reason", err)
-		case !forever && time.Since(failingSince) > patience:
+		case !forever && time.Since(failingSince) > Patience:
 			return err
 		default:
 			r.Status.Fail(err)
@@ -138,19 +143,16 @@ func (r *run) retry(ctx context.Context, forever bool, try func() error) error {
 	}
 }
 
-func (r *run) started() {
-	if r.Started != nil {
-		r.Started()
-	}
-}
+// Progressed notes that something has succeeded, so that the next failure counts as a first one.
+func (r *Run) Progressed() { r.progress.Add(1) }
 
-func (r *run) working() {
-	r.progress.Add(1)
+func (r *Run) working() {
+	r.Progressed()
 	r.Status.Set(health.Running)
 }
 
-// warn logs a message once, however many sessions meet its cause.
-func (r *run) warn(message string) {
+// Warn logs a message once, however many sessions meet its cause.
+func (r *Run) Warn(message string) {
 	const most = 100
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -160,12 +162,12 @@ func (r *run) warn(message string) {
 	}
 }
 
-// partitionsOf lists, in order, the partitions that the config asks for and that exist.
-func (s *Sink) partitionsOf(topics map[string]kafka.Found) []kafka.Partition {
+// PartitionsOf lists, in order, the partitions that the config asks for and that exist.
+func (s *Sink) PartitionsOf(topics map[string]kafka.Found) []kafka.Partition {
 	var partitions []kafka.Partition
 	for _, topic := range slices.Sorted(maps.Keys(topics)) {
 		for number := range topics[topic].Partitions {
-			if s.cfg.Partitions == nil || slices.Contains(s.cfg.Partitions, number) {
+			if s.Config.Partitions == nil || slices.Contains(s.Config.Partitions, number) {
 				partitions = append(partitions, kafka.Partition{Topic: topic, Number: number})
 			}
 		}
@@ -175,28 +177,31 @@ func (s *Sink) partitionsOf(topics map[string]kafka.Found) []kafka.Partition {
 
 // missing names something that the config asks for and that does not exist.
 func (s *Sink) missing(topics map[string]kafka.Found) error {
-	for _, topic := range s.cfg.Topics {
+	for _, topic := range s.Config.Topics {
 		if _, ok := topics[topic]; !ok {
 			return health.Waitf("topic %s does not exist", topic).WithFix("create it, or correct its name")
 		}
 	}
 	if len(topics) == 0 {
-		return health.Waitf("no topic matches the pattern").WithFix("the pattern must match a topic's whole name, and the ACLs must let auditrelay see it")
+		return health.Waitf("no topic matches the pattern").
+			WithFix("the pattern must match a topic's whole name, and the ACLs must let auditrelay see it")
 	}
 	for _, topic := range slices.Sorted(maps.Keys(topics)) {
-		if n := len(s.cfg.Partitions); n > 0 && s.cfg.Partitions[n-1] >= topics[topic].Partitions {
-			return health.Waitf("topic %s has no partition %d", topic, s.cfg.Partitions[n-1]).WithFix("correct the sink's partitions, which count from 0")
+		if n := len(s.Config.Partitions); n > 0 && s.Config.Partitions[n-1] >= topics[topic].Partitions {
+			return health.Waitf("topic %s has no partition %d", topic, s.Config.Partitions[n-1]).
+				WithFix("correct the sink's partitions, which count from 0")
 		}
 	}
 	return nil
 }
 
-func topicsOf(partitions []kafka.Partition) []string {
+// TopicsOf returns the topics of some partitions, sorted.
+func TopicsOf(partitions []kafka.Partition) []string {
 	var topics []string
 	for _, p := range partitions {
 		topics = append(topics, p.Topic)
 	}
-	slices.SortFunc(topics, strings.Compare)
+	slices.Sort(topics)
 	return slices.Compact(topics)
 }
 
@@ -205,7 +210,7 @@ func topicsOf(partitions []kafka.Partition) []string {
 func committedEnds(ctx context.Context, cluster *kafka.Cluster, partitions []kafka.Partition) (map[kafka.Partition]int64, error) {
 	var first map[kafka.Partition]kafka.Extent
 	for start := time.Now(); ; {
-		extents, err := cluster.Extents(ctx, topicsOf(partitions))
+		extents, err := cluster.Extents(ctx, TopicsOf(partitions))
 		if err != nil {
 			return nil, err
 		}

@@ -14,17 +14,20 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/desttest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 )
 
 const oneDay = 24 * time.Hour
 
+var onlyPartition = kafka.Partition{Topic: "t"}
+
 // compactedTopic is one partition with a clock of its own, and the mirror that reads it.
 type compactedTopic struct {
 	*testing.T
 	sink      *Sink
-	db        *memory
+	db        *desttest.KeyValue
 	now       time.Time
 	retention kafka.Retention
 	offsets   []int64 // that are left
@@ -90,20 +93,25 @@ func (c *compactedTopic) wait(d time.Duration) { c.now = c.now.Add(d) }
 func (c *compactedTopic) run(records int) {
 	c.Helper()
 	ctx := c.Context()
-	places, err := c.sink.places(ctx)
+	cursors, err := c.sink.cursors(ctx)
 	c.must(err)
-	m, l, b := c.sink.newMapper(func(string) {}), c.sink.newLoader(places, new(Counts)), newBatch()
-	l.places, l.guard = places, &tombstoneGuard{log: c, now: func() time.Time { return c.now }}
-	c.must(l.takeCheckpoints(ctx))
-	unread := c.between(places[onlyPartition].Next, c.end)
+	r := &Run{Sink: c.sink, Options: Options{Counts: new(Counts), Status: health.NewStatus("t", slog.New(slog.DiscardHandler))}}
+	l, b := r.NewLoader(cursors, c.db.Write), direct{replica: c.db}.NewBatch()
+	l.guard = &tombstoneGuard{log: c, now: func() time.Time { return c.now }}
+	c.must(l.TakeCheckpoints(ctx))
+	unread := c.between(cursors[onlyPartition].Next, c.end)
 	for _, offset := range unread[:min(records, len(unread))] {
 		key := strconv.AppendInt([]byte("key"), offset, 10)
-		c.must(m.add(ctx, b, &kgo.Record{Topic: "t", Offset: offset, Key: key, Value: []byte(`{"v":1}`)}))
+		c.must(b.Add(ctx, &kgo.Record{Topic: "t", Offset: offset, Key: key, Value: []byte(`{"v":1}`)}))
 	}
-	err = l.load(ctx, b, func() {}, slog.New(slog.DiscardHandler))
+	err = l.Load(ctx, b, func() {})
 	if c.stopped = health.Halts(err); !c.stopped {
 		c.must(err)
 	}
+}
+
+func (c *compactedTopic) store(o dest.Offset, from int64) {
+	c.must(c.db.Write(c.Context(), dest.Batch{Moves: []dest.Move{{Offset: o, From: from}}}))
 }
 
 func (c *compactedTopic) must(err error) {
@@ -152,7 +160,7 @@ func TestWhenAMirrorMayHaveMissedDeletes(t *testing.T) {
 	}
 	ofTheRelease := func(c *compactedTopic) {
 		c.write(2)
-		c.db.offsets[0] = dest.Offset{Topic: "t", Next: 2, State: `{"version":1,"leaderEpoch":0,"table":"t","columns":["k","v"]}`}
+		c.store(dest.Offset{Topic: "t", Next: 2, State: `{"version":1,"leaderEpoch":0,"table":"t","columns":["k","v"]}`}, dest.Anywhere)
 	}
 	dated := func(c *compactedTopic) { c.written = map[int64]time.Time{} }
 	pause := func(c *compactedTopic) { c.wait(2 * oneDay) }
@@ -195,26 +203,18 @@ func TestWhenAMirrorMayHaveMissedDeletes(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			c := &compactedTopic{T: t, now: time.Unix(1e9, 0), retention: day}
-			c.sink, c.db = inMemory(config.ModeMirror)
+			c.db = desttest.NewKeyValue()
+			c.sink = Direct(&config.Config{}, config.Sink{Mode: config.ModeMirror, Park: true}, c.db, nil)
+			c.store(NewCursor("", 0).Move(onlyPartition, 0).Offset, dest.Nowhere)
 			for _, step := range test.steps {
 				step(c)
 			}
 			c.run(all)
-			if atEnd := c.db.offsets[0].Next == c.end; c.stopped != test.stops || atEnd == test.stops {
-				t.Errorf("stopped is %t at %+v, of %d", c.stopped, c.db.offsets[0], c.end)
+			stored, _ := c.db.Offsets(t.Context())
+			if atEnd := stored[0].Next == c.end; c.stopped != test.stops || atEnd == test.stops {
+				t.Errorf("stopped is %t at %+v, of %d", c.stopped, stored[0], c.end)
 			}
 		})
-	}
-}
-
-func TestAnIdleTableGetsATurnForItsCheckpoint(t *testing.T) {
-	t0 := time.Unix(1e9, 0)
-	for retention, want := range map[kafka.Retention]bool{kafka.Retention(oneDay.Milliseconds()): true, kafka.NotCompacted: false} {
-		at := place{Table: "t", Checkpoints: []checkpoint{{t0.UnixMilli(), 0, retention}}}
-		l := &lane{partitions: []kafka.Partition{onlyPartition}, places: map[kafka.Partition]place{onlyPartition: at}}
-		if l.loadDue(t0.Add(time.Hour), time.Second) || l.loadDue(t0.Add(2*time.Hour), time.Second) != want {
-			t.Errorf("with a retention of %d, a turn after two hours and not before: want %t", retention, want)
-		}
 	}
 }
 
@@ -223,13 +223,28 @@ func TestStoredCheckpoints(t *testing.T) {
 	const state = `{"version":1,"leaderEpoch":3,"table":"t",` +
 		`"checkpoints":[{"atMs":1000,"end":2,"deleteRetentionMs":-1},{"atMs":2000,"end":9,"deleteRetentionMs":9223372036854775807}],` +
 		`"firstLoad":{"from":2,"end":9,"records":4,"recount":true,"failed":true},"stagedFrom":5}`
-	want := place{
+	want := Cursor{
 		Next: 7, Version: 1, Epoch: 3, Table: "t", StagedFrom: 5,
-		Checkpoints: []checkpoint{{1000, 2, kafka.RetentionUnknown}, {2000, 9, kafka.NotCompacted}},
+		Checkpoints: []Checkpoint{{1000, 2, kafka.RetentionUnknown}, {2000, 9, kafka.NotCompacted}},
 		FirstLoad:   firstLoad{From: 2, End: 9, Records: 4, Recount: true, Failed: true},
 	}
-	got, err := readPlace(dest.Offset{Next: 7, State: state})
-	if err != nil || !reflect.DeepEqual(got, want) || got.move(onlyPartition, 0).State != state {
+	got, err := ReadCursor(dest.Offset{Next: 7, State: state})
+	if err != nil || !reflect.DeepEqual(got, want) || got.Move(onlyPartition, 0).State != state {
 		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+// Destinations hold these, so later releases must read them and make the same.
+func TestStoredFormats(t *testing.T) {
+	const state = `{"version":1,"topicId":"q1Sh-9_ISia_zwGINzRvyQ","leaderEpoch":3,"table":"public.ad","columns":["adid","title"]}`
+	want := Cursor{Next: 7, Version: 1, TopicID: "q1Sh-9_ISia_zwGINzRvyQ", Epoch: 3, Table: "public.ad", Columns: []string{"adid", "title"}}
+	if got, err := ReadCursor(dest.Offset{Next: 7, State: state}); err != nil || !reflect.DeepEqual(got, want) || got.Move(onlyPartition, 0).State != state {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	if got, err := ReadCursor(dest.Offset{State: `{"version":1,"leaderEpoch":3,"keyFormat":"long"}`}); got.KeyFormat != config.FormatLong {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	if _, err := ReadCursor(dest.Offset{State: `{"version":2}`}); !health.Halts(err) {
+		t.Errorf("a newer version gave %v", err)
 	}
 }

@@ -121,8 +121,9 @@ func (s *Sink) Retry(ctx context.Context, kind string, failed func(string)) (res
 	if err := flow.RefuseLetterKind(kind); err != nil {
 		return result, err
 	}
-	err := s.With(func(opened *sink.Sink, _ *kafka.Cluster) error {
-		outcome, err := opened.Retry(ctx, func(l dest.Letter, reason string) { failed(LetterText(l, reason)) })
+	err := s.With(func(opened *sink.Sink, cluster *kafka.Cluster) error {
+		all := func(dest.Letter) bool { return true }
+		outcome, err := opened.Retry(ctx, cluster, all, func(l dest.Letter, reason string) { failed(LetterText(l, reason)) })
 		result = RetriedResult(outcome, "record")
 		result.JSON = struct {
 			Sink string `json:"sink"`

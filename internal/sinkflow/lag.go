@@ -11,10 +11,11 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/sink"
+	"github.com/auditrelay/auditrelay/internal/sink/merge"
 )
 
 // measure takes the offsets from the destination. The group's are only a copy.
-func (s *surveyor) measure(ctx context.Context, cluster *kafka.Cluster, v *survey) error {
+func (s *reporter) measure(ctx context.Context, cluster *kafka.Cluster, v *report) error {
 	positions, err := s.sink.Positions(ctx, cluster)
 	if err != nil {
 		return err
@@ -51,8 +52,8 @@ func LagOf(ctx context.Context, cluster *kafka.Cluster, positions []sink.Positio
 }
 
 // measureTables is measure for a sink that merges, where one table's trouble is its own.
-func (s *surveyor) measureTables(ctx context.Context, cluster *kafka.Cluster, v *survey) error {
-	progress, err := s.sink.Tables(ctx, cluster)
+func (s *reporter) measureTables(ctx context.Context, warehouse *merge.Warehouse, cluster *kafka.Cluster, v *report) error {
+	progress, err := warehouse.Progress(ctx, s.sink, cluster)
 	if err != nil {
 		return err
 	}
@@ -76,11 +77,12 @@ func (s *surveyor) measureTables(ctx context.Context, cluster *kafka.Cluster, v 
 			all.Add(*tables[i].Lag)
 		}
 	}
-	v.Lag, v.Merge = &all, flow.NewTables(tables)
+	v.Lag = &all
+	v.Merge = flow.NewTables(tables)
 	return nil
 }
 
-func tableOf(t sink.TableProgress, backlogs map[kafka.Partition]kafka.Backlog) flow.Table {
+func tableOf(t merge.TableProgress, backlogs map[kafka.Partition]kafka.Backlog) flow.Table {
 	var all kafka.Backlog
 	step, trouble, beyond := flow.StepLoad, t.Trouble, false
 	for _, p := range t.Partitions {
@@ -108,12 +110,12 @@ func tableOf(t sink.TableProgress, backlogs map[kafka.Partition]kafka.Backlog) f
 }
 
 // name lists the topics that exist, their tables, and the topics that are missing.
-func (s *surveyor) name(v *survey, topics map[string]bool) {
+func (s *reporter) name(v *report, topics map[string]bool) {
 	tables := map[string]bool{}
 	v.Topics = append(v.Topics, slices.Sorted(maps.Keys(topics))...)
 	v.MissingTopics = slices.DeleteFunc(slices.Clone(s.cfg.Topics), func(topic string) bool { return topics[topic] })
 	for _, topic := range v.Topics {
-		if table, err := s.sink.Table(topic); err == nil && !tables[table] {
+		if table, err := s.sink.Mode.Table(topic); err == nil && !tables[table] {
 			v.Tables = append(v.Tables, table)
 			tables[table] = true
 		}

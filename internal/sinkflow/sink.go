@@ -1,15 +1,20 @@
-// Package sinkflow is a sink as a flow. It wires the sink to its destination, and answers the commands that every flow answers.
+// Package sinkflow is a sink as a flow. It puts the sink together from its mode and its destination (sink.go),
+// runs it (worker.go), and answers the commands that every flow answers (commands.go, status.go).
 package sinkflow
 
 import (
 	"context"
+	"slices"
 
 	"github.com/auditrelay/auditrelay/internal/backend"
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/sink"
+	"github.com/auditrelay/auditrelay/internal/sink/merge"
+	"github.com/auditrelay/auditrelay/internal/sink/sqlsink"
 )
 
 const stage = "sink"
@@ -34,14 +39,15 @@ func Kind() flow.Kind {
 
 // Sink is one entry of the config's sinks.
 type Sink struct {
-	env *flow.Env
-	cfg config.Sink
+	env    *flow.Env
+	cfg    config.Sink
+	driver dest.Driver
 }
 
 // Find returns the sink with a name.
 func Find(env *flow.Env, name string) (*Sink, error) {
 	cfg, err := env.Config.Sink(name)
-	return &Sink{env, cfg}, err
+	return &Sink{env, cfg, backend.Destination(cfg.URL)}, err
 }
 
 // Name implements flow.Flow.
@@ -49,9 +55,21 @@ func (s *Sink) Name() string { return s.cfg.Name }
 
 func (s *Sink) ref() string { return Kind().Prefix + s.cfg.Name }
 
-// open does no I/O. The meter may be nil.
+// open puts the sink together from its mode and its destination. It does no I/O. The meter may be nil.
 func (s *Sink) open(meter *flow.Meter) (*sink.Sink, error) {
-	return sink.New(s.env.Config, s.cfg, s.env.Registry, backend.Destination(s.cfg.URL), meter)
+	switch {
+	case !slices.Contains(s.driver.Modes(), s.cfg.Mode):
+		return nil, health.Usagef("the destination has no mode %s", s.cfg.Mode).WithFix("give the sink another mode")
+	case s.cfg.Mode == config.ModeMerge:
+		return merge.New(s.env, s.cfg, s.driver.Warehouse, meter)
+	case s.driver.Database != nil:
+		return sqlsink.New(s.env, s.cfg, s.driver.Database, meter)
+	}
+	replica, err := s.driver.Replica(dest.ReplicaOptions{Service: s.env.Config.Name, Sink: s.cfg, Registry: s.env.Registry})
+	if err != nil {
+		return nil, err
+	}
+	return sink.Direct(s.env.Config, s.cfg, replica, meter), nil
 }
 
 // With opens the sink and a client of Kafka for the length of one command.
@@ -88,10 +106,16 @@ func CheckConnections(cfg *config.Config, url string) health.Findings {
 	return found
 }
 
-// Script returns the SQL that creates or widens the sink's tables.
-func (s *Sink) Script(ctx context.Context) (script sink.Script, _ error) {
+// Script returns the SQL that creates or widens the sink's tables. A destination without SQL has no statements.
+func (s *Sink) Script(ctx context.Context) (sqlsink.Script, error) {
+	type scripter interface {
+		Script(context.Context, *sink.Sink, *kafka.Cluster) (sqlsink.Script, error)
+	}
+	script := sqlsink.Script{Sink: s.cfg.Name, Statements: []string{}, Notes: []string{}}
 	err := s.With(func(opened *sink.Sink, cluster *kafka.Cluster) (err error) {
-		script, err = opened.Script(ctx, cluster)
+		if mode, hasSQL := opened.Mode.(scripter); hasSQL {
+			script, err = mode.Script(ctx, opened, cluster)
+		}
 		return err
 	})
 	return script, err

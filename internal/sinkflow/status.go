@@ -12,13 +12,14 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/sink"
+	"github.com/auditrelay/auditrelay/internal/sink/merge"
 )
 
-// ShownLetters is how many dead letters a survey has. It is small, because a letter is read with its record.
+// ShownLetters is how many dead letters a report has. It is small, because a letter is read with its record.
 const ShownLetters = 5
 
-// survey is how a sink stands, by what its destination holds. `status --json` prints it.
-type survey struct {
+// report is how a sink stands, by what its destination holds. `status --json` prints it.
+type report struct {
 	Name          string       `json:"sink"`
 	Verdict       flow.Verdict `json:"verdict"`
 	Topics        []string     `json:"topics"` // those that it reads and that exist
@@ -43,11 +44,12 @@ type letters struct {
 
 // Status implements flow.Flow.
 func (s *Sink) Status(ctx context.Context, opts flow.StatusOptions) (flow.Status, error) {
-	v, err := s.surveyOnce(ctx, opts.Cluster)
+	v, err := s.reportOnce(ctx, opts.Cluster)
 	evidence := s.evidence(v)
 	evidence.Unmeasured = err
 	out := opts.Judge(evidence)
-	v.Verdict, out.JSON = out.Verdict, v
+	v.Verdict = out.Verdict
+	out.JSON = v
 	if len(v.Topics) > 0 {
 		out.Field("topics", "%s → %s", someNames(v.Topics), someNames(v.Tables))
 	}
@@ -76,7 +78,7 @@ func someNames(names []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 }
 
-func (s *Sink) evidence(v *survey) flow.Evidence {
+func (s *Sink) evidence(v *report) flow.Evidence {
 	e := flow.Evidence{
 		Flow: s.ref(), Problem: v.Problem, Missing: v.MissingTopics, Tables: v.Merge, Delay: s.cfg.Merge.Interval,
 		Stages: []flow.Stage{{Kind: stage, Instances: v.Instances, Lag: v.Lag}},
@@ -90,14 +92,14 @@ func (s *Sink) evidence(v *survey) flow.Evidence {
 	return e
 }
 
-// surveyOnce returns what it has found, even with an error.
-func (s *Sink) surveyOnce(ctx context.Context, cluster *kafka.Cluster) (*survey, error) {
+// reportOnce returns what it has found, even with an error.
+func (s *Sink) reportOnce(ctx context.Context, cluster *kafka.Cluster) (*report, error) {
 	opened, err := s.open(nil)
 	if err != nil {
-		return &survey{Name: s.cfg.Name, Topics: []string{}, Tables: []string{}, Problem: flow.ProblemOf("config", err)}, nil
+		return &report{Name: s.cfg.Name, Topics: []string{}, Tables: []string{}, Problem: flow.ProblemOf("config", err)}, nil
 	}
 	defer opened.Close()
-	v, err := (&surveyor{cfg: s.cfg, sink: opened}).survey(ctx, cluster)
+	v, err := (&reporter{cfg: s.cfg, sink: opened}).report(ctx, cluster)
 	if s.cfg.Mode == config.ModeMirror && err == nil && v.Problem == nil && IsLeftBehind(v.Lag, v.Instances) {
 		v.Problem, err = flow.SplitProblem("offsets", opened.MissedDeletes(ctx, cluster))
 	}
@@ -109,8 +111,8 @@ func IsLeftBehind(lag *flow.Lag, instances *int) bool {
 	return lag != nil && lag.Records > 0 && (instances == nil || *instances == 0)
 }
 
-// surveyor surveys one sink, once or again and again.
-type surveyor struct {
+// reporter reports on one sink, once or again and again.
+type reporter struct {
 	cfg  config.Sink
 	sink *sink.Sink
 
@@ -118,21 +120,22 @@ type surveyor struct {
 	readAt time.Time
 }
 
-// survey returns what it has found, even with an error.
-func (s *surveyor) survey(ctx context.Context, cluster *kafka.Cluster) (v *survey, err error) {
-	v = &survey{Name: s.cfg.Name, Topics: []string{}, Tables: []string{}}
+// report returns what it has found, even with an error.
+func (s *reporter) report(ctx context.Context, cluster *kafka.Cluster) (v *report, err error) {
+	v = &report{Name: s.cfg.Name, Topics: []string{}, Tables: []string{}}
 	if s.cfg.Partitions == nil {
-		instances, err := s.sink.Copies(ctx, cluster)
+		instances, err := cluster.Members(ctx, s.sink.Group)
 		if err != nil {
 			return v, err
 		}
 		v.Instances = &instances
 	}
-	measure := s.measure
-	if s.cfg.Mode == config.ModeMerge {
-		measure = s.measureTables
+	if warehouse, merges := s.sink.Mode.(*merge.Warehouse); merges {
+		err = s.measureTables(ctx, warehouse, cluster, v)
+	} else {
+		err = s.measure(ctx, cluster, v)
 	}
-	if err := measure(ctx, cluster, v); err != nil {
+	if err != nil {
 		return v, err
 	}
 	// The letters come after the lag, so that a lag of 0 comes with all that was parked on the way.
@@ -141,7 +144,7 @@ func (s *surveyor) survey(ctx context.Context, cluster *kafka.Cluster) (v *surve
 }
 
 // letters counts them each time, but seldom reads the oldest again, since more letters do not change those.
-func (s *surveyor) letters(ctx context.Context) (*letters, error) {
+func (s *reporter) letters(ctx context.Context) (*letters, error) {
 	count, err := s.sink.Parked(ctx)
 	if err != nil {
 		return nil, err
@@ -155,13 +158,14 @@ func (s *surveyor) letters(ctx context.Context) (*letters, error) {
 		parked.Oldest = was.Oldest
 		return parked, nil
 	}
-	oldest, err := s.sink.OldestLetters(ctx, ShownLetters)
+	oldest, err := s.sink.Replica.Letters(ctx, 0, ShownLetters)
 	if err != nil {
 		return nil, err
 	}
 	for _, l := range oldest {
 		parked.Oldest = append(parked.Oldest, LetterOf(l))
 	}
-	s.parked, s.readAt = *parked, time.Now()
+	s.parked = *parked
+	s.readAt = time.Now()
 	return parked, nil
 }

@@ -14,12 +14,12 @@ import (
 
 // worker runs one sink, which waits out outages by itself.
 type worker struct {
-	*Sink
+	flow    *Sink
 	once    bool
 	status  *health.Status
 	counts  sink.Counts
 	meter   flow.Meter
-	monitor *flow.Monitor[survey]
+	monitor *flow.Monitor[report]
 	// opened is nil until opening has succeeded. The sink then stays open even
 	// while it is stopped, so that the monitor goes on when lag matters most.
 	opened *sink.Sink
@@ -33,12 +33,12 @@ func (s *Sink) Worker(opts flow.RunOptions) flow.Worker {
 		// A warehouse may charge for each query, and its tables change no more often than they are merged.
 		interval = max(5*time.Second, s.cfg.Merge.Interval)
 	}
-	return &worker{Sink: s, once: opts.Once, status: status, monitor: flow.NewMonitor[survey](interval, status.Log())}
+	return &worker{flow: s, once: opts.Once, status: status, monitor: flow.NewMonitor[report](interval, status.Log())}
 }
 
 func (w *worker) Run(ctx context.Context, started func()) error {
 	if w.opened == nil {
-		opened, err := w.open(&w.meter)
+		opened, err := w.flow.open(&w.meter)
 		if err != nil && !health.Halts(err) { // Opening reaches no server, so there is no outage to wait out.
 			err = health.Stopf("%w", err)
 		}
@@ -48,7 +48,7 @@ func (w *worker) Run(ctx context.Context, started func()) error {
 		w.opened = opened
 	}
 	if !w.once {
-		w.monitor.Start(ctx, &prober{worker: w, surveyor: surveyor{cfg: w.cfg, sink: w.opened}})
+		w.monitor.Start(ctx, &prober{worker: w, reporter: reporter{cfg: w.flow.cfg, sink: w.opened}})
 	}
 	err := w.opened.Run(ctx, sink.Options{Status: w.status, Counts: &w.counts, Once: w.once, Started: started})
 	if err == nil {
@@ -71,17 +71,18 @@ func (w *worker) Close() {
 func (w *worker) View() flow.View {
 	applied, parked := w.counts.Records.Load(), w.counts.Parked.Load()
 	only := flow.Stage{Kind: stage, Report: new(w.status.Report()), Work: w.meter.Work(applied+parked, applied, parked)}
-	if w.cfg.Mode == config.ModeMerge {
+	if w.flow.cfg.Mode == config.ModeMerge {
 		only.Merges = &flow.Merges{Count: w.counts.Merges.Load(), Records: w.counts.Merged.Load()}
 	}
-	v := flow.View{Kind: Kind().Name, Name: w.cfg.Name, Ref: w.ref(), Reads: w.cfg.Topics}
-	tables := []string{cmp.Or(w.cfg.Table, "one for each topic")}
+	v := flow.View{Kind: Kind().Name, Name: w.flow.cfg.Name, Ref: w.flow.ref(), Reads: w.flow.cfg.Topics}
+	tables := []string{cmp.Or(w.flow.cfg.Table, "one for each topic")}
 	var evidence flow.Evidence
 	r := w.monitor.Read()
 	if s := r.Survey; s != nil {
-		evidence = w.evidence(s)
+		evidence = w.flow.evidence(s)
 		v.DeadLetters = &flow.Letters{Count: s.DeadLetters.Count, Shown: s.DeadLetters.Oldest, Which: "oldest"}
-		v.Tables, v.MissingTopics = s.Merge, new(len(evidence.Missing))
+		v.Tables = s.Merge
+		v.MissingTopics = new(len(evidence.Missing))
 		only.Letters = &s.DeadLetters.Count
 		if r.Live {
 			only.Measured(s.Instances, s.Lag, r.At)
@@ -103,29 +104,29 @@ func (w *worker) View() flow.View {
 	return v
 }
 
-// prober surveys a sink that its worker has opened.
+// prober reports on a sink that its worker has opened.
 type prober struct {
 	worker   *worker
-	surveyor surveyor
+	reporter reporter
 	cluster  *kafka.Cluster // nil until it has connected
 	commits  int64          // that this instance had made before the last probe
 }
 
-func (p *prober) Probe(ctx context.Context) (_ *survey, err error) {
+func (p *prober) Probe(ctx context.Context) (_ *report, err error) {
 	if p.cluster == nil {
-		if p.cluster, err = p.worker.env.Kafka(); err != nil {
+		if p.cluster, err = p.worker.flow.env.Kafka(); err != nil {
 			return nil, err
 		}
 	}
 	p.commits = p.worker.counts.Transactions.Load()
-	s, err := p.surveyor.survey(ctx, p.cluster)
+	s, err := p.reporter.report(ctx, p.cluster)
 	if err != nil {
 		return nil, err
 	}
 	return s, nil
 }
 
-func (p *prober) Idle(last *survey) bool {
+func (p *prober) Idle(last *report) bool {
 	quiet := p.commits == p.worker.counts.Transactions.Load() && p.worker.status.Report().Ready()
 	return quiet && last.Lag != nil && last.Lag.Records == 0 && (last.Instances == nil || *last.Instances > 0)
 }

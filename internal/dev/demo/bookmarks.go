@@ -65,7 +65,10 @@ func readAds(ctx context.Context, url, query string) (map[int64]string, error) {
 	var id int64
 	var ad string
 	rows, _ := conn.Query(ctx, query) // ForEachRow reports its error
-	_, err = pgx.ForEachRow(rows, []any{&id, &ad}, func() error { ads[id] = ad; return nil })
+	_, err = pgx.ForEachRow(rows, []any{&id, &ad}, func() error {
+		ads[id] = ad
+		return nil
+	})
 	return ads, err
 }
 

@@ -1,0 +1,114 @@
+package merge
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/flow"
+	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/sink/rowmap"
+)
+
+// errTableGone is for the stager to explain, since it knows the cursors.
+var errTableGone = errors.New("the table or its staging table is gone")
+
+// merger merges some partitions of one table. It shares nothing with their stager,
+// so the two can work at once.
+type merger struct {
+	db         dest.Warehouse
+	meter      *flow.Meter
+	create     bool
+	keep       time.Duration
+	name       dest.Name
+	partitions []dest.Partition
+	seen       descriptions // by the stager
+	descriptions
+}
+
+// descriptions are a target and its staging table, as they were described. Either may be nil.
+type descriptions struct{ target, staging *dest.Table }
+
+func (w *Warehouse) newMerger(name dest.Name, partitions []kafka.Partition) *merger {
+	m := &merger{db: w.db, meter: w.meter, create: w.cfg.Create, keep: w.cfg.Staging.Keep, name: name}
+	for _, p := range partitions {
+		m.partitions = append(m.partitions, dest.Partition(p))
+	}
+	return m
+}
+
+// merge starts from the tables as the stager last saw them, if it has. Wherever that
+// fails it looks for itself, and keeps what it found until the stager has news.
+func (m *merger) merge(ctx context.Context, seen descriptions) (done dest.Merged, err error) {
+	if seen != m.seen {
+		m.seen, m.descriptions = seen, seen
+	}
+	if merge, err := m.request(); err == nil {
+		if done, err = m.timedMerge(ctx, merge); err == nil {
+			return done, nil
+		}
+		m.descriptions = descriptions{}
+		if !errors.Is(err, dest.ErrChanged) {
+			return done, err
+		}
+	}
+	// Staging is described first, because a column is added to it only once the target has it.
+	if m.staging, err = m.db.Describe(ctx, m.db.Staging(m.name)); err == nil {
+		m.target, err = m.db.Describe(ctx, m.name)
+	}
+	var merge dest.Merge
+	if err == nil {
+		merge, err = m.request()
+	}
+	if err == nil {
+		done, err = m.timedMerge(ctx, merge)
+	}
+	if err != nil {
+		m.descriptions = descriptions{}
+	}
+	return done, err
+}
+
+func (m *merger) request() (dest.Merge, error) {
+	merge := dest.Merge{Target: m.target, Staging: m.staging, Partitions: m.partitions, Create: m.create}
+	if m.target == nil || m.staging == nil {
+		return merge, errTableGone
+	}
+	own := dest.StagingColumns()
+	for _, c := range merge.Staging.Columns {
+		switch at := rowmap.ColumnNamed(merge.Target.Columns, c.Name); {
+		case at >= 0 && rowmap.ColumnNamed(own, c.Name) < 0 && merge.Target.Columns[at].SQLType != c.SQLType:
+			return merge, errOtherType(merge.Target.Name, merge.Target.Columns[at], merge.Staging.Name, c)
+		case c.NotNull && at < 0:
+			return merge, health.Stopf("table %s has lost its key column %s", merge.Target.Name, c.Name).WithFix("put it back")
+		case c.NotNull:
+			merge.Key = append(merge.Key, c.Name)
+		case at < 0 && rowmap.ColumnNamed(own, c.Name) < 0 && m.descriptions == m.seen:
+			// The stager describes the target less often than staging, so this may be a new column and not a dropped one.
+			return merge, dest.ErrChanged
+		case at >= 0 && merge.Target.Columns[at].Name == c.Name && !merge.Target.Columns[at].Generated:
+			merge.Values = append(merge.Values, c.Name)
+		}
+	}
+	if merge.Key == nil {
+		return merge, health.Stopf("table %s has no NOT NULL column, which is how it marks the key", merge.Staging.Name).
+			WithFix("compare it with `auditrelay sinks print`")
+	}
+	return merge, nil
+}
+
+// expire passes over a staging table that is gone.
+func (m *merger) expire(ctx context.Context) (more bool, err error) {
+	more, err = m.db.Expire(ctx, m.db.Staging(m.name), m.partitions, m.keep)
+	if errors.Is(err, dest.ErrChanged) {
+		return false, nil
+	}
+	return more, err
+}
+
+func (m *merger) timedMerge(ctx context.Context, merge dest.Merge) (dest.Merged, error) {
+	defer m.meter.Since(time.Now())
+	return m.db.Merge(ctx, merge)
+}

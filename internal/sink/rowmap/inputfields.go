@@ -1,0 +1,190 @@
+package rowmap
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/record"
+	"github.com/auditrelay/auditrelay/internal/sink/cell"
+)
+
+// inputBinding is how the keys or values of one shape go to an input's columns.
+type inputBinding struct {
+	columns  []int // of each member, or -1
+	defaults []inputDefault
+	bad      error
+}
+
+// takeMembers fills the columns that take from a record's key, or from its value.
+func (in *inputMapper) takeMembers(rb *rowBuilder, part dest.Part, flat record.Flat) {
+	if flat.Shape == nil && len(flat.Members) == 0 {
+		return
+	}
+	var b inputBinding
+	if flat.Shape == nil {
+		b = in.bindObject(part, flat.Members)
+	} else {
+		b = in.bindingOf(part, flat.Shape)
+	}
+	if b.bad != nil {
+		rb.fail("%w", b.bad)
+		return
+	}
+	for i, column := range b.columns {
+		if column >= 0 {
+			in.take(rb, column, &flat.Members[i])
+		}
+	}
+	for i := range b.defaults {
+		if d := &b.defaults[i]; d.column >= 0 {
+			in.take(rb, d.column, &d.value)
+		}
+	}
+}
+
+func (in *inputMapper) bindingOf(part dest.Part, shape *record.Shape) inputBinding {
+	b, known := in.bindings[shape]
+	if !known {
+		if b = in.bindShape(part, shape); b.bad == nil {
+			b.defaults, b.bad = in.defaultsOf(part, shape, b.columns)
+		}
+		in.bindings[shape] = b
+	}
+	return b
+}
+
+// take is rowBuilder.set with the field's name in its errors, since the column's is made up.
+func (in *inputMapper) take(rb *rowBuilder, column int, member *record.Member) {
+	err := errTwice
+	switch {
+	case rb.row[column].present():
+	case member.Kind == 0:
+		rb.row[column] = null()
+		return
+	default:
+		var text []byte
+		if text, err = cell.Append(rb.text, &rb.layout.Columns[column].Type, member); err == nil {
+			rb.row[column] = rb.extend(text)
+			return
+		}
+	}
+	take := in.Takes[column]
+	rb.fail("%s: %w", strings.TrimSuffix(string(take.From)+"."+take.Field, "."), err)
+}
+
+var errTwice = errors.New("the record has it twice")
+
+// bindShape gives a column the field of its exact name, and only failing that another.
+func (in *inputMapper) bindShape(part dest.Part, shape *record.Shape) inputBinding {
+	columns := slices.Repeat([]int{-1}, len(shape.Fields))
+	for _, fits := range []func(dest.Take, record.Field) bool{
+		func(t dest.Take, f record.Field) bool { return t.Field == f.Name },
+		func(t dest.Take, f record.Field) bool { return strings.EqualFold(t.Field, f.Name) },
+		func(t dest.Take, f record.Field) bool {
+			return slices.Contains(f.Aliases, t.Field) || slices.Contains(in.Aliases[t], f.Name)
+		},
+	} {
+		for column, take := range in.Takes {
+			for i, field := range shape.Fields {
+				if take.From == part && columns[i] < 0 && fits(take, field) && !slices.Contains(columns, column) {
+					columns[i] = column
+				}
+			}
+		}
+	}
+	return in.checkForm(part, shape.Bare, columns)
+}
+
+// bindObject is bindShape for a JSON object. Its result is valid until the next call.
+func (in *inputMapper) bindObject(part dest.Part, members []record.Member) inputBinding {
+	columns := in.scratch[:0]
+	for i := range members {
+		name := string(members[i].Name)
+		column := slices.Index(in.Takes, dest.Take{From: part, Field: name})
+		if column < 0 {
+			column = slices.IndexFunc(in.Takes, func(t dest.Take) bool {
+				return t.From == part && strings.EqualFold(t.Field, name) &&
+					!slices.ContainsFunc(members, func(other record.Member) bool { return string(other.Name) == t.Field })
+			})
+		}
+		columns = append(columns, column)
+	}
+	in.scratch = columns
+	return in.checkForm(part, false, columns)
+}
+
+// checkForm refuses a record where the input takes a single value, and the reverse. All
+// its columns would be NULL, and a join on such keys would silently match nothing.
+func (in *inputMapper) checkForm(part dest.Part, bare bool, columns []int) inputBinding {
+	whole := slices.Index(in.Takes, dest.Take{From: part})
+	named := slices.ContainsFunc(in.Takes, func(t dest.Take) bool { return t.From == part && t.Field != "" })
+	switch {
+	case bare && named && whole < 0:
+		return inputBinding{bad: errors.New("the " + string(part) + " is not a record or an object, so it has no fields")}
+	case bare || named || whole < 0:
+	case part == dest.FromKey && len(columns) == 1: // a key with one field is that field
+		columns[0] = whole
+	default:
+		return inputBinding{bad: errors.New("the " + string(part) + " has fields, and the processor takes it as a single value")}
+	}
+	return inputBinding{columns: columns}
+}
+
+// inputDefault is the value of a field that a shape lacks.
+type inputDefault struct {
+	field  string
+	json   string
+	value  record.Member
+	column int // -1 if the input does not take it
+}
+
+// defaultsOf returns the defaults that a shape needs, given the columns that its fields fill.
+func (in *inputMapper) defaultsOf(part dest.Part, shape *record.Shape, filled []int) (defaults []inputDefault, _ error) {
+	names := shape.Names()
+	if names == nil {
+		return nil, nil
+	}
+	for take, byRecord := range in.Defaults {
+		text, column := byRecord[names[0]], slices.Index(in.Takes, take)
+		written := shape.Has(take.Field) || shape.Has(in.Aliases[take]...) || column >= 0 && slices.Contains(filled, column)
+		if take.From != part || text == "" || written {
+			continue
+		}
+		object, err := new(record.Reader).ConnectJSON([]byte(`{"default":` + text + `}`))
+		if err != nil {
+			return nil, fmt.Errorf("the default of %s: %w", take.Field, err)
+		}
+		defaults = append(defaults, inputDefault{take.Field, text, object.Members[0], column})
+	}
+	return defaults, nil
+}
+
+// keyDigest is the same for one key under any version of its schema.
+// Digests are stored, so how they are made may never change.
+func (in *inputMapper) keyDigest(key record.Flat) []byte {
+	var parts []string
+	for i, field := range key.Shape.Fields {
+		name := field.Name
+		for take, aliases := range in.Aliases {
+			if take.From == dest.FromKey && slices.Contains(aliases, field.Name) && !key.Shape.Has(take.Field) {
+				name = take.Field
+			}
+		}
+		if member := &key.Members[i]; member.Kind != 0 {
+			parts = append(parts, name+":"+string(member.AppendJSON(nil)))
+		}
+	}
+	for _, d := range in.bindingOf(dest.FromKey, key.Shape).defaults {
+		parts = append(parts, d.field+":"+d.json)
+	}
+	slices.Sort(parts)
+	if names := key.Shape.Names(); names != nil {
+		parts = append(parts, names[0])
+	}
+	digest := sha256.Sum256([]byte(strings.Join(parts, "\n")))
+	return digest[:]
+}
