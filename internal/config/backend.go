@@ -38,7 +38,8 @@ func readSourceURL(v value) string {
 			schemes = append(schemes, b.Schemes...)
 		}
 	}
-	rejectURL(v, address, schemes, "write "+urlForm+", or host=HOST dbname=DATABASE user=USER password=${PASSWORD}", ", or be a keyword DSN")
+	const fix = "write " + urlForm + ", or host=HOST dbname=DATABASE user=USER password=${PASSWORD}"
+	rejectURL(v, address, schemes, fix, ", or be a keyword DSN")
 	return address
 }
 

@@ -3,8 +3,8 @@
 package schedule
 
 import (
-	"container/heap"
 	"math/bits"
+	"slices"
 	"time"
 )
 
@@ -39,7 +39,7 @@ func MostLagged(w Work) time.Time {
 // Queue hands out the item of the earliest rank. The zero value ranks by MostLagged.
 type Queue[T any] struct {
 	Rank  func(Work) time.Time
-	items ranking[T]
+	items []ranked[T] // the next one last
 }
 
 // Push adds an item, whose rank is then fixed.
@@ -48,11 +48,17 @@ func (q *Queue[T]) Push(item T, w Work) {
 	if rank == nil {
 		rank = MostLagged
 	}
-	heap.Push(&q.items, ranked[T]{item, rank(w)})
+	r := ranked[T]{item, rank(w)}
+	at, _ := slices.BinarySearchFunc(q.items, r, func(a, b ranked[T]) int { return b.rank.Compare(a.rank) })
+	q.items = slices.Insert(q.items, at, r)
 }
 
 // Pop removes the next item, of a queue that has one.
-func (q *Queue[T]) Pop() T { return heap.Pop(&q.items).(ranked[T]).item }
+func (q *Queue[T]) Pop() T {
+	next := q.items[len(q.items)-1]
+	q.items = q.items[:len(q.items)-1]
+	return next.item
+}
 
 // Len counts the items.
 func (q *Queue[T]) Len() int { return len(q.items) }
@@ -60,17 +66,4 @@ func (q *Queue[T]) Len() int { return len(q.items) }
 type ranked[T any] struct {
 	item T
 	rank time.Time
-}
-
-type ranking[T any] []ranked[T]
-
-func (r ranking[T]) Len() int           { return len(r) }
-func (r ranking[T]) Less(i, j int) bool { return r[i].rank.Before(r[j].rank) }
-func (r ranking[T]) Swap(i, j int)      { r[i], r[j] = r[j], r[i] }
-func (r *ranking[T]) Push(item any)     { *r = append(*r, item.(ranked[T])) }
-
-func (r *ranking[T]) Pop() any {
-	last := (*r)[len(*r)-1]
-	*r = (*r)[:len(*r)-1]
-	return last
 }

@@ -33,24 +33,24 @@ type firstLoad struct {
 	Failed  bool `json:"failed,omitempty"`
 }
 
-// history returns the checkpoints. A Cursor that has led to rows and has none, as earlier
+// history returns the checkpoints. A cursor that has led to rows and has none, as earlier
 // releases stored it, was last up to date at some unknown time, which is taken to be 1970.
-func (p Cursor) history() []Checkpoint {
-	if len(p.Checkpoints) == 0 && p.Table != "" {
+func (at Cursor) history() []Checkpoint {
+	if len(at.Checkpoints) == 0 && at.Table != "" {
 		return []Checkpoint{{Retention: kafka.RetentionUnknown}}
 	}
-	return p.Checkpoints
+	return at.Checkpoints
 }
 
 // isUndated reports whether nothing tells when the cursor was last up to date.
-func (p Cursor) isUndated() bool { return len(p.Checkpoints) == 0 || p.Checkpoints[0].AtMs == 0 }
+func (at Cursor) isUndated() bool { return len(at.Checkpoints) == 0 || at.Checkpoints[0].AtMs == 0 }
 
 // needsCheckpoint reports whether the newest checkpoint is too old.
-func (p Cursor) needsCheckpoint(now time.Time) bool {
-	if len(p.Checkpoints) == 0 {
+func (at Cursor) needsCheckpoint(now time.Time) bool {
+	if len(at.Checkpoints) == 0 {
 		return true
 	}
-	last := p.Checkpoints[len(p.Checkpoints)-1]
+	last := at.Checkpoints[len(at.Checkpoints)-1]
 	retention := int64(last.Retention)
 	if last.Retention == kafka.RetentionUnknown || last.Retention == kafka.NotCompacted {
 		retention = (24 * time.Hour).Milliseconds() // Kafka's default
@@ -59,37 +59,37 @@ func (p Cursor) needsCheckpoint(now time.Time) bool {
 }
 
 // NeedsIdleCheckpoint reports whether a checkpoint is worth a transaction of its own.
-func (p Cursor) NeedsIdleCheckpoint(now time.Time) bool {
-	n := len(p.Checkpoints)
-	filled := p.Table != "" || len(p.Columns) > 0 // `cursor set` keeps only the columns
-	return filled && p.needsCheckpoint(now) && (n == 0 || p.Checkpoints[n-1].Retention != kafka.NotCompacted)
+func (at Cursor) NeedsIdleCheckpoint(now time.Time) bool {
+	n := len(at.Checkpoints)
+	filled := at.Table != "" || len(at.Columns) > 0 // `cursor set` keeps only the columns
+	return filled && at.needsCheckpoint(now) && (n == 0 || at.Checkpoints[n-1].Retention != kafka.NotCompacted)
 }
 
-// withCheckpoint adds the newest checkpoint. A Cursor that has led to no rows yet begins a first load.
-func (p Cursor) withCheckpoint(c Checkpoint) Cursor {
-	p.Checkpoints = p.history()
-	if len(p.Checkpoints) == 0 && p.Next < c.End {
-		p.FirstLoad = firstLoad{From: p.Next, End: c.End}
-		p.Checkpoints = []Checkpoint{{c.AtMs, p.Next, c.Retention}}
+// withCheckpoint adds the newest checkpoint. A cursor that has led to no rows yet begins a first load.
+func (at Cursor) withCheckpoint(c Checkpoint) Cursor {
+	at.Checkpoints = at.history()
+	if len(at.Checkpoints) == 0 && at.Next < c.End {
+		at.FirstLoad = firstLoad{From: at.Next, End: c.End}
+		at.Checkpoints = []Checkpoint{{c.AtMs, at.Next, c.Retention}}
 	}
-	kept := p.Checkpoints[:min(len(p.Checkpoints), checkpointsPerRetention)]
-	p.Checkpoints = append(slices.Clone(kept), c)
-	return p.withoutOldCheckpoints()
+	kept := at.Checkpoints[:min(len(at.Checkpoints), checkpointsPerRetention)]
+	at.Checkpoints = append(slices.Clone(kept), c)
+	return at.withoutOldCheckpoints()
 }
 
 // withoutOldCheckpoints keeps only the newest of the checkpoints that have been reached.
-func (p Cursor) withoutOldCheckpoints() Cursor {
-	for len(p.Checkpoints) > 1 && p.Checkpoints[1].End <= p.Next {
-		p.Checkpoints = p.Checkpoints[1:]
+func (at Cursor) withoutOldCheckpoints() Cursor {
+	for len(at.Checkpoints) > 1 && at.Checkpoints[1].End <= at.Next {
+		at.Checkpoints = at.Checkpoints[1:]
 	}
-	return p
+	return at
 }
 
 // keptSince returns a time such that every tombstone which was written since is still there,
 // or false if there is none. It goes by the shortest retention that the cursor knows of, since
 // raising it brings no tombstone back.
-func (p Cursor) keptSince(now time.Time, retention kafka.Retention) (time.Time, bool) {
-	for _, c := range p.Checkpoints {
+func (at Cursor) keptSince(now time.Time, retention kafka.Retention) (time.Time, bool) {
+	for _, c := range at.Checkpoints {
 		if c.Retention != kafka.RetentionUnknown {
 			retention = min(retention, c.Retention)
 		}
@@ -100,6 +100,6 @@ func (p Cursor) keptSince(now time.Time, retention kafka.Retention) (time.Time, 
 }
 
 // wasUpToDateAfter reports whether all that the cursor has yet to read became readable after some time.
-func (p Cursor) wasUpToDateAfter(since time.Time) bool {
-	return len(p.Checkpoints) > 0 && p.Checkpoints[0].End <= p.Next && p.Checkpoints[0].AtMs > since.UnixMilli()
+func (at Cursor) wasUpToDateAfter(since time.Time) bool {
+	return len(at.Checkpoints) > 0 && at.Checkpoints[0].End <= at.Next && at.Checkpoints[0].AtMs > since.UnixMilli()
 }

@@ -15,8 +15,8 @@ import (
 
 const cursorVersion = 1
 
-// Cursor is what the destination stores for one partition. All but Next goes into
-// the column state, as JSON.
+// Cursor is what the destination stores for one partition. Its notes, which
+// are all but Next, go into the State of a dest.Offset as JSON.
 type Cursor struct {
 	Next    int64  `json:"-"`
 	Version int    `json:"version"`
@@ -35,7 +35,7 @@ type Cursor struct {
 	// StagedFrom is where the loads had come when the staging table was last found to be gone.
 	StagedFrom int64 `json:"stagedFrom,omitempty"`
 
-	// What a warehouse says of the merges; see dest.Progress.
+	// These are what a warehouse says of its merges, as in dest.Progress.
 	Waiting bool  `json:"-"`
 	Merged  int64 `json:"-"`
 }
@@ -49,15 +49,15 @@ func NewCursor(topicID string, next int64) Cursor {
 }
 
 // Move returns what stores a cursor over the offset from.
-func (p Cursor) Move(partition kafka.Partition, from int64) dest.Move {
-	state, _ := json.Marshal(p) // it holds only numbers and text
-	offset := dest.Offset{Topic: partition.Topic, Partition: partition.Number, Next: p.Next, State: string(state)}
+func (at Cursor) Move(p kafka.Partition, from int64) dest.Move {
+	state, _ := json.Marshal(at) // This cannot fail, since it holds only numbers and text.
+	offset := dest.Offset{Topic: p.Topic, Partition: p.Number, Next: at.Next, State: string(state)}
 	return dest.Move{Offset: offset, From: from}
 }
 
 // InKafka returns where reading goes on.
-func (p Cursor) InKafka() kafka.Place {
-	return kafka.Place{Next: p.Next, Epoch: p.Epoch, TopicID: p.TopicID}
+func (at Cursor) InKafka() kafka.Place {
+	return kafka.Place{Next: at.Next, Epoch: at.Epoch, TopicID: at.TopicID}
 }
 
 // MovesTo returns what stores other cursors over these.

@@ -65,7 +65,8 @@ func (r *reader) poll(ctx context.Context) error {
 	for len(r.unread) > 0 {
 		wait := time.Second
 		if r.batch.Len() > 0 {
-			if wait = linger - time.Since(r.handedAt); wait <= 0 {
+			wait = linger - time.Since(r.handedAt)
+			if wait <= 0 {
 				if err := r.handOver(ctx); err != nil {
 					return err
 				}

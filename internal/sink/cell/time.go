@@ -81,7 +81,8 @@ func ParseISO(text []byte) (at time.Time, zoned bool, err error) {
 			text[date] = 'T'
 		}
 		layouts = []string{"2006-01-02T15:04:05", "2006-01-02T15:04"}
-		if zoned = bytes.ContainsAny(text[date:], "Z+-"); zoned {
+		zoned = bytes.ContainsAny(text[date:], "Z+-")
+		if zoned {
 			layouts = []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04Z07:00"}
 		}
 	}

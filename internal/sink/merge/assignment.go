@@ -17,6 +17,7 @@ import (
 func (d *dispatcher) open(ctx context.Context, assigned kafka.Share) error {
 	d.assigned = assigned
 	d.failed = nil
+	d.publishing = poll{}
 	start := time.Now()
 	stored, err := cursorsOf(d.warehouse.db.Progress(ctx))
 	if err != nil {
@@ -40,14 +41,14 @@ func (d *dispatcher) open(ctx context.Context, assigned kafka.Share) error {
 			t.prefetch.extents = extents
 		}
 	}
-	d.prefetchTables(ctx)
+	d.prefetchTables(ctx, stored)
 	d.measuring.at, d.rereading.at = start, start
 	return nil
 }
 
 // prefetchTables describes all tables in one query, which spares a restart two for each.
 // If the warehouse cannot do that, or leaves a table out, the stager describes that table as it opens.
-func (d *dispatcher) prefetchTables(ctx context.Context) {
+func (d *dispatcher) prefetchTables(ctx context.Context, stored sink.Cursors) {
 	catalog, able := d.warehouse.db.(dest.Catalog)
 	tables := slices.DeleteFunc(slices.Clone(d.tables), func(t *table) bool { return t.stager != nil || t.prefetch.extents == nil })
 	if !able || len(tables) == 0 {
@@ -61,8 +62,7 @@ func (d *dispatcher) prefetchTables(ctx context.Context) {
 	found, _ := catalog.DescribeAll(ctx, names)
 	for _, t := range tables {
 		if both := (descriptions{found[t.name], found[d.warehouse.db.Staging(t.name)]}); both.target != nil && both.staging != nil {
-			t.prefetch.described = both
-			t.prefetch.describedAt = start
+			t.prefetch = prefetch{t.prefetch.extents, both, start, stored}
 		}
 	}
 }

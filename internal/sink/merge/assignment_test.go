@@ -93,8 +93,9 @@ func (w *emptyWarehouse) Stage(_ context.Context, load dest.Load) error {
 // catalog is an emptyWarehouse that is a dest.Catalog too.
 type catalog struct {
 	*emptyWarehouse
-	omits string // a table
-	err   error
+	omits     string // a table
+	err       error
+	meanwhile func()
 }
 
 func (c catalog) DescribeAll(_ context.Context, names []dest.Name) (map[dest.Name]*dest.Table, error) {
@@ -103,6 +104,9 @@ func (c catalog) DescribeAll(_ context.Context, names []dest.Name) (map[dest.Nam
 		if c.err == nil && name.String() != c.omits {
 			found[name] = tableNamed(name)
 		}
+	}
+	if c.meanwhile != nil {
+		c.meanwhile()
 	}
 	return found, c.err
 }
@@ -126,6 +130,12 @@ func TestARestartDescribesAllTablesAtOnce(t *testing.T) {
 	}
 
 	w, all := &emptyWarehouse{offsets: map[string]dest.Offset{}}, []string{"a", "b", "staging.a", "staging.b"}
+	// Another instance loads the first of two new records.
+	overtake := func() {
+		at := w.offsets["b"]
+		at.Next++
+		w.offsets["b"] = at
+	}
 	for _, c := range []struct {
 		name string
 		db   dest.Warehouse
@@ -135,10 +145,11 @@ func TestARestartDescribesAllTablesAtOnce(t *testing.T) {
 		{"a restart", catalog{emptyWarehouse: w}, nil},
 		{"a table that the catalog leaves out", catalog{emptyWarehouse: w, omits: "staging.b"}, []string{"b", "staging.b"}},
 		{"a catalog that fails", catalog{emptyWarehouse: w, err: errors.New("timeout")}, all},
+		{"a table that was loaded since", catalog{emptyWarehouse: w, meanwhile: overtake}, []string{"b", "staging.b"}},
 		{"no catalog", w, all},
 	} {
 		w.described, w.rows = nil, 0
-		for _, topic := range topics {
+		for _, topic := range slices.Concat(topics, topics) {
 			if err := cluster.Produce(t.Context(), &kgo.Record{Topic: topic, Key: []byte("k"), Value: []byte(`{"v":1}`)}); err != nil {
 				t.Fatal(err)
 			}
@@ -148,8 +159,12 @@ func TestARestartDescribesAllTablesAtOnce(t *testing.T) {
 			status := health.NewStatus("s", slog.New(slog.DiscardHandler))
 			err = s.Run(t.Context(), sink.Options{Status: status, Counts: new(sink.Counts), Once: true})
 		}
+		wantRows := 2 * len(topics)
+		if other, ok := c.db.(catalog); ok && other.meanwhile != nil {
+			wantRows--
+		}
 		slices.Sort(w.described)
-		if err != nil || w.rows != len(topics) || !slices.Equal(w.described, c.want) {
+		if err != nil || w.rows != wantRows || !slices.Equal(w.described, c.want) {
 			t.Errorf("%s: staged %d rows and described %q, %v; want %q", c.name, w.rows, w.described, err, c.want)
 		}
 	}

@@ -35,54 +35,53 @@ func (d *dispatcher) tick(ctx context.Context) {
 		d.run.Status.Set(health.Running)
 	}
 	if d.measuring.isDue(min(d.cfg.Merge.Interval/2, time.Second)) {
-		d.start(&d.measuring, func() func() { return d.measure(ctx) })
+		d.start(ctx, &d.measuring, d.measure)
 	}
 	if d.run.Once {
 		return
 	}
 	// A warehouse may charge for each query.
 	if d.rereading.isDue(max(d.cfg.Merge.Interval, sink.WatchInterval)) {
-		d.start(&d.rereading, func() func() { return d.reread(ctx) })
+		d.start(ctx, &d.rereading, d.reread)
 	}
 	if d.publishing.isDue(min(max(d.cfg.Merge.Interval, sink.PublishInterval), sink.WatchInterval)) {
 		next, notes := d.offsets()
-		d.start(&d.publishing, func() func() {
+		d.start(ctx, &d.publishing, func(ctx context.Context) (func(*table), error) {
 			d.assigned.Publish(ctx, next, notes)
-			return func() {}
+			return func(*table) {}, nil
 		})
 	}
 }
 
 func (p *poll) isDue(interval time.Duration) bool { return !p.busy && time.Since(p.at) >= interval }
 
-func (d *dispatcher) start(p *poll, work func() func()) {
+// start makes a request on the side. What the request returns is then applied to every table.
+func (d *dispatcher) start(ctx context.Context, p *poll, request func(context.Context) (apply func(*table), _ error)) {
 	*p = poll{busy: true, at: time.Now()}
 	d.spawn(func() func() {
-		apply := work()
+		apply, err := request(ctx)
 		return func() {
 			p.busy = false
-			apply()
+			if err != nil {
+				d.failed = err
+				return
+			}
+			for _, t := range d.tables {
+				apply(t)
+			}
 		}
 	})
 }
 
 // measure finds how far the partitions can be read.
-func (d *dispatcher) measure(ctx context.Context) func() {
+func (d *dispatcher) measure(ctx context.Context) (func(*table), error) {
 	start := time.Now()
 	seen, err := d.puller.Look(ctx, d.assigned.Partitions)
-	return func() {
-		if err != nil {
-			d.failed = err
-			return
-		}
-		for _, t := range d.tables {
-			t.observeEnds(seen, start, d.run.Ends)
-		}
-	}
+	return func(t *table) { t.observeEnds(seen, start, d.run.Ends) }, err
 }
 
 // reread reads the stored cursors again.
-func (d *dispatcher) reread(ctx context.Context) func() {
+func (d *dispatcher) reread(ctx context.Context) (func(*table), error) {
 	start := time.Now()
 	stored, err := cursorsOf(d.warehouse.db.Progress(ctx))
 	if err == nil && d.cfg.Partitions != nil { // There is no group to tell of new topics.
@@ -92,16 +91,10 @@ func (d *dispatcher) reread(ctx context.Context) func() {
 			err = sink.ErrTopicsChanged
 		}
 	}
-	return func() {
-		if err != nil {
-			d.failed = err
-			return
-		}
+	if err == nil {
 		d.run.Progressed()
-		for _, t := range d.tables {
-			t.observeCursors(stored, start)
-		}
 	}
+	return func(t *table) { t.observeCursors(stored, start) }, err
 }
 
 func (d *dispatcher) offsets() (next map[kafka.Partition]int64, notes map[kafka.Partition]string) {

@@ -52,6 +52,19 @@ type prefetch struct {
 	// described serves for as long as a stager's own description would.
 	described   descriptions
 	describedAt time.Time
+	cursors     sink.Cursors // as they were just before that
+}
+
+// describes reports whether the descriptions can stand in for new ones, given the cursors that a stager has claimed.
+func (f prefetch) describes(claimed sink.Cursors) bool {
+	filling := false // After `cursor set` no cursor names a table, and one that was dropped must be made again.
+	for p, at := range claimed {
+		if at.Next != f.cursors[p].Next { // Another instance has loaded since, and may have made or widened the tables.
+			return false
+		}
+		filling = filling || at.Table != ""
+	}
+	return filling && time.Since(f.describedAt) < recheckInterval
 }
 
 // openStager claims partitions, and checks their cursors and their table.
@@ -84,10 +97,8 @@ func (d *dispatcher) openStager(ctx context.Context, o opening) (_ *stager, err 
 			return nil, err
 		}
 	}
-	// After `cursor set` no cursor names a table, and one that was dropped must be made again.
-	filling := slices.ContainsFunc(partitions, func(p kafka.Partition) bool { return stored[p].Table != "" })
 	opts := rowmap.MapperOptions{Stored: stored, Warn: d.run.Warn, Search: d.run.Cluster.First}
-	if filling && time.Since(o.describedAt) < recheckInterval {
+	if o.describes(stored) {
 		opts.Known, s.staging.table = o.described.target, o.described.staging
 		s.checkedAt = o.describedAt
 	} else if err := s.staging.describe(ctx); err != nil {

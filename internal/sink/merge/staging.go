@@ -48,7 +48,8 @@ func (s *staging) statements(target *dest.Table, key []string, columns []dest.Co
 		case at < 0 && !c.NotNull:
 			statements = append(statements, s.db.AddColumn(s.name, c))
 		case at < 0 || s.table.Columns[at].NotNull != c.NotNull:
-			return nil, health.Stopf("the key of table %s is now (%s), and %s was made for another", target.Name, strings.Join(key, ", "), s.name).
+			return nil, health.Stopf("the key of table %s is now (%s), and %s was made for another",
+				target.Name, strings.Join(key, ", "), s.name).
 				WithFix("once nothing waits to be merged, drop that staging table")
 		case c.SQLType != "" && s.table.Columns[at].SQLType != c.SQLType:
 			return nil, errOtherType(target.Name, c, s.name, s.table.Columns[at])

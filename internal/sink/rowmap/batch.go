@@ -69,8 +69,7 @@ func NewBatch() *Batch { return &Batch{text: make([]byte, 1)} }
 // Reset implements sink.Batch, as do the other exported methods but Fetched.
 func (b *Batch) Reset() {
 	clear(b.entries)
-	b.entries, b.cells, b.text = b.entries[:0], b.cells[:0], b.text[:1]
-	b.fetched = 0
+	*b = Batch{entries: b.entries[:0], cells: b.cells[:0], text: b.text[:1], keyFormats: b.keyFormats}
 	if cap(b.text) > 2*sink.BatchMemory {
 		b.text = make([]byte, 1)
 	}

@@ -62,7 +62,8 @@ func (m *Mapper) addEvent(ctx context.Context, b *Batch, t *target, rec *kgo.Rec
 	e.whole = op == opDelete && valueErr == nil // checkEvent tells for the others, if their values can be read
 
 	if e.bad == nil && event.Documents && !tombstone {
-		if e.bad = t.prepareDocument(ctx, key, event.After); endsWork(e.bad) {
+		e.bad = t.prepareDocument(ctx, key, event.After)
+		if endsWork(e.bad) {
 			return e.bad
 		}
 	}

@@ -67,7 +67,8 @@ func (in *inputMapper) add(ctx context.Context, b *Batch, t *target, rec *kgo.Re
 	e := entry{record: rec, target: t}
 	skipped := in.Skip != nil && in.Skip(rec.Partition, rec.Offset)
 	if !skipped {
-		if e.record, value, e.bad = m.value(ctx, rec); endsWork(e.bad) {
+		e.record, value, e.bad = m.value(ctx, rec)
+		if endsWork(e.bad) {
 			return e.bad
 		}
 	}
@@ -116,7 +117,8 @@ func (in *inputMapper) add(ctx context.Context, b *Batch, t *target, rec *kgo.Re
 		rb.row[column] = rb.convert(column, &member)
 	}
 	if m.cfg.mirror {
-		if e.key = b.joinKey(&e); !e.key.filled() {
+		e.key = b.joinKey(&e)
+		if !e.key.filled() {
 			rb.fail("a record of a joined topic needs a key")
 		}
 	}

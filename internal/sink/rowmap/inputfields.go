@@ -9,7 +9,6 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/record"
-	"github.com/auditrelay/auditrelay/internal/sink/cell"
 )
 
 // inputBinding is how the keys or values of one shape go to an input's columns.
@@ -49,7 +48,8 @@ func (in *inputMapper) takeMembers(rb *rowBuilder, part dest.Part, flat record.F
 func (in *inputMapper) bindingOf(part dest.Part, shape *record.Shape) inputBinding {
 	b, known := in.bindings[shape]
 	if !known {
-		if b = in.bindShape(part, shape); b.bad == nil {
+		b = in.bindShape(part, shape)
+		if b.bad == nil {
 			b.defaults, b.bad = in.defaultsOf(part, shape, b.columns)
 		}
 		in.bindings[shape] = b
@@ -60,20 +60,13 @@ func (in *inputMapper) bindingOf(part dest.Part, shape *record.Shape) inputBindi
 // take is rowBuilder.set with the field's name in its errors, since the column's is made up.
 func (in *inputMapper) take(rb *rowBuilder, column int, member *record.Member) {
 	err := errTwice
-	switch {
-	case rb.row[column].present():
-	case member.Kind == 0:
-		rb.row[column] = null()
-		return
-	default:
-		var text []byte
-		if text, err = cell.Append(rb.text, &rb.layout.Columns[column].Type, member); err == nil {
-			rb.row[column] = rb.extend(text)
-			return
-		}
+	if !rb.row[column].present() {
+		rb.row[column], err = rb.write(column, member)
 	}
-	take := in.Takes[column]
-	rb.fail("%s: %w", strings.TrimSuffix(string(take.From)+"."+take.Field, "."), err)
+	if err != nil {
+		take := in.Takes[column]
+		rb.fail("%s: %w", strings.TrimSuffix(string(take.From)+"."+take.Field, "."), err)
+	}
 }
 
 var errTwice = errors.New("the record has it twice")

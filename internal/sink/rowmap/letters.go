@@ -11,6 +11,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
 // AddLetter makes a dead letter's record the one entry of a batch. It returns a Park error if that is still bad.
@@ -114,4 +115,136 @@ func (b *Batch) supersededKeys(e *entry) [][]byte {
 func (e *entry) digest(kind byte, key []byte) []byte {
 	sum := sha256.Sum256(append(append([]byte(e.target.name.Table), 0, kind), key...))
 	return sum[:dest.RowKeySize]
+}
+
+// errNotAlone is a Park error, so that the loader halves its way to the update that it is about.
+var errNotAlone = health.Parkf("an update that leaves out values follows a dead letter of its row")
+
+func errBehind(earlier dest.Letter) error {
+	return health.Parkf("it waits for the dead letter of its row at offset %d, which may hold a value that it leaves out", earlier.Offset)
+}
+
+// InheritFromLetters returns the change events to write in place of some that are about to be committed to
+// a mirror, and the IDs of letters to remove. The mapper reads the letters, and must be kept for that alone.
+//
+// A partial update leaves out what the source's row had before it, and a mirror
+// lacks that if the event which set it was parked. So the update takes it from the letter,
+// in a transaction of its own. If it cannot, it is parked behind the letter, and replaces
+// those letters of its row that hold nothing more than it does.
+//
+// The letters are read ahead of the transaction. That is safe, because whoever parks another
+// for the row also moves the offset, and one that is retried meanwhile writes the same values.
+// A merge needs none of this, since it retries a letter in its old place.
+func (m *Mapper) InheritFromLetters(ctx context.Context, db dest.Database, p Part) (_ Part, replaced []int64, _ error) {
+	switch follows, err := p.followsLetter(ctx, db); {
+	case err != nil || !follows:
+		return p, nil, err
+	case len(p.entries) > 1:
+		return p, nil, errNotAlone
+	}
+	// The entry is copied, since it must be parked as it came if the database refuses what it inherits.
+	b, e := p.batch, p.entries[0]
+	own := NewBatch()
+	own.keyFormats = b.keyFormats
+	var leftOut []int
+	for column, cell := range b.cellsOf(&e) {
+		if cell == unchanged() {
+			leftOut = append(leftOut, column)
+		}
+		own.cells = append(own.cells, own.copyCell(b, cell))
+	}
+	e.first = 0
+	e.key = own.copyCell(b, e.key)
+
+	parked := NewBatch()
+	rowKeys := own.earlierKeys(&e)
+	m.keyFormats = b.keyFormats
+	holders := map[int]dest.Letter{} // the last letter that sets each column
+	pageAfter := func(id int64) ([]dest.Letter, error) { return db.RowLetters(ctx, rowKeys, id, sink.LettersPage) }
+	err := sink.EachLetter(pageAfter, func(letter dest.Letter) error {
+		if err := m.AddLetter(ctx, parked, sink.RecordOf(letter)); endsWork(err) {
+			return err
+		}
+		needed := false
+		for _, column := range leftOut {
+			if cell := parked.letterCell(e.layout.Columns[column].Name); cell != unchanged() {
+				own.cells[column] = own.copyCell(parked, cell)
+				holders[column] = letter
+				needed = true
+			}
+		}
+		if !needed {
+			replaced = append(replaced, letter.ID)
+		}
+		return nil
+	})
+	if err != nil || e.bad != nil {
+		return p, replaced, err
+	}
+	for _, column := range leftOut {
+		if !own.cells[column].present() {
+			return p, nil, errBehind(holders[column])
+		}
+	}
+	e.whole = true
+	return Part{own, []entry{e}}, nil, nil
+}
+
+// followsLetter reports whether a partial update among some entries may have a letter of its row before it.
+// A bad one writes nothing, so it is not worth a transaction of its own, and counts only if it has one already.
+func (p Part) followsLetter(ctx context.Context, db dest.Database) (bool, error) {
+	b, entries := p.batch, p.entries
+	var partial []*entry
+	parked := map[string]bool{}
+	for i := range entries {
+		switch e := &entries[i]; {
+		case !e.whole && (e.bad == nil || len(entries) == 1) && b.isPartial(e):
+			partial = append(partial, e)
+			if len(parked) > 0 && slices.ContainsFunc(b.earlierKeys(e), func(key []byte) bool { return parked[string(key)] }) {
+				return true, nil
+			}
+		case e.bad != nil:
+			for _, key := range b.rowKeys(e) {
+				parked[string(key)] = true
+			}
+		}
+	}
+	if partial == nil {
+		return false, nil
+	}
+	if some, err := db.HasRowLetters(ctx); !some {
+		return false, err
+	}
+	var rowKeys [][]byte
+	for _, e := range partial {
+		rowKeys = append(rowKeys, b.earlierKeys(e)...)
+	}
+	for keys := range slices.Chunk(rowKeys, dest.MaxRowKeys) {
+		if found, err := db.RowLetters(ctx, keys, 0, 1); err != nil || len(found) > 0 {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
+
+// earlierKeys returns the row keys of the letters that an entry may have to follow. For a partial
+// update they include that of a new row which lacked values, since the mirror then has no such row.
+func (b *Batch) earlierKeys(e *entry) [][]byte {
+	if e.op == opUpdate && e.key.filled() && b.isPartial(e) {
+		return append(b.rowKeys(e), e.digest('w', b.bytes(e.key)))
+	}
+	return b.rowKeys(e)
+}
+
+// letterCell returns a cell of the letter that AddLetter has put in a batch. The cell is not
+// present if it could not be read, or if a new row lacks it.
+func (b *Batch) letterCell(column string) span {
+	if len(b.entries) == 0 || b.entries[0].layout == nil {
+		return span{}
+	}
+	e := &b.entries[0]
+	if at := ColumnNamed(e.layout.Columns, column); at >= 0 && (e.op == opUpdate || b.cell(e, at) != unchanged()) {
+		return b.cell(e, at)
+	}
+	return span{}
 }

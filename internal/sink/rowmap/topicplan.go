@@ -124,7 +124,8 @@ func (p *TablePlan) includeEvents(ctx context.Context, m *Mapper, topic string, 
 		}
 		shape := event.After.Shape
 		if event.Documents {
-			if key.Shape, shape = p.cfg.documentShapes(key); shape == nil {
+			key.Shape, shape = p.cfg.documentShapes(key)
+			if shape == nil {
 				return nil, health.Parkf("table %s does not exist, and %s; %s", p.Table.Name, notForFields, documentsFix)
 			}
 		}
