@@ -2,12 +2,12 @@
 // records, or else a Database or a Warehouse, which take rows. Its Driver says which.
 // It sorts its errors into the kinds of package health:
 //
-//   - Park: the database refused some row's data, so the same call without that
-//     row would succeed. The sink finds the row by trying smaller transactions.
+//   - Park: the destination refused some record's data, so the same call without that
+//     record would succeed. The sink finds the record by trying smaller writes.
 //   - Stop: someone has to act, on a missing grant for example.
 //   - Wait: everything else, such as an outage, a deadlock or a lock timeout.
 //
-// Package desttest holds the suite that every back end passes.
+// Package desttest holds the suite that every back end with SQL passes, and a Replica in memory as an example.
 package dest
 
 import (
@@ -39,8 +39,8 @@ type Options struct {
 	Workers int    // how many loads and merges run at once
 }
 
-// Ledger is the part that every kind of destination has. It reads the dead letters of one sink.
-type Ledger interface {
+// LetterStore is the part that every kind of destination has. It reads the dead letters of one sink.
+type LetterStore interface {
 	// Letters returns at most limit letters with an ID above after, by ID. Like
 	// Parked, it must not wait for an open Tx, or else for a bounded time.
 	Letters(ctx context.Context, after int64, limit int) ([]Letter, error)
@@ -53,7 +53,7 @@ type Ledger interface {
 // Store is a destination that has SQL tables, as one sink sees it. It is a Database or
 // a Warehouse, and is safe for concurrent use.
 type Store interface {
-	Ledger
+	LetterStore
 	Dialect
 
 	// Describe finds a table by its exact name, or else ignoring case. It returns

@@ -12,7 +12,7 @@ import (
 // the sink's offsets and dead letters. A destination that has no SQL implements only this. For a Database or
 // a Warehouse, the packages under sink implement it. It is safe for concurrent use.
 type Replica interface {
-	Ledger
+	LetterStore
 
 	// IsSetUp reports whether there is somewhere to keep offsets and letters. Until then, the sink reads neither.
 	IsSetUp(ctx context.Context) (bool, error)

@@ -44,7 +44,7 @@ func (r *Run) Stream(ctx context.Context, newWriter func(stored Cursors) Writer)
 	return r.Divide(ctx, func(ctx context.Context, assigned kafka.Share) error {
 		stored, err := r.Sink.cursors(ctx)
 		if err != nil {
-			return ExplainLedger(err)
+			return ExplainOwnTables(err)
 		}
 		s := &session{run: r, assigned: assigned, writer: newWriter(stored)}
 		if err := s.open(ctx, stored); err != nil {
@@ -136,8 +136,8 @@ func (s *session) open(ctx context.Context, stored Cursors) (err error) {
 	return nil
 }
 
-// ExplainLedger returns the error for a sink that cannot read its cursors as it starts.
-func ExplainLedger(err error) error {
+// ExplainOwnTables returns the error for a sink that cannot read its cursors as it starts.
+func ExplainOwnTables(err error) error {
 	if !errors.Is(err, dest.ErrChanged) {
 		return err
 	}

@@ -21,7 +21,7 @@ func (d *dispatcher) open(ctx context.Context, assigned kafka.Share) error {
 	start := time.Now()
 	stored, err := cursorsOf(d.warehouse.db.Progress(ctx))
 	if err != nil {
-		return sink.ExplainLedger(err)
+		return sink.ExplainOwnTables(err)
 	}
 	topics, err := d.run.Sink.Topics(ctx, d.run.Cluster)
 	if err != nil {

@@ -39,7 +39,7 @@ type table struct {
 	stager    *stager
 	loads     step
 
-	// What is known anyway, and would take requests to learn for each table.
+	// These are known anyway, and would take requests to learn for each table.
 	prefetch  prefetch     // for its first opening
 	described descriptions // for its merges
 
@@ -189,7 +189,7 @@ func (t *table) loaded(s *stager, opened bool) {
 // observeEnds takes in how far the partitions could be read at some time. Under Once,
 // what lies past ends is left for the next run.
 func (t *table) observeEnds(seen map[kafka.Partition]kafka.Sighting, at time.Time, ends map[kafka.Partition]int64) {
-	t.seen = make(map[kafka.Partition]kafka.Sighting, len(t.partitions)) // a turn may have the old one
+	t.seen = make(map[kafka.Partition]kafka.Sighting, len(t.partitions)) // A running turn may still read the old map.
 	for _, p := range t.partitions {
 		s, cursor := seen[p], t.cursors[p]
 		another := cursor.TopicID != "" && s.TopicID != "" && cursor.TopicID != s.TopicID

@@ -92,7 +92,7 @@ func (in *inputMapper) add(ctx context.Context, b *Batch, t *target, rec *kgo.Re
 	switch {
 	case byValue && key.Shape != nil:
 		keyBytes = in.keyDigest(key)
-	case m.cfg.mirror: // a joined row goes by the key that the producer wrote, whatever schema a header names for it
+	case m.cfg.mirror: // A joined row goes by the key that the producer wrote, whatever schema a header names for it.
 		isAvro, err := m.readsAvroKey(ctx, rec)
 		if err != nil {
 			return err

@@ -34,7 +34,7 @@ type keyRule struct {
 	harmless int
 }
 
-// keyPolicy is how the destination has a say in reading keys. A sink's table has only a column.
+// keyPolicy is how the destination has a say in reading keys. For a sink's table, only column is set.
 type keyPolicy struct {
 	// column returns the type of the one column that a key without fields would go to, or 0, and its use.
 	column func() (row.Kind, keyUse)

@@ -103,7 +103,7 @@ func (b *Batch) supersededKeys(e *entry) [][]byte {
 	switch {
 	case e.target == nil || !e.target.cfg.Debezium:
 		return b.rowKeys(e)
-	case !e.whole: // a letter may have the only copy of a value that this event leaves out
+	case !e.whole: // A letter may have the only copy of a value that this event leaves out.
 		return nil
 	case e.bad == nil && e.key.filled() && !b.isPartial(e):
 		return append(b.rowKeys(e), e.digest('w', b.bytes(e.key)))

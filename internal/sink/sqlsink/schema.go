@@ -15,7 +15,7 @@ import (
 // Schema is a sink's tables: its own, which hold offsets and letters, and those that it fills.
 // It is the part of dest.Replica and sink.Mode that a database and a warehouse have in common.
 type Schema struct {
-	dest.Ledger
+	dest.LetterStore
 	Tables *rowmap.Tables
 	// Staging is set by a warehouse, which has more tables than a database.
 	Staging Staging
@@ -58,7 +58,7 @@ func Open[S dest.Store](env *flow.Env, cfg config.Sink, open func(dest.Options) 
 
 func newSchema(cfg config.Sink, store dest.Store, registry *registry.Client, own dest.Options, table dest.Name) *Schema {
 	tables := rowmap.NewTables(cfg, store, registry, table, own.Offsets.Table, own.Letters.Table, own.Merges.Table)
-	return &Schema{Ledger: store, Tables: tables, cfg: cfg, store: store, own: own}
+	return &Schema{LetterStore: store, Tables: tables, cfg: cfg, store: store, own: own}
 }
 
 // Table implements sink.Mode.
