@@ -21,7 +21,7 @@ func (a *app) sinksCommand() *cobra.Command {
 			if only != "" {
 				names = []string{strings.TrimPrefix(only, kind.Prefix)}
 			}
-			scripts := make([]sink.Script, len(names))
+			scripts := make([]sqlsink.Script, len(names))
 			for i, name := range names {
 				f, err := sinkflow.Find(s.Env, name)
 				if err != nil {
@@ -38,7 +38,7 @@ func (a *app) sinksCommand() *cobra.Command {
 	return group("sinks", "The tables that sinks write", a.reporting(show))
 }
 
-func (a *app) printScripts(scripts []sink.Script) {
+func (a *app) printScripts(scripts []sqlsink.Script) {
 	for _, script := range scripts {
 		a.printf("-- sink %s", script.Sink)
 		for _, note := range script.Notes {

@@ -124,7 +124,7 @@ func (j *Job) checkOffsets(ctx context.Context, found *health.Findings, cluster 
 	var lag int64
 	for _, in := range j.Plan.Inputs {
 		if s, err := j.openSink(in, nil); found.Add("offsets", err) {
-			lag += s.CheckTapped(ctx, cluster, found)
+			lag += s.CheckInput(ctx, cluster, found)
 			s.Close()
 		}
 	}

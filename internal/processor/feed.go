@@ -136,7 +136,7 @@ func (j *Job) openSink(in *compile.Input, meter *flow.Meter) (*sink.Sink, error)
 func (p *Processor) newSink(in *compile.Input, db dest.Database, meter *flow.Meter) *sink.Sink {
 	formats := p.cfg.Input(in.Topic)
 	cfg := config.Sink{Name: p.cfg.Name, Topics: []string{in.Topic}, Format: formats.Format, KeyFormat: formats.KeyFormat, Park: p.cfg.Park}
-	return sink.NewTap(p.service, cfg, p.registry, db, p.dbOptions(in.Name), &in.Feed, meter)
+	return sqlsink.NewInput(p.service, cfg, p.registry, db, p.dbOptions(in.Name), &in.Feed, meter)
 }
 
 // Retry feeds the letters of one kind to the processor again, as if they had just
@@ -159,7 +159,7 @@ func (p *Processor) Retry(ctx context.Context, cluster *kafka.Cluster, kind Lett
 		if err != nil {
 			return all, err
 		}
-		outcome, err := s.RetryTapped(ctx, cluster, kind == LateRecord, failed)
+		outcome, err := s.Retry(ctx, cluster, func(l dest.Letter) bool { return l.Late() == (kind == LateRecord) }, failed)
 		s.Close()
 		if err != nil {
 			return all, err

@@ -2,17 +2,20 @@ package sink
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
 )
 
 // tombstoneGuard keeps a mirror from passing an offset that may have held a tombstone
 // which has expired. The offset itself does not show what it held, so the guard goes by
-// how recently it was written, as the checkpoints in the places or an earlier record tell.
+// how recently it was written, as the checkpoints in the cursors or an earlier record tell.
 type tombstoneGuard struct {
 	log topicLog
 	now func() time.Time
@@ -29,113 +32,82 @@ type topicLog interface {
 
 // newTombstoneGuard returns nil unless the sink mirrors.
 func (s *Sink) newTombstoneGuard(cluster *kafka.Cluster) *tombstoneGuard {
-	if !s.mirrors() {
+	if !s.keepsLatest() {
 		return nil
 	}
 	return &tombstoneGuard{log: cluster, now: time.Now}
 }
 
-// takeCheckpoints gives the places the checkpoints that are due. It must be called before
+// TakeCheckpoints gives the cursors the checkpoints that are due. It must be called before
 // the first record is read. A busy partition stores its own with its next batch.
-func (l *loader) takeCheckpoints(ctx context.Context) error {
+func (l *Loader) TakeCheckpoints(ctx context.Context) error {
 	if l.guard == nil {
 		return nil
 	}
 	now := l.guard.now()
 	var due []kafka.Partition
-	for p, at := range l.places {
+	for p, at := range l.Cursors {
 		if at.needsCheckpoint(now) {
 			due = append(due, p)
 		}
 	}
-	extents, err := l.guard.log.Extents(ctx, topicsOf(due))
+	extents, err := l.guard.log.Extents(ctx, TopicsOf(due))
 	if err != nil {
 		return err
 	}
 	retentions := map[string]kafka.Retention{}
-	for _, topic := range topicsOf(due) {
+	for _, topic := range TopicsOf(due) {
 		if retentions[topic], err = l.guard.log.TombstoneRetention(ctx, topic); err != nil {
 			return err
 		}
 	}
-	idle := map[kafka.Partition]place{}
+	idle := Cursors{}
 	for _, p := range due {
 		extent, measured := extents[p]
 		if !measured {
-			return errTopicsChanged
+			return ErrTopicsChanged
 		}
-		was := l.places[p]
-		at := was.withCheckpoint(checkpoint{now.UnixMilli(), extent.Stable, retentions[p.Topic]})
-		if was.needsIdleCheckpoint(now) && at.Next >= extent.Stable {
+		was := l.Cursors[p]
+		at := was.withCheckpoint(Checkpoint{now.UnixMilli(), extent.Stable, retentions[p.Topic]})
+		if was.NeedsIdleCheckpoint(now) && at.Next >= extent.Stable {
 			idle[p] = at
 		} else {
-			l.places[p] = at
+			l.Cursors[p] = at
 		}
 	}
-	return l.storePlaces(ctx, idle)
+	return l.StoreCursors(ctx, idle)
 }
 
-// tally is what some entries hold of one partition.
-type tally struct{ records, markers int64 }
-
-func tallies(entries []entry) map[kafka.Partition]*tally {
-	all := map[kafka.Partition]*tally{}
-	var current *tally
-	for i := range entries {
-		e, p := &entries[i], partitionOf(&entries[i])
-		if i == 0 || p != partitionOf(&entries[i-1]) {
-			if all[p] == nil {
-				all[p] = new(tally)
-			}
-			current = all[p]
-		}
-		if e.target != nil {
-			current.records++
-		} else if e.record.Attrs.IsControl() { // any other entry only stands for offsets that were passed over
-			current.markers++
-		}
-	}
-	return all
-}
-
-// checkTombstones refuses entries among which a delete may be missing. Otherwise it
-// brings the notes of the places that follow them up to date.
-func (l *loader) checkTombstones(ctx context.Context, entries []entry, reached map[kafka.Partition]place) error {
+// checkTombstones refuses to move a partition's cursor past entries among which a delete
+// may be missing. Otherwise it returns the new cursor, with its notes brought up to date.
+func (l *Loader) checkTombstones(ctx context.Context, p kafka.Partition, to Cursor, read *tally) (_ Cursor, err error) {
 	if l.guard == nil {
-		return nil
+		return to, nil
 	}
-	for p, read := range tallies(entries) {
-		from, to := l.places[p], reached[p]
-		var doubt bool
-		if read.records+read.markers < to.Next-from.Next && !from.FirstLoad.Recount {
-			var err error
-			if doubt, err = l.guard.mayMissDeletes(ctx, p, from, to.Next); err != nil {
-				return err
-			}
+	from := l.Cursors[p]
+	var doubt bool
+	if read.records+read.markers < to.Next-from.Next && !from.FirstLoad.Recount {
+		if doubt, err = l.guard.mayMissDeletes(ctx, p, from, to.Next); err != nil {
+			return to, err
 		}
-		if from.FirstLoad == (firstLoad{}) {
-			if doubt {
-				return l.errMissedDeletes(p, from)
-			}
-			reached[p] = to.withoutOldCheckpoints()
-			continue
-		}
-		to.FirstLoad.Records += read.records
-		to.FirstLoad.Recount = to.FirstLoad.Recount || doubt
-		if to.Next >= to.FirstLoad.End {
-			var err error
-			if to, err = l.endFirstLoad(ctx, p, to); err != nil {
-				return err
-			}
-		}
-		reached[p] = to.withoutOldCheckpoints()
 	}
-	return nil
+	if from.FirstLoad == (firstLoad{}) {
+		if doubt {
+			return to, l.sink.errMissedDeletes(p, from)
+		}
+		return to.withoutOldCheckpoints(), nil
+	}
+	to.FirstLoad.Records += read.records
+	to.FirstLoad.Recount = to.FirstLoad.Recount || doubt
+	if to.Next >= to.FirstLoad.End {
+		to, err = l.endFirstLoad(ctx, p, to)
+	}
+	return to.withoutOldCheckpoints(), err
 }
 
-// mayMissDeletes reports whether compaction has removed an offset between a place and end
+// mayMissDeletes reports whether compaction has removed an offset between a cursor and end
 // that may be old enough to have held an expired tombstone.
-func (g *tombstoneGuard) mayMissDeletes(ctx context.Context, p kafka.Partition, at place, end int64) (bool, error) {
+func (g *tombstoneGuard) mayMissDeletes(ctx context.Context, p kafka.Partition, at Cursor, end int64) (bool, error) {
 	retention, err := g.log.TombstoneRetention(ctx, p.Topic)
 	if err != nil {
 		return false, err
@@ -156,7 +128,7 @@ func (g *tombstoneGuard) mayMissDeletes(ctx context.Context, p kafka.Partition, 
 // isDatedByEnricher reports whether a record's timestamp is when an enricher sent it.
 func isDatedByEnricher(r *kgo.Record) bool { return kafka.Header(r, pipeline.AuditIDHeader) != "" }
 
-func (l *loader) endFirstLoad(ctx context.Context, p kafka.Partition, to place) (place, error) {
+func (l *Loader) endFirstLoad(ctx context.Context, p kafka.Partition, to Cursor) (Cursor, error) {
 	load := to.FirstLoad
 	to.FirstLoad = firstLoad{}
 	if !load.Recount {
@@ -176,14 +148,108 @@ func (l *loader) endFirstLoad(ctx context.Context, p kafka.Partition, to place) 
 		return to, err
 	}
 	if left == load.Records {
-		to.Checkpoints = []checkpoint{{now.UnixMilli(), to.Next, retention}}
+		to.Checkpoints = []Checkpoint{{now.UnixMilli(), to.Next, retention}}
 		return to, nil
 	}
 	// This is stored, or the stopped sink would read the whole partition at each try.
-	failed := l.places[p]
+	failed := l.Cursors[p]
 	failed.FirstLoad.Failed = true
-	if err := l.storePlaces(ctx, map[kafka.Partition]place{p: failed}); err != nil {
+	if err := l.StoreCursors(ctx, Cursors{p: failed}); err != nil {
 		return to, err
 	}
-	return to, l.errMissedDeletes(p, failed)
+	return to, l.sink.errMissedDeletes(p, failed)
+}
+
+// searchTime is how long `status` and `doctor` look for missed deletes. A mirror that has
+// stopped for them stands within a batch of the gap, so the first fetch finds it.
+const searchTime = 10 * time.Second
+
+func (s *Sink) errMissedDeletes(p kafka.Partition, at Cursor) error {
+	cause := "nothing shows that the table was up to date within the topic's delete.retention.ms"
+	if at.FirstLoad.Failed {
+		cause = "nothing shows that the first load took less than the topic's delete.retention.ms"
+	}
+	table, _ := s.Mode.Table(p.Topic) // It has been named before, so this cannot fail.
+	topics := " --topic " + p.Topic
+	if s.Config.Table != "" { // which all the topics fill
+		topics = ""
+	}
+	reload := fmt.Sprintf("stop the sink, empty table %s and run `auditrelay cursor set %s%s --offset earliest`",
+		table, s.ref(), topics)
+	if s.Rebuild != "" {
+		reload = "run `" + s.Rebuild + "`"
+	}
+	if n := len(at.Checkpoints); n > 0 && at.Checkpoints[n-1].AtMs > 0 && at.Checkpoints[n-1].Retention == kafka.RetentionUnknown {
+		reload = "allow DescribeConfigs on the topic; if this stays, " + reload
+	}
+	if at.FirstLoad.Failed {
+		reload = "give the topic a delete.retention.ms that outlasts a load; " + reload
+	} else if at.isUndated() {
+		return OffsetError{health.Stopf("cannot tell whether deletes were missed: %s was compacted before it was read, "+
+			"and its offset was stored without a time, as by an earlier release", p).
+			WithFix("if it was up to date within the topic's delete.retention.ms, nothing was missed: run %s; otherwise %s",
+				s.SeekCommand(p, at.Next), reload)}
+	}
+	return OffsetError{health.Stopf("deletes may have been missed: %s was compacted before it was read, and %s", p, cause).
+		WithFix("%s; or, to go on with rows that may have been deleted, run %s", reload, s.SeekCommand(p, at.Next))}
+}
+
+// missedDeletes finds for doctor what would stop a mirror on its way to the end of a topic.
+// It gives up on a long backlog, which the sink checks as it reads.
+func (v *Snapshot) missedDeletes(ctx context.Context, topic string) error {
+	guard := v.sink.newTombstoneGuard(v.Cluster)
+	filling := slices.DeleteFunc(slices.Clone(v.Partitions), func(p kafka.Partition) bool {
+		at := v.Cursors[p]
+		return p.Topic != topic || len(at.history()) == 0 || at.FirstLoad != (firstLoad{})
+	})
+	if guard == nil || len(filling) == 0 {
+		return nil
+	}
+	extents, err := v.Cluster.Extents(ctx, []string{topic})
+	if err != nil {
+		return err
+	}
+	bounded, cancel := context.WithTimeout(ctx, searchTime)
+	defer cancel()
+	for _, p := range filling {
+		at, extent := v.Cursors[p], extents[p]
+		if at.Next < extent.Start || at.Next >= extent.Stable {
+			continue
+		}
+		switch doubt, err := guard.mayMissDeletes(bounded, p, at, extent.Stable); {
+		case bounded.Err() != nil:
+			return ctx.Err()
+		case err != nil:
+			return err
+		case doubt:
+			return v.sink.errMissedDeletes(p, at)
+		}
+	}
+	return nil
+}
+
+// MissedDeletes returns the Stop error that a mirror would meet for want of a tombstone, as
+// far as a short search of its backlog shows. It changes nothing, and needs no running sink.
+func (s *Sink) MissedDeletes(ctx context.Context, cluster *kafka.Cluster) error {
+	v, err := s.snapshot(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	v.Partitions = slices.DeleteFunc(v.Partitions, func(p kafka.Partition) bool { return v.Position(p).Lag == 0 })
+	for _, p := range v.Partitions {
+		if at := v.Cursors[p]; at.FirstLoad.Failed {
+			return s.errMissedDeletes(p, at)
+		}
+	}
+	bounded, cancel := context.WithTimeout(ctx, searchTime)
+	defer cancel()
+	for _, topic := range TopicsOf(v.Partitions) {
+		switch err := v.missedDeletes(bounded, topic); {
+		case bounded.Err() != nil:
+			return ctx.Err()
+		case err != nil:
+			return err
+		}
+	}
+	return nil
 }

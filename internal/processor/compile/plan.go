@@ -33,7 +33,7 @@ type Plan struct {
 type Input struct {
 	Name, Topic string
 	// Feed tells the input's sink to take only what the statement uses, into the columns c1, c2 and so on.
-	Feed    dest.Tap
+	Feed    dest.Input
 	Indexes []string // the expressions that a join looks up
 }
 
