@@ -3,47 +3,52 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/service"
 )
 
 func (a *app) deadLettersCommand() *cobra.Command {
 	var kind string
-	setKind := func(text string) error {
-		if text == "" { // It is as a rule an unset variable, and must not be read as the default.
-			return errors.New("it is empty")
-		}
-		kind = text
-		return nil
+	// command checks --kind before the config is read, as for any other flag.
+	command := func(use, help string, need func(flow.Kind) config.Section, run func(context.Context, flow.Flow) error) (c *cobra.Command) {
+		c = a.command(use, help, func(ctx context.Context, args []string) error {
+			switch of, _ := service.KindOf(args[0]); {
+			case !c.Flags().Changed("kind") || slices.Contains(of.LetterKinds, kind):
+				return a.withFlow(args[0], need, func(f flow.Flow) error { return run(ctx, f) })
+			case of.LetterKinds == nil:
+				return health.Usagef("--kind is only for processor:NAME").WithFix("leave it out")
+			default:
+				return health.Usagef("--kind cannot be %q", kind).WithFix("it must be %s", flow.OneOf(of.LetterKinds))
+			}
+		})
+		return c
 	}
-	list := a.command("list "+anyFlow(), "List what is parked, with the reason", func(ctx context.Context, args []string) error {
-		return a.withFlow(args[0], reading, func(f flow.Flow) error { return a.listLetters(ctx, f, kind) })
+	list := command("list "+anyFlow(), "List what is parked, with the reason", reading, func(ctx context.Context, f flow.Flow) error {
+		return a.listLetters(ctx, f, kind)
 	})
 	const retryHelp = "Send the parked keys through the audit topic again, or apply the parked records"
-	retry := a.command("retry "+anyFlow(), retryHelp, func(ctx context.Context, args []string) error {
-		return a.withFlow(args[0], changing, func(f flow.Flow) error {
-			return a.show(f.Retry(ctx, kind, func(line string) { a.notef("%s", line) }))
-		})
+	retry := command("retry "+anyFlow(), retryHelp, changing, func(ctx context.Context, f flow.Flow) error {
+		return a.show(f.Retry(ctx, kind, func(line string) { a.notef("%s", line) }))
 	})
 	const dropHelp = "Delete one kind of a processor's dead letters for good"
-	drop := a.command("drop processor:NAME", dropHelp, func(ctx context.Context, args []string) error {
-		return a.withFlow(args[0], reading, func(f flow.Flow) error {
-			dropper, able := f.(flow.Dropper)
-			if !able || kind == "" {
-				return health.Usagef("drop takes a processor and a kind of letter").
-					WithFix("write it like `auditrelay dead-letters drop processor:NAME --kind late`")
-			}
-			return a.show(dropper.DropLetters(ctx, kind))
-		})
+	drop := command("drop processor:NAME", dropHelp, reading, func(ctx context.Context, f flow.Flow) error {
+		dropper, able := f.(flow.Dropper)
+		if !able || kind == "" {
+			return health.Usagef("drop takes a processor and a kind of letter").
+				WithFix("write it like `auditrelay dead-letters drop processor:NAME --kind late`")
+		}
+		return a.show(dropper.DropLetters(ctx, kind))
 	})
-	list.Flags().Func("kind", "only this `kind` of a processor's letters: bad, late or result", setKind)
-	retry.Flags().Func("kind", "which `kind` of a processor's records: bad, the default, or late", setKind)
-	drop.Flags().Func("kind", "which `kind` of letters: bad, late or result", setKind)
+	list.Flags().StringVar(&kind, "kind", "", "only this `kind` of a processor's letters: bad, late or result")
+	retry.Flags().StringVar(&kind, "kind", "", "which `kind` of a processor's records: bad, the default, or late")
+	drop.Flags().StringVar(&kind, "kind", "", "which `kind` of letters: bad, late or result")
 	return group("dead-letters", "The entities that could not be published, and the records that a sink or a processor could not apply",
 		a.reporting(list), a.reporting(retry), a.reporting(drop))
 }

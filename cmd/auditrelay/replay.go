@@ -73,3 +73,15 @@ func parseSince(text string, now time.Time) (time.Time, error) {
 	return time.Time{}, errors.New("give a time with its zone, " +
 		"such as 2026-03-01T08:00:00Z or 2026-03-01T09:00:00+01:00, or an age such as 90m")
 }
+
+// wholeNumber reads a flag whose absence differs from 0.
+func wholeNumber(into **int64) func(string) error {
+	return func(text string) error {
+		n, err := strconv.ParseInt(text, 10, 64)
+		if err != nil {
+			return errors.New("it is not a whole number")
+		}
+		*into = &n
+		return nil
+	}
+}

@@ -43,13 +43,7 @@ func (e *Entity) Cursor(ctx context.Context) (result flow.Result, _ error) {
 
 // SetCursor asks the relay, now or when it next runs, to go on after an audit id.
 func (e *Entity) SetCursor(ctx context.Context, to flow.Seek) (flow.Result, error) {
-	if err := to.RefuseInput(); err != nil {
-		return flow.Result{}, err
-	}
-	if to.AfterAuditID == nil || to.Offset != "" || to.Topic != "" || to.Partition != nil {
-		return flow.Result{}, health.Usagef("an entity's cursor is set with --after-audit-id, and no other flag").WithFix(flow.SeekHelp)
-	}
-	return e.cursorResult(pipeline.Cursor{Mark: *to.AfterAuditID}, false), e.requestCursor(ctx, *to.AfterAuditID)
+	return e.cursorResult(pipeline.Cursor{Mark: to.AfterAuditID}, false), e.requestCursor(ctx, to.AfterAuditID)
 }
 
 func (e *Entity) requestCursor(ctx context.Context, after int64) error {
@@ -92,10 +86,7 @@ func (e *Entity) cursorResult(c pipeline.Cursor, stored bool) flow.Result {
 }
 
 // Letters implements flow.Flow.
-func (e *Entity) Letters(ctx context.Context, kind string, each func(letter any, line string) error) error {
-	if err := flow.RefuseLetterKind(kind); err != nil {
-		return err
-	}
+func (e *Entity) Letters(ctx context.Context, _ string, each func(letter any, line string) error) error {
 	return e.withTopics(ctx, func(cluster *kafka.Cluster, topics kafka.Topics) error {
 		letters, err := pipeline.DeadLetters(ctx, cluster, topics.DeadLetters.Name, nil)
 		if err != nil {
@@ -111,10 +102,7 @@ func (e *Entity) Letters(ctx context.Context, kind string, each func(letter any,
 }
 
 // Retry sends the parked keys through the audit topic again.
-func (e *Entity) Retry(ctx context.Context, kind string, _ func(string)) (r flow.Result, _ error) {
-	if err := flow.RefuseLetterKind(kind); err != nil {
-		return r, err
-	}
+func (e *Entity) Retry(ctx context.Context, _ string, _ func(string)) (r flow.Result, _ error) {
 	p, err := e.Open(ctx, pipeline.Options{})
 	if err != nil {
 		return r, err

@@ -35,6 +35,7 @@ func Kind() flow.Kind {
 	return flow.Kind{
 		Name: "entity", Plural: "entities", Placeholder: "ENTITY", Stages: []string{relayStage, enricherStage},
 		NeedsToList: config.EntitiesSection, NeedsToRead: NeedsKafka, Needs: Needs,
+		SeekFlags: []string{"after-audit-id"}, SeekUsage: "an entity's cursor is set with --after-audit-id, and no other flag",
 		Names: (*config.Config).EntityNames,
 		Find:  func(env *flow.Env, name string) (flow.Flow, error) { return Find(env, name) },
 	}

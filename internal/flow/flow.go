@@ -82,34 +82,28 @@ type Kind struct {
 	// These are the parts of the config that it takes to list the flows, to read a cursor or dead letters, and to do the rest.
 	NeedsToList, NeedsToRead, Needs config.Section
 
+	// SeekFlags are the flags of `cursor set` that it takes, the first of which is required. SeekUsage says so in words.
+	SeekFlags []string
+	SeekUsage string
+	// LetterKinds are what --kind can choose among its dead letters, if they are of several kinds.
+	LetterKinds []string
+
 	Names func(*config.Config) []string
 	// Find returns the flow with a name, or an error that lists the names.
 	Find func(env *Env, name string) (Flow, error)
 }
 
-// Seek holds the flags of `cursor set`. Those that were not given are nil or zero. A flow refuses what it does not take.
+// Seek holds the flags of `cursor set`. Only the SeekFlags of the flow's kind can have been given.
 type Seek struct {
-	AfterAuditID         *int64
-	Offset, Topic, Input string
-	Partition            *int32
-	Force                bool
+	AfterAuditID int64
+	Offset       int64 // or else Earliest or Latest
+	Topic, Input string
+	Partition    int32 // -1 for all
+	Force        bool
 }
 
-// RefuseLetterKind is for flows that have only one kind of dead letter.
-func RefuseLetterKind(kind string) error {
-	if kind == "" {
-		return nil
-	}
-	return health.Usagef("--kind is only for processor:NAME").WithFix("leave it out")
-}
-
-// RefuseInput is for flows that have no inputs to choose among, and no need to be forced.
-func (s Seek) RefuseInput() error {
-	if s.Input == "" && !s.Force {
-		return nil
-	}
-	return health.Usagef("--input and --force are only for processor:NAME").WithFix(SeekHelp)
-}
-
-// SeekHelp is the fix for a Seek that has the wrong flags.
-const SeekHelp = "see `auditrelay cursor set --help`"
+// The offsets of a Seek that stand for the ends of each partition.
+const (
+	Earliest int64 = -2
+	Latest   int64 = -1
+)

@@ -82,3 +82,9 @@ func Seconds(s float64) string {
 	}
 	return d.Round(time.Second).String()
 }
+
+// OneOf lists at least two choices, as in "bad, late or result".
+func OneOf(choices []string) string {
+	last := len(choices) - 1
+	return strings.Join(choices[:last], ", ") + " or " + choices[last]
+}

@@ -18,6 +18,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/processor/compile"
 	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/sink"
+	"github.com/auditrelay/auditrelay/internal/sink/sqlsink"
 )
 
 // Stages is what one instance knows of the three stages of a processor. It outlasts each job.

@@ -9,7 +9,6 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/flow"
-	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/processor"
 	"github.com/auditrelay/auditrelay/internal/processor/compile"
@@ -33,12 +32,8 @@ func (f *Processor) Cursor(ctx context.Context) (result flow.Result, _ error) {
 
 // SetCursor implements flow.Flow.
 func (f *Processor) SetCursor(ctx context.Context, to flow.Seek) (result flow.Result, _ error) {
-	seek, err := sinkflow.SeekOf(Kind(), to)
-	if err != nil {
-		return result, err
-	}
-	seek.Forward = !to.Force
-	err = f.with(nil, func(p *processor.Processor, cluster *kafka.Cluster) error {
+	seek := sink.Seek{Topic: to.Topic, Partition: to.Partition, Offset: to.Offset, Forward: !to.Force}
+	err := f.with(nil, func(p *processor.Processor, cluster *kafka.Cluster) error {
 		positions, err := p.Seek(ctx, cluster, to.Input, seek)
 		result = f.positionsResult(positions)
 		return err
@@ -71,17 +66,6 @@ type letter struct {
 
 func letterOf(l processor.Letter) letter { return letter{l.Kind, l.Input, sinkflow.LetterOf(l.Letter)} }
 
-// letterKind reads --kind, which may be "".
-func letterKind(text string) (processor.LetterKind, error) {
-	switch kind := processor.LetterKind(text); kind {
-	case "", processor.BadRecord, processor.LateRecord, processor.RefusedResult:
-		return kind, nil
-	default:
-		return "", health.Usagef("--kind cannot be %q: it must be bad, late or result", text).
-			WithFix("see `auditrelay dead-letters --help`")
-	}
-}
-
 // Letters implements flow.Flow.
 func (f *Processor) Letters(ctx context.Context, kindText string, each func(letter any, line string) error) error {
 	type whole struct {
@@ -89,10 +73,7 @@ func (f *Processor) Letters(ctx context.Context, kindText string, each func(lett
 		Key   []byte `json:"key"`
 		Value []byte `json:"value"`
 	}
-	kind, err := letterKind(kindText)
-	if err != nil {
-		return err
-	}
+	kind := processor.LetterKind(kindText)
 	return f.with(nil, func(p *processor.Processor, _ *kafka.Cluster) error {
 		return p.Letters(ctx, kind, func(l processor.Letter) error {
 			text := sinkflow.LetterText(l.Letter, l.Reason)
@@ -106,11 +87,8 @@ func (f *Processor) Letters(ctx context.Context, kindText string, each func(lett
 
 // Retry tries the bad records, unless it is given another kind.
 func (f *Processor) Retry(ctx context.Context, kindText string, failed func(string)) (result flow.Result, _ error) {
-	kind, err := letterKind(cmp.Or(kindText, string(processor.BadRecord)))
-	if err != nil {
-		return result, err
-	}
-	err = f.with(nil, func(p *processor.Processor, cluster *kafka.Cluster) error {
+	kind := processor.LetterKind(cmp.Or(kindText, string(processor.BadRecord)))
+	err := f.with(nil, func(p *processor.Processor, cluster *kafka.Cluster) error {
 		outcome, err := p.Retry(ctx, cluster, kind, func(l dest.Letter, reason string) { failed(sinkflow.LetterText(l, reason)) })
 		if err != nil {
 			return err
@@ -145,11 +123,8 @@ func (f *Processor) retriedResult(kind processor.LetterKind, outcome sink.Retrie
 
 // DropLetters implements flow.Dropper.
 func (f *Processor) DropLetters(ctx context.Context, kindText string) (result flow.Result, _ error) {
-	kind, err := letterKind(kindText)
-	if err != nil {
-		return result, err
-	}
-	err = f.with(nil, func(p *processor.Processor, _ *kafka.Cluster) error {
+	kind := processor.LetterKind(kindText)
+	err := f.with(nil, func(p *processor.Processor, _ *kafka.Cluster) error {
 		dropped, err := p.DropLetters(ctx, kind)
 		result.JSON = map[string]any{"processor": f.cfg.Name, "kind": kind, "dropped": dropped}
 		result.Printf("Dropped %s.", flow.Count(dropped, "dead letter"))

@@ -32,6 +32,9 @@ func Kind() flow.Kind {
 	return flow.Kind{
 		Name: "processor", Plural: "processors", Prefix: "processor:", Placeholder: "NAME", Stages: []string{streamStage}, Chained: true,
 		NeedsToList: config.ProcessorsSection, NeedsToRead: Needs, Needs: Needs,
+		SeekFlags:   []string{"offset", "topic", "partition", "input", "force"},
+		SeekUsage:   "a processor's cursor is set with --offset, and perhaps --topic and --partition",
+		LetterKinds: []string{string(processor.BadRecord), string(processor.LateRecord), string(processor.RefusedResult)},
 		Names: func(cfg *config.Config) (names []string) {
 			for _, p := range cfg.Processors {
 				names = append(names, p.Name)

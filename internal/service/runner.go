@@ -60,7 +60,7 @@ func (s *Service) chosenStages(only []string) (map[string]bool, error) {
 		stage, name, named := strings.Cut(strings.TrimSpace(item), ":")
 		kind, known := kindWithStage(stage)
 		if !known {
-			return nil, health.Usagef("--only: %q is not a stage", item).WithFix("use one of %s", strings.Join(StageChoices(), ", "))
+			return nil, health.Usagef("--only: %q is not a stage", item).WithFix("use %s", flow.OneOf(StageChoices()))
 		}
 		if named {
 			found, err := kind.Find(s.Env, name)

@@ -8,14 +8,9 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
-)
-
-// The offsets of a Seek that stand for the ends of each partition.
-const (
-	Earliest int64 = -2
-	Latest   int64 = -1
 )
 
 // Seek says where a sink is to go on.
@@ -57,9 +52,9 @@ func (s *Sink) Seek(ctx context.Context, cluster *kafka.Cluster, to Seek) ([]Pos
 	for _, p := range chosen {
 		extent, next := v.extents[p], to.Offset
 		switch next {
-		case Earliest:
+		case flow.Earliest:
 			next = extent.Start
-		case Latest:
+		case flow.Latest:
 			next = extent.Stable
 		}
 		if next < extent.Start || next > extent.End {
@@ -124,7 +119,7 @@ func (s *Sink) keepNotes(at *Cursor, old Cursor, to Seek) {
 		at.Checkpoints, at.FirstLoad = old.history(), old.FirstLoad
 	}
 	// Reading from the start again is also the way to have the keys' format found again.
-	if to.Offset != Earliest {
+	if to.Offset != flow.Earliest {
 		at.KeyFormat = old.KeyFormat
 	}
 }

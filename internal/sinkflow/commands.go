@@ -1,16 +1,12 @@
 package sinkflow
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/flow"
-	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/sink"
 )
@@ -27,36 +23,12 @@ func (s *Sink) Cursor(ctx context.Context) (result flow.Result, _ error) {
 
 // SetCursor implements flow.Flow.
 func (s *Sink) SetCursor(ctx context.Context, to flow.Seek) (result flow.Result, _ error) {
-	seek, err := SeekOf(Kind(), to)
-	if err = cmp.Or(to.RefuseInput(), err); err != nil {
-		return result, err
-	}
-	err = s.With(func(opened *sink.Sink, cluster *kafka.Cluster) error {
-		positions, err := opened.Seek(ctx, cluster, seek)
+	err := s.With(func(opened *sink.Sink, cluster *kafka.Cluster) error {
+		positions, err := opened.Seek(ctx, cluster, sink.Seek{Topic: to.Topic, Partition: to.Partition, Offset: to.Offset})
 		result = s.positionsResult(positions)
 		return err
 	})
 	return result, err
-}
-
-// SeekOf reads the flags of `cursor set` for a kind of flow that reads topics.
-func SeekOf(kind flow.Kind, to flow.Seek) (sink.Seek, error) {
-	seek := sink.Seek{Topic: to.Topic, Partition: *cmp.Or(to.Partition, new(int32(-1)))}
-	if to.AfterAuditID != nil || to.Offset == "" || to.Partition != nil && seek.Partition < 0 {
-		return seek, health.Usagef("a %s's cursor is set with --offset, and perhaps --topic and --partition", kind.Name).
-			WithFix(flow.SeekHelp)
-	}
-	switch n, err := strconv.ParseUint(to.Offset, 10, 63); {
-	case strings.EqualFold(to.Offset, "earliest"):
-		seek.Offset = sink.Earliest
-	case strings.EqualFold(to.Offset, "latest"):
-		seek.Offset = sink.Latest
-	case err != nil:
-		return seek, health.Usagef("--offset: %q is not an offset", to.Offset).WithFix("give a number, earliest or latest")
-	default:
-		seek.Offset = int64(n)
-	}
-	return seek, nil
 }
 
 func (s *Sink) positionsResult(positions []sink.Position) flow.Result {
@@ -100,14 +72,11 @@ func LetterText(l dest.Letter, reason string) string {
 }
 
 // Letters implements flow.Flow.
-func (s *Sink) Letters(ctx context.Context, kind string, each func(letter any, line string) error) error {
+func (s *Sink) Letters(ctx context.Context, _ string, each func(letter any, line string) error) error {
 	type whole struct {
 		Letter
 		Key   []byte `json:"key"`
 		Value []byte `json:"value"`
-	}
-	if err := flow.RefuseLetterKind(kind); err != nil {
-		return err
 	}
 	return s.With(func(opened *sink.Sink, _ *kafka.Cluster) error {
 		return opened.Letters(ctx, func(l dest.Letter) error {
@@ -117,10 +86,7 @@ func (s *Sink) Letters(ctx context.Context, kind string, each func(letter any, l
 }
 
 // Retry implements flow.Flow.
-func (s *Sink) Retry(ctx context.Context, kind string, failed func(string)) (result flow.Result, _ error) {
-	if err := flow.RefuseLetterKind(kind); err != nil {
-		return result, err
-	}
+func (s *Sink) Retry(ctx context.Context, _ string, failed func(string)) (result flow.Result, _ error) {
 	err := s.With(func(opened *sink.Sink, cluster *kafka.Cluster) error {
 		all := func(dest.Letter) bool { return true }
 		outcome, err := opened.Retry(ctx, cluster, all, func(l dest.Letter, reason string) { failed(LetterText(l, reason)) })

@@ -163,7 +163,7 @@ func TestAReplicaIsRewoundByItsCursor(t *testing.T) {
 	c := newCache(t)
 	c.produce("a=1 b=bad")
 	c.runOnce()
-	_, err := c.sink.SetCursor(t.Context(), flow.Seek{Offset: "earliest"})
+	_, err := c.sink.SetCursor(t.Context(), flow.Seek{Offset: flow.Earliest, Partition: -1})
 	c.must(err)
 	if r := c.report(); r.Lag.Records != 2 || r.DeadLetters.Count != 0 {
 		t.Errorf("after the rewind, the status is %+v", r)

@@ -27,6 +27,8 @@ func Kind() flow.Kind {
 	return flow.Kind{
 		Name: "sink", Plural: "sinks", Prefix: "sink:", Placeholder: "NAME", Stages: []string{stage},
 		NeedsToList: config.SinksSection, NeedsToRead: Needs, Needs: Needs,
+		SeekFlags: []string{"offset", "topic", "partition"},
+		SeekUsage: "a sink's cursor is set with --offset, and perhaps --topic and --partition",
 		Names: func(cfg *config.Config) (names []string) {
 			for _, s := range cfg.Sinks {
 				names = append(names, s.Name)
