@@ -53,16 +53,14 @@ func avroAudit(e *entity.Entity, s *subject) (auditFormat, error) {
 func jsonAudit(e *entity.Entity) auditFormat {
 	idName, dateName := auditNames(e)
 	idLabel := jsontext.AppendName([]byte("{"), idName)
-	dateLabel := jsontext.AppendName([]byte(","), dateName)
-	appendKey := compileJSONMembers(keyFields(e.Audit.Fields))
+	appendKey := compileJSONMembers(',', keyFields(e.Audit.Fields), jsontext.AppendName([]byte(","), dateName))
 	return auditFormat{
 		encode: func(b []byte, id int64, key row.Key, unixMillis int64) ([]byte, error) {
-			b = strconv.AppendInt(append(b, idLabel...), id, 10)
-			b, err := appendKey(append(b, ','), key)
+			b, err := appendKey(strconv.AppendInt(append(b, idLabel...), id, 10), key)
 			if err != nil {
 				return nil, err
 			}
-			return append(jsontext.AppendTicks(append(b, dateLabel...), row.Timestamp, unixMillis, avro.Millis), '}'), nil
+			return append(jsontext.AppendTicks(b, row.Timestamp, unixMillis, avro.Millis), '}'), nil
 		},
 		readID: func(b []byte) (int64, error) {
 			object, err := jsontext.ParseObject(b)

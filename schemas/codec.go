@@ -5,12 +5,14 @@ package schemas
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/avro"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/jsontext"
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -35,12 +37,9 @@ type Codec struct {
 // maxScratch keeps one huge entity from pinning its memory in the pool.
 const maxScratch = 1 << 20
 
-// build lets write fill a reused buffer, and returns a copy of the exact size.
+// build lets write fill a reused buffer, and returns a copy of what it wrote.
 func (c *Codec) build(write func(b []byte) ([]byte, error)) ([]byte, error) {
-	buffer, ok := c.scratch.Get().(*[]byte)
-	if !ok {
-		buffer = new([]byte)
-	}
+	buffer, _ := c.scratch.Get().(*[]byte)
 	defer c.scratch.Put(buffer)
 	b, err := write((*buffer)[:0])
 	if err != nil {
@@ -49,9 +48,7 @@ func (c *Codec) build(write func(b []byte) ([]byte, error)) ([]byte, error) {
 	if cap(b) <= maxScratch {
 		*buffer = b
 	}
-	out := make([]byte, len(b)) // never nil, which Kafka takes for no key
-	copy(out, b)
-	return out, nil
+	return append([]byte{}, b...), nil // never nil, which Kafka takes for no key
 }
 
 // AuditKey encodes a key for the audit topic.
@@ -130,10 +127,8 @@ func (c *Codec) Value(v any) ([]byte, error) {
 func (c *Codec) Digest(ctx context.Context, value []byte) (uint64, error) {
 	if c.value == nil {
 		object, err := jsontext.ParseObject(value)
-		if err != nil {
-			return 0, undecodable(err)
-		}
-		return c.digester.sumJSON(object), nil
+		maps.DeleteFunc(object, func(name string, _ any) bool { return c.digester.ignores(name) })
+		return sumJSON(c.digester.record, object), record.Undecodable(err)
 	}
 	// The current schema may not be registered yet, so the registry is asked only for others.
 	written := c.value.parsed
@@ -143,11 +138,8 @@ func (c *Codec) Digest(ctx context.Context, value []byte) (uint64, error) {
 			return 0, err
 		}
 	}
-	d, err := avro.Decode(written, body)
-	if err != nil {
-		return 0, undecodable(err)
-	}
-	return c.digester.sumAvro(c.value.parsed, d), nil
+	sum, err := c.digester.sumAvro(body, c.value.parsed, written, c.digester.mask, 0)
+	return sum, record.Undecodable(err)
 }
 
 // ValueSchemaID is the id in public values, or 0 if they are JSON.
@@ -170,5 +162,3 @@ func (c *Codec) Kept() health.Findings { return c.kept }
 func (c *Codec) generatesValue() bool { return c.value != nil && c.value.own == "" }
 
 func unencodable(err error) error { return health.Parkf("cannot encode: %w", err) }
-
-func undecodable(err error) error { return health.Parkf("cannot decode: %w", err) }

@@ -2,15 +2,13 @@ package schemas
 
 import (
 	"cmp"
-	"encoding/json"
 	"hash/maphash"
-	"maps"
 	"math"
 	"slices"
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/avro"
-	"github.com/auditrelay/auditrelay/internal/entity"
+	"github.com/auditrelay/auditrelay/internal/jsontext"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -28,13 +26,6 @@ type digester struct {
 // mask marks what is ignored in a record, by the names of its Avro fields. An ignored field has
 // the value nil, and any other field has the mask of the record in it.
 type mask map[string]mask
-
-func newDigester(e *entity.Entity) digester {
-	if e.Config.Fetch.HTTP != nil {
-		return digester{ignore: e.Config.Ignore}
-	}
-	return digester{record: e.Type}
-}
 
 func (g *digester) ignores(member string) bool {
 	return slices.ContainsFunc(g.ignore, func(name string) bool { return strings.EqualFold(name, member) })
@@ -78,136 +69,113 @@ func (m mask) fill(t row.Type, n *avro.Schema) {
 	}
 }
 
-// hasher tags each value and gives each its length, so that no two states feed
-// it the same bytes.
-type hasher struct{ maphash.Hash }
-
-func (h *hasher) number(tag byte, v int64) {
-	_ = h.WriteByte(tag) // a hash takes every write
-	maphash.WriteComparable(&h.Hash, v)
+// sumOf hashes a part of a value together with the label of its place. The sums of a value's
+// parts are added up, so the order in which fields and the keys of a map are written does not count.
+func sumOf[T comparable](label T, part uint64) uint64 {
+	return maphash.Comparable(digestSeed, [2]uint64{maphash.Comparable(digestSeed, label), part})
 }
 
-func (h *hasher) text(tag byte, v string) {
-	h.number(tag, int64(len(v)))
-	_, _ = h.WriteString(v)
+// sumAvro hashes a value as a reader's schema shows it. The value must take up all of b.
+func (g *digester) sumAvro(b []byte, reader, written *avro.Schema, m mask, depth int) (uint64, error) {
+	r := avro.NewReader(b, avro.OwnLimits)
+	sum := g.sumNext(&r, reader, written, m, depth)
+	return sum, r.End()
 }
 
-func (g *digester) sumAvro(reader *avro.Schema, d avro.Datum) uint64 {
-	var h hasher
-	h.SetSeed(digestSeed)
-	if d.Schema.Base == avro.Map {
-		d.Items = slices.DeleteFunc(d.Items, func(item avro.Datum) bool { return g.ignores(item.Key) })
+// sumNext hashes the value that comes next in r.
+func (g *digester) sumNext(r *avro.Reader, reader, written *avro.Schema, m mask, depth int) (sum uint64) {
+	written = r.Branch(written)
+	if !r.Enter(depth) {
+		return 0
 	}
-	h.datum(reader, d, g.mask)
-	return h.Sum64()
-}
-
-func (h *hasher) datum(reader *avro.Schema, d avro.Datum, m mask) {
-	if !d.Schema.IsContainer() {
-		h.scalar(d)
-		return
+	if !written.IsContainer() {
+		return sumScalar(r, written)
 	}
 	// What the reader cannot resolve is hashed as written, and so differs.
-	reader = cmp.Or(avro.BranchFor(reader, d.Schema), d.Schema)
-	if d.Schema.Base == avro.Record {
-		h.record(reader, d, m)
-		return
+	reader = cmp.Or(avro.BranchFor(reader, written), written)
+	if written.Base == avro.Record {
+		return sumOf(reader.Name, g.sumFields(r, reader, written, m, depth+1))
 	}
-	if d.Schema.Base == avro.Map {
-		slices.SortStableFunc(d.Items, func(a, b avro.Datum) int { return strings.Compare(a.Key, b.Key) })
-	}
-	h.number(byte(d.Schema.Base), int64(len(d.Items)))
-	for _, item := range d.Items {
-		h.text('k', item.Key)
-		h.datum(reader.Elem, item, m)
-	}
+	r.Each(written, func(i int, key []byte, item *avro.Schema) {
+		part := g.sumNext(r, reader.Elem, item, m, depth+1)
+		if written.Base == avro.Array {
+			sum += sumOf(i, part)
+		} else if depth > 0 || !g.ignores(string(key)) {
+			sum += sumOf(string(key), part)
+		}
+	})
+	return sumOf(written.Base, sum)
 }
 
-func (h *hasher) record(reader *avro.Schema, d avro.Datum, m mask) {
-	h.text('r', reader.Name)
+func (g *digester) sumFields(r *avro.Reader, reader, written *avro.Schema, m mask, depth int) (sum uint64) {
+	readAs := make([]*avro.Field, len(written.Fields))
 	for i := range reader.Fields {
 		f := &reader.Fields[i]
-		below, listed := m[f.Name]
-		if listed && below == nil {
+		if below, listed := m[f.Name]; listed && below == nil {
 			continue
 		}
-		if at := d.Schema.FieldFor(f); at >= 0 {
-			h.datum(f.Schema, d.Items[at], below)
-		} else if fallback, err := f.DefaultDatum(); err == nil {
-			h.datum(f.Schema, fallback, below)
+		if at := written.FieldFor(f); at >= 0 {
+			readAs[at] = f
+		} else if b, err := avro.AppendDefault(nil, f.Schema, f.Default); err == nil {
+			part, _ := g.sumAvro(b, f.Schema, f.Schema, m[f.Name], depth) // a default fits its own schema
+			sum += sumOf(f.Name, part)
+		}
+	}
+	r.Each(written, func(i int, _ []byte, item *avro.Schema) {
+		if f := readAs[i]; f != nil {
+			sum += sumOf(f.Name, g.sumNext(r, f.Schema, item, m[f.Name], depth))
 		} else {
-			h.number('?', 0)
+			r.Skip(item, depth)
 		}
-	}
+	})
+	return sum
 }
 
-func (h *hasher) scalar(d avro.Datum) {
-	n := d.Schema
-	h.number(byte(n.Scalar.Kind), n.Unit+int64(n.Scalar.Scale))
+func sumScalar(r *avro.Reader, n *avro.Schema) uint64 {
+	v := r.Scalar(n)
+	sum := uint64(v.Int)
 	switch {
-	case (n.Base == avro.Float || n.Base == avro.Double) && math.IsNaN(d.Float(n)): // whatever its bits are
-		h.number('?', 0)
+	case r.Err != nil:
+	case (n.Base == avro.Float || n.Base == avro.Double) && math.IsNaN(v.Float(n)): // whatever its bits are
+		sum = math.Float64bits(math.NaN())
+	case v.Big != nil:
+		sum = maphash.String(digestSeed, v.Big.Text(16))
 	case n.Base == avro.Enum:
-		h.text('s', n.Symbols[d.Int])
-	case d.Big != nil:
-		h.text('d', d.Big.Text(16))
-	case d.Bytes != nil:
-		h.text('s', string(d.Bytes))
-	default:
-		h.number('i', d.Int)
+		sum = maphash.String(digestSeed, n.Symbols[v.Int])
+	case v.Bytes != nil:
+		sum = maphash.Bytes(digestSeed, v.Bytes)
 	}
+	return sumOf([2]int64{int64(n.Scalar.Kind), n.Unit + int64(n.Scalar.Scale)}, sum)
 }
 
-func (g *digester) sumJSON(object map[string]any) uint64 {
-	var h hasher
-	h.SetSeed(digestSeed)
-	maps.DeleteFunc(object, func(name string, _ any) bool { return g.ignores(name) })
-	h.typedJSON(g.record, object)
-	return h.Sum64()
-}
-
-// typedJSON hashes a value as it is wherever t does not describe it.
-func (h *hasher) typedJSON(t row.Type, value any) {
+// sumJSON hashes a value as it is wherever t does not describe it.
+func sumJSON(t row.Type, value any) (sum uint64) {
 	switch v := value.(type) {
-	case nil:
-		h.number('0', 0)
-	case bool:
-		h.number('b', 0)
-		maphash.WriteComparable(&h.Hash, v)
-	case json.Number:
-		h.text('n', string(v))
-	case string:
-		h.text('s', v)
 	case []any:
-		var elem row.Type
-		if t.Kind == row.Array {
-			elem = *t.Elem
-		}
-		h.number('a', int64(len(v)))
-		for _, item := range v {
-			h.typedJSON(elem, item)
+		elem := cmp.Or(t.Elem, &row.Type{})
+		for i, item := range v {
+			sum += sumOf(i, sumJSON(*elem, item))
 		}
 	case map[string]any:
 		if t.Kind == row.Record {
-			h.jsonRecord(t, v)
-			return
+			return sumJSONRecord(t, v)
 		}
-		h.number('o', int64(len(v)))
-		for _, name := range slices.Sorted(maps.Keys(v)) {
-			h.text('k', name)
-			h.typedJSON(row.Type{}, v[name])
+		for name, member := range v {
+			sum += sumOf(name, sumJSON(row.Type{}, member))
 		}
+	default:
+		sum = maphash.Comparable(digestSeed, value)
 	}
+	return sumOf(jsontext.Describe(value), sum) // its type tells 1 from "1", and [] from {}
 }
 
-func (h *hasher) jsonRecord(t row.Type, members map[string]any) {
-	h.number('r', 0)
+func sumJSONRecord(t row.Type, members map[string]any) (sum uint64) {
 	for _, f := range t.Dropped {
 		member := members[f.Name]
 		if member == nil && f.Type.Kind == row.Array {
 			member = []any{}
 		}
-		h.typedJSON(row.Type{}, member)
+		sum += sumOf(f.Name, sumJSON(row.Type{}, member))
 	}
 	for _, f := range t.Fields {
 		member, found := members[f.Name]
@@ -215,7 +183,8 @@ func (h *hasher) jsonRecord(t row.Type, members map[string]any) {
 			member = []any{}
 		}
 		if !f.Ignored {
-			h.typedJSON(f.Type, member)
+			sum += sumOf(f.Name, sumJSON(f.Type, member))
 		}
 	}
+	return sum
 }

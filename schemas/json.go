@@ -65,7 +65,6 @@ func orNull(encode avro.Encoder) avro.Encoder {
 }
 
 func compileJSONRecord(fields []row.Field, dropped ...row.Field) avro.SliceEncoder {
-	members := compileJSONMembers(fields)
 	var end []byte
 	for i, f := range dropped {
 		empty := "null"
@@ -74,18 +73,11 @@ func compileJSONRecord(fields []row.Field, dropped ...row.Field) avro.SliceEncod
 		}
 		end = append(jsontext.AppendName(jsontext.AppendComma(end, len(fields)+i), f.Name), empty...)
 	}
-	end = append(end, '}')
-	return func(b []byte, values []any) ([]byte, error) {
-		b, err := members(append(b, '{'), values)
-		if err != nil {
-			return nil, err
-		}
-		return append(b, end...), nil
-	}
+	return compileJSONMembers('{', fields, append(end, '}'))
 }
 
-// compileJSONMembers writes an object without its braces.
-func compileJSONMembers(fields []row.Field) avro.SliceEncoder {
+// compileJSONMembers writes the members of an object, between the text that comes before and after them.
+func compileJSONMembers(before byte, fields []row.Field, after []byte) avro.SliceEncoder {
 	labels := make([][]byte, len(fields))
 	encoders := make([]avro.Encoder, len(fields))
 	for i, f := range fields {
@@ -99,12 +91,13 @@ func compileJSONMembers(fields []row.Field) avro.SliceEncoder {
 		if len(values) != len(fields) {
 			return nil, avro.WrongCount(values, fields)
 		}
+		b = append(b, before)
 		for i, v := range values {
 			if b, err = encoders[i](append(b, labels[i]...), v); err != nil {
 				return nil, avro.InField(fields[i].Name, err)
 			}
 		}
-		return b, nil
+		return append(b, after...), nil
 	}
 }
 
@@ -124,7 +117,7 @@ func ToJSON(ctx context.Context, r *registry.Client, format config.Format, b []b
 	case config.FormatJSON:
 		var out bytes.Buffer
 		if err := json.Compact(&out, bytes.ToValidUTF8(b, []byte("\ufffd"))); err != nil {
-			return nil, undecodable(err)
+			return nil, record.Undecodable(err)
 		}
 		return out.Bytes(), nil
 	case config.FormatString:
@@ -132,7 +125,7 @@ func ToJSON(ctx context.Context, r *registry.Client, format config.Format, b []b
 	case config.FormatLong:
 		v, err := record.ReadLong(b)
 		if err != nil {
-			return nil, undecodable(err)
+			return nil, record.Undecodable(err)
 		}
 		return strconv.AppendInt(nil, v, 10), nil
 	default:

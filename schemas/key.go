@@ -137,87 +137,72 @@ func columnFromJSON(t row.Type, value any) (any, error) {
 	}
 }
 
-func avroKey(fields []row.Field, s *subject) (keyFormat, error) {
-	body, at, err := compileKey(fields, s.parsed)
+func avroKey(columns []row.Field, s *subject) (keyFormat, error) {
+	n := s.parsed
+	if n.Base != avro.Record {
+		if len(columns) != 1 {
+			return keyFormat{}, fmt.Errorf("a key of %d columns needs a record, not %s", len(columns), n)
+		}
+		// A bare value has the same bytes as a record that holds only it.
+		n = &avro.Schema{Base: avro.Record, Fields: []avro.Field{{Name: avro.EscapeName(columns[0].Name), Schema: n}}}
+	}
+	encode, err := avro.CompileRecord(columns, n)
+	if err != nil {
+		return keyFormat{}, err
+	}
+	from, err := avro.MatchColumns(columns, n)
+	for i, c := range columns {
+		if !slices.Contains(from, i) {
+			return keyFormat{}, fmt.Errorf("no field holds the key column %q, so different entities would share a key", c.Name)
+		}
+	}
 	return keyFormat{
 		describe: func() string { return "avro:" + strconv.Itoa(s.id) },
-		encode:   func(b []byte, key []any) ([]byte, error) { return body(registry.AppendHeader(b, s.id), key) },
+		encode:   func(b []byte, key []any) ([]byte, error) { return encode(registry.AppendHeader(b, s.id), key) },
 		decode: func(b []byte) (row.Key, error) {
 			b, err := registry.Body(b, s.id)
 			if err != nil {
 				return nil, err
 			}
-			d, err := avro.Decode(s.parsed, b)
-			if err != nil {
-				return nil, err
-			}
-			key := make(row.Key, len(fields))
-			for i, f := range fields {
-				item := d
-				if at != nil {
-					item = d.Items[at[i]]
-				}
-				if key[i], err = avro.ColumnValue(f.Type, item); err != nil {
-					return nil, avro.InField(f.Name, err)
+			r := avro.NewReader(b, avro.OwnLimits)
+			key := make(row.Key, len(columns))
+			for i, at := range from {
+				branch := r.Branch(n.Fields[i].Schema)
+				if at < 0 || key[at] != nil {
+					r.Skip(branch, 1)
+				} else if v := r.Scalar(branch); r.Err == nil {
+					if key[at], err = avro.ColumnValue(columns[at].Type, branch, v); err != nil {
+						return nil, avro.InField(columns[at].Name, err)
+					}
 				}
 			}
-			return key, nil
+			return key, r.End()
 		},
 	}, err
 }
 
-// compileKey also returns the field of n that holds each column, or nil if n
-// is a bare value.
-func compileKey(columns []row.Field, n *avro.Schema) (avro.SliceEncoder, []int, error) {
-	if n.Base != avro.Record {
-		if len(columns) != 1 {
-			return nil, nil, fmt.Errorf("a key of %d columns needs a record, not %s", len(columns), n)
-		}
-		encode, err := avro.Compile(columns[0].Type, n)
-		return single(columns, encode), nil, err
-	}
-	encode, err := avro.CompileRecord(columns, n)
-	if err != nil {
-		return nil, nil, err
-	}
-	from, err := avro.MatchColumns(columns, n)
-	at := make([]int, len(columns))
-	for i, c := range columns {
-		at[i] = slices.Index(from, i)
-		if at[i] < 0 {
-			return nil, nil, fmt.Errorf("no field holds the key column %q, so different entities would share a key", c.Name)
-		}
-	}
-	return encode, at, err
-}
-
-// integerKey is an entity's key with its numeric columns taken as integers,
+// asIntegers returns an entity's key with its numeric columns taken as integers,
 // which is what they hold in a schema that came from Oracle.
-type integerKey struct {
-	columns []row.Field // as they are fetched
-	fields  []row.Field // as they are written
-}
-
-func asIntegers(e *entity.Entity) integerKey {
-	k := integerKey{e.Key, slices.Clone(e.Key)}
+func asIntegers(e *entity.Entity) []row.Field {
+	fields := slices.Clone(e.Key)
 	for i, c := range e.KeyColumns {
 		// A numeric without precision is fetched as text.
 		if c.Type.Kind == row.Decimal && c.Type.Scale == 0 || c.Type.Kind == row.String && c.SQLType == "numeric" {
-			k.fields[i].Type = row.Type{Kind: row.Long}
+			fields[i].Type = row.Type{Kind: row.Long}
 		}
 	}
-	return k
+	return fields
 }
 
-// adapt turns a format for k.fields into one for k.columns.
-func (k integerKey) adapt(f keyFormat) keyFormat {
-	if slices.EqualFunc(k.columns, k.fields, func(a, b row.Field) bool { return a.Type.Kind == b.Type.Kind }) {
+// adapt turns a format for the fields that asIntegers returns into one for the columns as they are fetched.
+func (f keyFormat) adapt(fields, columns []row.Field) keyFormat {
+	if slices.EqualFunc(columns, fields, func(a, b row.Field) bool { return a.Type.Kind == b.Type.Kind }) {
 		return f
 	}
 	return keyFormat{
 		describe: f.describe,
 		encode: func(b []byte, key []any) ([]byte, error) {
-			key, err := convertKey(key, k.columns, k.fields)
+			key, err := convertKey(key, columns, fields)
 			if err != nil {
 				return nil, err
 			}
@@ -228,14 +213,13 @@ func (k integerKey) adapt(f keyFormat) keyFormat {
 			if err != nil {
 				return nil, err
 			}
-			return convertKey(key, k.fields, k.columns)
+			return convertKey(key, fields, columns)
 		},
 	}
 }
 
 // convertKey turns numeric columns into integers or back. It refuses 7.0 as well as 7.5.
-// On the audit topic it is another key than
-// 7, and a tombstone for the one would delete the other.
+// On the audit topic it is another key than 7, and a tombstone for the one would delete the other.
 func convertKey(key row.Key, from, to []row.Field) (row.Key, error) {
 	if len(key) != len(from) {
 		return nil, avro.WrongCount(key, from)

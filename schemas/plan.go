@@ -2,6 +2,7 @@ package schemas
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -22,20 +23,17 @@ type File struct {
 }
 
 // Files returns the Avro schemas that an entity would use on new topics, without any I/O.
-func Files(e *entity.Entity) ([]File, error) {
-	c, err := plan(e, nil)
+func Files(e *entity.Entity) ([]File, error) { return filesOf(plan(e, nil)) }
+
+func filesOf(c *Codec, err error) ([]File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.files(), nil
-}
-
-func (c *Codec) files() []File {
 	var files []File
 	for _, s := range c.subjects {
 		files = append(files, s.File)
 	}
-	return files
+	return files, nil
 }
 
 // subject is one of an entity's schemas.
@@ -62,10 +60,8 @@ type planner struct {
 // subject, the oldest first.
 func plan(e *entity.Entity, earlier []registry.Version) (*Codec, error) {
 	p := planner{Codec: new(Codec), entity: e, generate: newGenerator(e)}
+	p.scratch.New = func() any { return new([]byte) }
 	format := cmp.Or(e.Config.Format, config.FormatAvro)
-	if format != config.FormatAvro && format != config.FormatJSON {
-		return nil, health.Usagef("values cannot have the format %q", format).WithFix("set format to avro or json")
-	}
 	if err := p.planAudit(format); err != nil {
 		return nil, err
 	}
@@ -95,7 +91,7 @@ func (p planner) add(suffix, text, own string, compile func(*subject) error) err
 			WithFix("%s", s.ifOwn("correct the .avsc file", "rename the field, or leave it out with columns"))
 	}
 	err = compile(s)
-	if avro.IsDropped(err) {
+	if errors.Is(err, avro.ErrDropped) {
 		return health.Stopf("%s: %w", own, err).WithFix("undo the DDL, or give the field a default in the .avsc file and restart")
 	}
 	if err != nil {
@@ -147,8 +143,8 @@ func (p planner) planKey(format config.Format) error {
 				return nil
 			}
 			// Integers come second, so that a union keeps the branch that takes any value.
-			if key, err := avroKey(integers.fields, s); err == nil {
-				p.key = integers.adapt(key)
+			if key, err := avroKey(integers, s); err == nil {
+				p.key = key.adapt(integers, fields)
 				return nil
 			}
 			return err
@@ -160,8 +156,8 @@ func (p planner) planKey(format config.Format) error {
 		p.key = jsonKey(fields)
 	case format == config.FormatString && len(fields) == 1:
 		p.key = stringKey(fields)
-	case format == config.FormatLong && len(fields) == 1 && integers.fields[0].Type.Kind == row.Long:
-		p.key = integers.adapt(longKey(integers.fields))
+	case format == config.FormatLong && len(fields) == 1 && integers[0].Type.Kind == row.Long:
+		p.key = longKey(integers).adapt(integers, fields)
 	default:
 		columns := make([]string, len(fields))
 		for i, f := range fields {
@@ -177,11 +173,12 @@ func (p planner) planValue(format config.Format, earlier []registry.Version) err
 	cfg := p.entity.Config
 	t := p.entity.Type
 	text, own := cfg.Avro.ValueSchema, "avro.value_schema"
+	p.digester = digester{record: t}
 	documents := cfg.Fetch.HTTP != nil
 	if documents {
 		own = "fetch.http.schema"
+		p.digester = digester{ignore: cfg.Ignore}
 	}
-	p.digester = newDigester(p.entity)
 	switch {
 	case format == config.FormatJSON && text != "":
 		return health.Usagef("%s is set, but the format is json", own).WithFix("set format: avro, or remove %s", own)
@@ -192,9 +189,7 @@ func (p planner) planValue(format config.Format, earlier []registry.Version) err
 		return health.Usagef("fetch.http has no schema to write the backend's answers with").
 			WithFix("set fetch.http.schema to an .avsc file, or set format: json")
 	case text == "":
-		var published row.Type
-		published, p.kept = evolve(t, earlier)
-		text, own = p.generate.value(published), ""
+		text, own = p.generate.value(p.evolve(t, earlier)), ""
 	}
 	return p.add("", text, own, func(s *subject) (err error) {
 		p.value = s

@@ -41,11 +41,7 @@ func (s *subject) register(ctx context.Context, r *registry.Client) (err error) 
 // RegisteredFiles returns the Avro schemas that Register would use, in which kept and dropped
 // fields have their earlier types. It writes nothing, and checks no compatibility.
 func RegisteredFiles(ctx context.Context, r *registry.Client, e *entity.Entity) ([]File, error) {
-	c, err := planWithHistory(ctx, r, e)
-	if err != nil {
-		return nil, err
-	}
-	return c.files(), nil
+	return filesOf(planWithHistory(ctx, r, e))
 }
 
 // planWithHistory fits a generated value schema to the earlier versions of its subject.
@@ -78,7 +74,7 @@ func Prepare(ctx context.Context, r *registry.Client, e *entity.Entity) (*Codec,
 		}
 	}
 	for _, s := range c.subjects {
-		if s.id == 0 && !r.AutoRegister() {
+		if s.id == 0 && !r.AutoRegister {
 			return nil, s.notRegistered().WithFix("register the files from `auditrelay schemas print`, run where it can read the registry")
 		}
 	}
@@ -106,7 +102,7 @@ func (s *subject) check(ctx context.Context, r *registry.Client) (err error) {
 	}
 	// Tools that register a file often reformat it or add properties, and the
 	// registry then takes it for another schema.
-	if s.id == 0 && (s.key || !r.AutoRegister()) {
+	if s.id == 0 && (s.key || !r.AutoRegister) {
 		if i := slices.IndexFunc(versions, s.equivalentTo); i >= 0 {
 			s.id = versions[i].ID
 		}
@@ -225,5 +221,5 @@ func (s *subject) confirm(ctx context.Context, r *registry.Client, id int) error
 	if held, err := r.Holds(ctx, s.Subject, id, s.Schema, s.parsed); held || err != nil {
 		return err
 	}
-	return fmt.Errorf("%w: id %d at %s no longer stands for %s of subject %s", ErrSchemaLost, id, r.Address(), s.Name, s.Subject)
+	return fmt.Errorf("%w: id %d at %s no longer stands for %s of subject %s", ErrSchemaLost, id, r.Address, s.Name, s.Subject)
 }

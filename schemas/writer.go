@@ -29,7 +29,7 @@ func NewWriter(subjectName, namespace, name string, fields []row.Field) (*Writer
 // Check finds the schema in the registry, or else that it could be registered.
 func (w *Writer) Check(ctx context.Context, r *registry.Client) error {
 	err := w.check(ctx, r)
-	if err == nil && w.id == 0 && !r.AutoRegister() {
+	if err == nil && w.id == 0 && !r.AutoRegister {
 		return w.notRegistered().WithFix("register the files from `auditrelay schemas print`")
 	}
 	return err

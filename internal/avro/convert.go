@@ -166,18 +166,18 @@ func exactNumber(t row.Type, text string) (any, error) {
 }
 
 // ColumnValue undoes converterFor, to read a key back.
-func ColumnValue(t row.Type, d Datum) (any, error) {
-	if d.Schema.Scalar.Kind == 0 {
+func ColumnValue(t row.Type, n *Schema, read Scalar) (any, error) {
+	if n.Scalar.Kind == 0 {
 		return nil, errNull
 	}
-	value := d.value()
-	if native(t, d.Schema) && Holds(t.Kind, value) && t.Kind != row.Bytes { // bytes would alias the record
+	value := read.value(n)
+	if native(t, n) && Holds(t.Kind, value) && t.Kind != row.Bytes { // bytes would alias the record
 		return value, nil
 	}
 	switch v := value.(type) {
 	case int64:
-		if d.Schema.Unit != 0 && t.Kind != row.Long {
-			v, _ = rescaleTicks(v, d.Schema.Unit, Micros) // the caller encodes it again and compares
+		if n.Unit != 0 && t.Kind != row.Long {
+			v, _ = rescaleTicks(v, n.Unit, Micros) // the caller encodes it again and compares
 		}
 		if Holds(t.Kind, v) {
 			return v, nil
@@ -187,7 +187,7 @@ func ColumnValue(t row.Type, d Datum) (any, error) {
 			return string(v), nil
 		}
 	}
-	text := row.Format(d.Schema.Scalar, value)
+	text := row.Format(n.Scalar, value)
 	if isNumber(t.Kind) {
 		return exactNumber(t, text)
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -46,9 +47,17 @@ func takesAny(n *Schema, members []string) bool {
 	return n.Base == Map || slices.ContainsFunc(n.Branches, func(branch *Schema) bool { return takesAny(branch, members) })
 }
 
-// documentWriter has a budget because trying the branches of nested unions can
-// take exponential time.
-type documentWriter struct{ budget int }
+// AppendDefault writes a field's default.
+func AppendDefault(b []byte, n *Schema, value any) ([]byte, error) {
+	w := documentWriter{budget: math.MaxInt, literal: true}
+	return w.append(b, n, value)
+}
+
+// documentWriter writes a tree of maps, slices and scalars.
+type documentWriter struct {
+	budget  int  // of values, because trying the branches of nested unions can take exponential time
+	literal bool // the tree is a default, so it ignores logical types, and its names match exactly
+}
 
 func (w *documentWriter) append(b []byte, n *Schema, value any) ([]byte, error) {
 	w.budget--
@@ -77,6 +86,9 @@ func (w *documentWriter) append(b []byte, n *Schema, value any) ([]byte, error) 
 			return w.appendRecord(b, n, v)
 		}
 	default:
+		if w.literal {
+			return n.appendLiteral(b, v)
+		}
 		if n.Scalar.Kind != 0 {
 			scalar, err := scalarFromJSON(n, value)
 			if err != nil {
@@ -86,6 +98,19 @@ func (w *documentWriter) append(b []byte, n *Schema, value any) ([]byte, error) 
 		}
 	}
 	return nil, mismatch(value, n)
+}
+
+// appendMap writes the keys in order, so that equal maps give equal bytes.
+func appendMap(b []byte, members map[string]any, elem Encoder) (_ []byte, err error) {
+	if len(members) > 0 {
+		b = binary.AppendVarint(b, int64(len(members)))
+	}
+	for _, key := range slices.Sorted(maps.Keys(members)) {
+		if b, err = elem(appendSized(b, key), members[key]); err != nil {
+			return nil, within(fmt.Sprintf("[%.80q]", key), err)
+		}
+	}
+	return append(b, 0), nil
 }
 
 func mismatch(v any, n *Schema) error {
@@ -128,7 +153,7 @@ func (w *documentWriter) appendRecord(b []byte, n *Schema, members map[string]an
 	for i := range n.Fields {
 		f := &n.Fields[i]
 		v, found := members[f.Name]
-		if !found {
+		if !found && !w.literal {
 			if names == nil {
 				names = slices.Sorted(maps.Keys(members))
 			}
@@ -150,6 +175,23 @@ func (w *documentWriter) appendRecord(b []byte, n *Schema, members map[string]an
 		}
 	}
 	return b, nil
+}
+
+// appendLiteral writes a scalar of a default, which has the Go type of n's base type.
+func (n *Schema) appendLiteral(b []byte, value any) ([]byte, error) {
+	switch v := value.(type) {
+	case int32:
+		value = int64(v)
+	case string:
+		if n.Base == String {
+			return n.appendString(b, v)
+		}
+	case []byte:
+		if n.Base == Bytes || n.Base == Fixed {
+			return n.appendBytes(b, v)
+		}
+	}
+	return n.appendScalar(b, value)
 }
 
 // scalarFromJSON returns what n.appendScalar takes.

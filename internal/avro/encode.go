@@ -5,8 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
+	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -153,7 +153,7 @@ func CompileRecord(columns []row.Field, n *Schema, dropped ...row.Field) (SliceE
 		switch {
 		case s.column >= len(columns) && !f.hasDefault:
 			if s.constant, err = AppendDefault(nil, f.Schema, nil); err != nil {
-				err = errDropped
+				err = ErrDropped
 			}
 		case s.column >= 0 && s.column < len(columns):
 			s.encode, err = Compile(columns[s.column].Type, f.Schema)
@@ -181,68 +181,48 @@ func CompileRecord(columns []row.Field, n *Schema, dropped ...row.Field) (SliceE
 	}, nil
 }
 
-// AppendDefault writes a field's default. Unlike a document, it ignores logical types, and its names match exactly.
-func AppendDefault(b []byte, n *Schema, value any) ([]byte, error) {
-	for i, branch := range n.Branches {
-		if out, err := AppendDefault(binary.AppendVarint(b, int64(i)), branch, value); err == nil {
-			return out, nil
-		}
-	}
-	elem := func(b []byte, v any) ([]byte, error) { return AppendDefault(b, n.Elem, v) }
-	switch v := value.(type) {
+// ErrDropped says that compiling failed on a field whose column is gone, and which nothing can fill.
+var ErrDropped = errors.New("has lost its column or table, and has no default and does not allow null")
+
+// WrongCount explains that a record has too few or too many values.
+func WrongCount(values []any, columns []row.Field) error {
+	return fmt.Errorf("%d values for %d fields", len(values), len(columns))
+}
+
+var errNull = errors.New("is null, which its field does not allow")
+
+// WrongType explains why v is not of the Go type that was expected.
+func WrongType(v any, want fmt.Stringer) error {
+	switch v := v.(type) {
 	case nil:
-		if n.Base == Null {
-			return b, nil
-		}
-	case int32:
-		return n.appendScalar(b, int64(v))
-	case string:
-		if n.Base == String || n.Base == Enum {
-			return n.appendString(b, v)
-		}
-	case []byte:
-		if n.Base == Bytes || n.Base == Fixed {
-			return n.appendBytes(b, v)
-		}
-	case []any:
-		if n.Base == Array {
-			return appendArray(b, v, elem)
-		}
-	case map[string]any:
-		if n.Base == Map {
-			return appendMap(b, v, elem)
-		}
-		if n.Base == Record {
-			return appendRecordDefault(b, n, v)
-		}
+		return errNull
+	case row.Unfit:
+		return errors.New(v.Reason)
 	default:
-		return n.appendScalar(b, v)
+		return fmt.Errorf("a %T cannot be written as %s", v, want)
 	}
-	return nil, fmt.Errorf("its default is not a %s", n)
 }
 
-func appendRecordDefault(b []byte, n *Schema, members map[string]any) (_ []byte, err error) {
-	for _, f := range n.Fields {
-		v, ok := members[f.Name]
-		if !ok {
-			v = f.Default
-		}
-		if b, err = AppendDefault(b, f.Schema, v); err != nil {
-			return nil, err
-		}
-	}
-	return b, nil
+// pathError is an error about one place in a record, such as images[2].price.
+// The path is built while the error is returned, so success pays nothing for it.
+type pathError struct {
+	path string
+	err  error
 }
 
-// appendMap writes the keys in order, so that equal maps give equal bytes.
-func appendMap(b []byte, members map[string]any, elem Encoder) (_ []byte, err error) {
-	if len(members) > 0 {
-		b = binary.AppendVarint(b, int64(len(members)))
+func (e *pathError) Error() string { return strings.TrimPrefix(e.path, ".") + ": " + e.err.Error() }
+
+func (e *pathError) Unwrap() error { return e.err }
+
+func within(step string, err error) error {
+	if e, ok := err.(*pathError); ok { //nolint:errorlint // a wrapped one already has its text
+		return &pathError{step + e.path, e.err}
 	}
-	for _, key := range slices.Sorted(maps.Keys(members)) {
-		if b, err = elem(appendSized(b, key), members[key]); err != nil {
-			return nil, within(fmt.Sprintf("[%.80q]", key), err)
-		}
-	}
-	return append(b, 0), nil
+	return &pathError{step, err}
 }
+
+// InField adds a field to the front of the path that an error names.
+func InField(name string, err error) error { return within("."+name, err) }
+
+// InElement adds an array's index to the front of the path that an error names.
+func InElement(i int, err error) error { return within(fmt.Sprintf("[%d]", i), err) }

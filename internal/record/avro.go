@@ -27,7 +27,7 @@ func (f *Reader) flatten(schema *avro.Schema, body []byte) (Flat, error) {
 	n := r.root(schema)
 	shape := f.shapeOf(schema, n)
 	if len(shape.Fields) > maxMembers {
-		return Flat{}, undecodable(errTooManyFields)
+		return Flat{}, Undecodable(errTooManyFields)
 	}
 	f.members = slices.Grow(f.members, len(shape.Fields))[:len(shape.Fields)]
 	for i := range shape.Fields {
@@ -38,7 +38,7 @@ func (f *Reader) flatten(schema *avro.Schema, body []byte) (Flat, error) {
 		}
 		r.field(&f.members[i], field)
 		if r.Err != nil && !shape.Bare {
-			return Flat{}, undecodable(fmt.Errorf("field %s: %w", field.Name, r.Err))
+			return Flat{}, Undecodable(fmt.Errorf("field %s: %w", field.Name, r.Err))
 		}
 	}
 	if err := r.finish(&f.text); err != nil {
@@ -52,7 +52,7 @@ func AvroToJSON(n *avro.Schema, body []byte) ([]byte, error) {
 	r := avroReader{Reader: avro.NewReader(body, avro.OwnLimits), maxText: math.MaxInt}
 	r.json(n, r.Branch(n), 0)
 	if err := r.End(); err != nil {
-		return nil, undecodable(err)
+		return nil, Undecodable(err)
 	}
 	return r.text, nil
 }
@@ -82,7 +82,7 @@ func (r *avroReader) root(schema *avro.Schema) *avro.Schema {
 // finish hands the buffer back to its owner, and checks that all bytes were read.
 func (r *avroReader) finish(text *buffer) error {
 	*text = r.text
-	return undecodable(r.End())
+	return Undecodable(r.End())
 }
 
 // field reads the value of one field of a Shape.

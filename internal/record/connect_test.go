@@ -6,6 +6,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/avro"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/jsontext"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -118,7 +119,7 @@ func FuzzConnectJSON(f *testing.F) {
 	f.Add([]byte(envelopeOf(`{"field":"m","type":"map","keys":{"type":"int8"},"values":{`+connectDecimal+`}}`, `{"m":[[1,"bg=="]]}`)))
 	var flattener Reader
 	f.Fuzz(func(t *testing.T, text []byte) {
-		if flat, err := flattener.ConnectJSON(text); err == nil && validJSON(showFlat(flat)) != nil {
+		if flat, err := flattener.ConnectJSON(text); err == nil && jsontext.Check(showFlat(flat)) != nil {
 			t.Fatalf("%s is not JSON", showFlat(flat))
 		}
 	})

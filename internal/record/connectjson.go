@@ -32,7 +32,7 @@ func (f *Reader) ConnectJSON(b []byte) (Flat, error) {
 			return flat, nil
 		}
 		if t, err = f.envelopeTypes.get(schema.Bytes, maxJSONSchema, parseEnvelopeType); err != nil {
-			return Flat{}, undecodable(err)
+			return Flat{}, Undecodable(err)
 		}
 	}
 	// A reader that takes a field of this name, which the payload lacks, wants the envelope itself.
@@ -53,7 +53,7 @@ func (f *Reader) ConnectJSON(b []byte) (Flat, error) {
 		flat = f.bareOf(payload)
 	}
 	if err != nil {
-		return Flat{}, undecodable(fmt.Errorf("the payload: %w", err))
+		return Flat{}, Undecodable(fmt.Errorf("the payload: %w", err))
 	}
 	return flat, nil
 }

@@ -3,6 +3,7 @@ package record
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -25,6 +26,8 @@ type ChangeEvent struct {
 	IDType        string // of that document's id, such as StringID
 	// Notices is set alone, for a record that changes no row. It names such records in the plural, as in "heartbeats".
 	Notices string
+
+	connector []byte // its name, or nil if the record has no source
 }
 
 // DebeziumReader reads the keys or the values that Debezium's connectors write. It is
@@ -55,15 +58,6 @@ func (d *DebeziumReader) Release() {
 	d.text.reset(maxIdleBuffer)
 }
 
-// rawEvent is a change event whose rows are still as they were written.
-type rawEvent struct {
-	op, connector []byte
-	shape         *Shape   // nil without a schema
-	before, after []Member // nil if it is null; a document is one member
-	documents     bool
-	notices       string
-}
-
 var errNoEvent = health.Parkf("it is not a change event, having no op and source; " +
 	"leave its topic out of the sink, or drop envelope if a transform has unwrapped the rows")
 
@@ -85,33 +79,32 @@ func noticesOf(fields int, has func(field string) bool) string {
 // Event reads a value. It reads the row before the change only if asked to.
 func (d *DebeziumReader) Event(ctx context.Context, format config.Format, b []byte, withBefore bool) (ChangeEvent, error) {
 	d.Release()
-	var e *rawEvent
-	var err error
-	switch {
-	case b == nil:
-	case format == config.FormatJSON:
-		e, err = d.jsonEvent(b, withBefore)
-	default:
-		e, err = d.avroEvent(ctx, b, withBefore)
+	if b == nil {
+		return ChangeEvent{}, nil
 	}
-	if e == nil || err != nil {
+	read := d.avroEvent
+	if format == config.FormatJSON {
+		read = d.jsonEvent
+	}
+	e, err := read(ctx, b, withBefore) // its rows are still as they were written
+	switch {
+	case errors.Is(err, ErrNullPayload):
+		return ChangeEvent{}, nil
+	case err != nil:
 		return ChangeEvent{}, err
-	}
-	switch {
-	case e.notices != "":
-		return ChangeEvent{Notices: e.notices}, nil
-	case len(e.op) == 0 || e.connector == nil:
+	case e.Notices != "":
+		return ChangeEvent{Notices: e.Notices}, nil
+	case e.Op == "" || e.connector == nil:
 		return ChangeEvent{}, errNoEvent
-	case string(e.op) == "m":
+	case e.Op == "m":
 		return ChangeEvent{Notices: "logical decoding messages"}, nil
+	case e.Documents || string(e.connector) == "mongodb":
+		return d.document(e.Op, e.After.Members)
 	}
-	event := ChangeEvent{Op: string(e.op), Documents: e.documents || string(e.connector) == "mongodb"}
-	if event.Documents {
-		err = d.document(e.after, &event)
-		return event, err
-	}
-	if event.After, err = d.decodeRow(Flat{e.shape, e.after}, false); err == nil {
-		event.Before, err = d.decodeRow(Flat{e.shape, e.before}, string(e.connector) == "postgresql")
+	// The operation is of use to the caller even if a row cannot be read.
+	event := ChangeEvent{Op: e.Op}
+	if event.After, err = d.decodeRow(e.After, false); err == nil {
+		event.Before, err = d.decodeRow(e.Before, string(e.connector) == "postgresql")
 	}
 	return event, err
 }
@@ -123,14 +116,16 @@ func (d *DebeziumReader) Key(ctx context.Context, format config.Format, b []byte
 	if format == config.FormatJSON {
 		read = d.jsonKey
 	}
-	key, err := read(ctx, b)
-	if err != nil {
+	switch key, err := read(ctx, b); {
+	case errors.Is(err, ErrNullPayload):
+		return Flat{}, nil
+	case err != nil:
 		return Flat{}, err
-	}
-	if key.Shape == nil && len(key.Members) == 1 && key.Members[0].Name == nil {
+	case key.Shape == nil && len(key.Members) == 1 && key.Members[0].Name == nil:
 		return d.reader.Bare(key.Members[0]), nil
+	default:
+		return d.decodeRow(key, false)
 	}
-	return d.decodeRow(key, false)
 }
 
 // decodeRow gives members the types of their shape. If the row is sparse, some may stand in
@@ -147,7 +142,7 @@ func (d *DebeziumReader) decodeRow(flat Flat, sparse bool) (Flat, error) {
 				err = fmt.Errorf("the row would be more than %d MiB", maxNestedSize>>20)
 			}
 			if err != nil {
-				return Flat{}, undecodable(fmt.Errorf("field %.80s: %w", field.Name, err))
+				return Flat{}, Undecodable(fmt.Errorf("field %.80s: %w", field.Name, err))
 			}
 		}
 		m.Doubtful = m.Doubtful || sparse && isZero(m)

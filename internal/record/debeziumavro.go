@@ -15,7 +15,7 @@ func (d *DebeziumReader) avroShape(n *avro.Schema) (*Shape, error) {
 	}
 	shape, err := connectShape(new(connectSchemaOf(n, 0)))
 	if err != nil {
-		return nil, undecodable(err)
+		return nil, Undecodable(err)
 	}
 	for i, f := range n.Fields {
 		if f.Schema.WithoutNull().Base == avro.Record { // so that a path into it has a type
@@ -51,45 +51,45 @@ func (d *DebeziumReader) avroKey(ctx context.Context, b []byte) (Flat, error) {
 	return Flat{shape, d.outer}, err
 }
 
-func (d *DebeziumReader) avroEvent(ctx context.Context, b []byte, withBefore bool) (*rawEvent, error) {
+func (d *DebeziumReader) avroEvent(ctx context.Context, b []byte, withBefore bool) (e ChangeEvent, _ error) {
 	n, body, err := d.reader.open(ctx, b)
 	if err != nil {
-		return nil, err
+		return e, err
 	}
 	r := newAvroReader(body, d.text)
 	n = r.Branch(n)
-	e := new(rawEvent)
 	if n.Base != avro.Record && r.Err == nil {
-		return e, nil
+		return e, errNoEvent
 	}
 	rows := rowSchema(n)
 	if rows != nil {
-		if e.shape, err = d.avroShape(rows); err != nil {
-			return nil, err
+		if e.After.Shape, err = d.avroShape(rows); err != nil {
+			return e, err
 		}
+		e.Before.Shape = e.After.Shape
 	}
 	for _, f := range n.Fields {
 		switch n := r.Branch(f.Schema); {
 		case f.Name == "op" && n.Base == avro.String:
-			e.op = r.Scalar(n).Bytes
+			e.Op = string(r.Scalar(n).Bytes)
 		case f.Name == "source" && n.Base == avro.Record:
 			e.connector = r.connector(n)
 		case f.Name == "after" && (n == rows || n.Base == avro.String):
 			d.after = r.row(n, d.after)
-			e.after = d.after
-			e.documents = n != rows
+			e.After.Members = d.after
+			e.Documents = n != rows
 		case f.Name == "before" && withBefore && rows != nil && n.Base == avro.Record:
 			if !slices.EqualFunc(n.Fields, rows.Fields, func(a, b avro.Field) bool { return a.Name == b.Name }) {
 				r.Fail(errors.New("before has other fields than after"))
 			}
 			d.before = r.row(n, d.before)
-			e.before = d.before
+			e.Before.Members = d.before
 		default:
 			r.skip(n, 1)
 		}
 	}
-	if len(e.op) == 0 {
-		e.notices = noticesOf(len(n.Fields), n.HasField)
+	if e.Op == "" {
+		e.Notices = noticesOf(len(n.Fields), n.HasField)
 	}
 	return e, r.finish(&d.text)
 }

@@ -35,13 +35,13 @@ func parseEventSchema(text []byte) (*eventSchema, error) {
 }
 
 // payload returns what a record holds, with its schema, which is zero if the record carries none.
-// An object comes as members with names, and null as nil.
+// An object comes as members with names, and null as ErrNullPayload.
 func (d *DebeziumReader) payload(b []byte) (_ []Member, schema eventSchema, _ error) {
 	// A record is mostly its schema, and mostly has that of the one before, so this saves most of the parsing.
 	rest, ok := bytes.CutPrefix(b, d.lastHead)
 	if ok && d.lastHead != nil && bytes.HasPrefix(rest, []byte("{")) && bytes.HasSuffix(rest, []byte("}")) {
 		if flat, err := d.reader.JSON(rest[:len(rest)-1]); err == nil {
-			return nonNil(flat.Members), d.lastSchema, nil
+			return flat.Members, d.lastSchema, nil
 		}
 	}
 	flat, err := d.reader.JSON(b)
@@ -50,12 +50,12 @@ func (d *DebeziumReader) payload(b []byte) (_ []Member, schema eventSchema, _ er
 	}
 	text, payload, ok := splitEnvelope(flat.Members)
 	if !ok {
-		return nonNil(flat.Members), schema, nil
+		return flat.Members, schema, nil
 	}
 	if text.Kind != 0 {
 		parsed, err := d.jsonSchemas.get(text.Bytes, schemaMemory, parseEventSchema)
 		if err != nil {
-			return nil, schema, undecodable(err)
+			return nil, schema, Undecodable(err)
 		}
 		schema = *parsed
 		d.lastSchema = schema
@@ -63,57 +63,52 @@ func (d *DebeziumReader) payload(b []byte) (_ []Member, schema eventSchema, _ er
 	}
 	switch {
 	case payload.Kind == 0:
-		return nil, schema, nil
+		return nil, schema, ErrNullPayload
 	case payload.isObject():
 		d.outer, err = d.split(&payload, d.outer, nil)
 	default:
 		d.outer = append(d.outer, payload)
 	}
-	return nonNil(d.outer), schema, err
-}
-
-func nonNil(members []Member) []Member {
-	if members == nil {
-		return []Member{}
-	}
-	return members
+	return d.outer, schema, err
 }
 
 func (d *DebeziumReader) jsonKey(_ context.Context, b []byte) (Flat, error) {
 	members, schema, err := d.payload(b)
-	if members == nil || err != nil {
+	if err != nil {
 		return Flat{}, err
 	}
 	return Flat{schema.key, members}, arrange(members, schema.key)
 }
 
-func (d *DebeziumReader) jsonEvent(b []byte, withBefore bool) (*rawEvent, error) {
+func (d *DebeziumReader) jsonEvent(_ context.Context, b []byte, withBefore bool) (e ChangeEvent, _ error) {
 	members, schema, err := d.payload(b)
-	if members == nil || err != nil {
-		return nil, err
+	if err != nil {
+		return e, err
 	}
 	op, source := named(members, "op"), named(members, "source")
 	if op.Kind != row.String || !source.isObject() {
-		return &rawEvent{notices: noticesOf(len(members), func(field string) bool { return named(members, field).Name != nil })}, nil
+		e.Notices = noticesOf(len(members), func(field string) bool { return named(members, field).Name != nil })
+		return e, nil
 	}
 	if d.after, err = d.split(&source, d.after, nil); err != nil {
-		return nil, err
+		return e, err
 	}
-	e := &rawEvent{op: op.Bytes, shape: schema.rows, connector: append([]byte{}, named(d.after, "connector").Bytes...)}
+	e = ChangeEvent{Op: string(op.Bytes), Before: Flat{Shape: schema.rows}, After: Flat{Shape: schema.rows}}
+	e.connector = append([]byte{}, named(d.after, "connector").Bytes...)
 	d.after = emptied(d.after)
 	before, after := named(members, "before"), named(members, "after")
 	if after.Kind == row.String {
-		e.documents = true
-		e.after = []Member{after}
+		e.Documents = true
+		e.After.Members = []Member{after}
 		return e, nil
 	}
 	if after.Kind != 0 {
-		d.after, err = d.split(&after, d.after, e.shape)
-		e.after = d.after
+		d.after, err = d.split(&after, d.after, schema.rows)
+		e.After.Members = d.after
 	}
 	if before.isObject() && withBefore && err == nil {
-		d.before, err = d.split(&before, d.before, e.shape)
-		e.before = d.before
+		d.before, err = d.split(&before, d.before, schema.rows)
+		e.Before.Members = d.before
 	}
 	return e, err
 }
@@ -121,11 +116,11 @@ func (d *DebeziumReader) jsonEvent(b []byte, withBefore bool) (*rawEvent, error)
 // split takes an object apart, in the order of its shape if it has one.
 func (d *DebeziumReader) split(object *Member, into []Member, shape *Shape) ([]Member, error) {
 	if !object.isObject() {
-		return into, undecodable(fmt.Errorf("%s is not an object", object.Name))
+		return into, Undecodable(fmt.Errorf("%s is not an object", object.Name))
 	}
 	into, err := d.text.appendMembers(into, object)
 	if err != nil {
-		return into, undecodable(err)
+		return into, Undecodable(err)
 	}
 	return into, arrange(into, shape)
 }
@@ -136,13 +131,13 @@ func arrange(members []Member, shape *Shape) error {
 		return nil
 	}
 	if len(members) != len(shape.Fields) {
-		return undecodable(errors.New("the payload has other fields than its schema"))
+		return Undecodable(errors.New("the payload has other fields than its schema"))
 	}
 	for i := range shape.Fields {
 		name := shape.Fields[i].Name
 		at := slices.IndexFunc(members[i:], func(m Member) bool { return string(m.Name) == name })
 		if at < 0 {
-			return undecodable(fmt.Errorf("the payload lacks the field %.80q of its schema", name))
+			return Undecodable(fmt.Errorf("the payload lacks the field %.80q of its schema", name))
 		}
 		members[i], members[i+at] = members[i+at], members[i]
 	}

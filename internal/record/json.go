@@ -2,10 +2,8 @@ package record
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"unicode/utf8"
 
 	jsonv2 "github.com/go-json-experiment/json/jsontext"
 
@@ -22,8 +20,8 @@ func (f *Reader) JSON(b []byte) (Flat, error) {
 	}
 	_, b, _ = registry.SplitPrefix(b)
 	b = jsontext.TrimBOM(b)
-	if err := validJSON(b); err != nil {
-		return Flat{}, undecodable(err)
+	if err := jsontext.Check(b); err != nil {
+		return Flat{}, Undecodable(err)
 	}
 	var flat Flat
 	s := splitter{rest: b, text: f.text}
@@ -38,19 +36,9 @@ func (f *Reader) JSON(b []byte) (Flat, error) {
 	}
 	f.text = s.text
 	if s.err != nil {
-		return Flat{}, undecodable(s.err)
+		return Flat{}, Undecodable(s.err)
 	}
 	return flat, nil
-}
-
-func validJSON(b []byte) error {
-	if !utf8.Valid(b) {
-		return fmt.Errorf("the JSON %w", jsontext.ErrUTF8)
-	}
-	if !json.Valid(b) {
-		return fmt.Errorf("not JSON: %w", json.Unmarshal(b, new(json.RawMessage)))
-	}
-	return nil
 }
 
 // parseValue makes a member of JSON that is known to be valid.
@@ -115,7 +103,11 @@ func (s *splitter) value() Member {
 	case '"':
 		return Member{Untyped: true, Kind: row.String, Bytes: s.string()}
 	case '{', '[':
-		return Member{Untyped: true, Kind: row.Record, Bytes: s.nested()}
+		end, levels := jsontext.Nested(s.rest)
+		if levels > jsontext.MaxDepth && s.err == nil {
+			s.err = jsontext.ErrTooDeep
+		}
+		return Member{Untyped: true, Kind: row.Record, Bytes: s.take(end)}
 	}
 	end := 1
 	for end < len(s.rest) && s.rest[end] > ' ' && s.rest[end] != ',' && s.rest[end] != '}' && s.rest[end] != ']' {
@@ -133,44 +125,14 @@ func (s *splitter) value() Member {
 	}
 }
 
-// stringEnd returns the position of the quote that closes the one at start.
-func stringEnd(b []byte, start int) int {
-	i := start + 1
-	for ; b[i] != '"'; i++ {
-		if b[i] == '\\' {
-			i++
-		}
-	}
-	return i
-}
-
-func (s *splitter) nested() []byte {
-	for i, depth := 0, 0; ; i++ {
-		switch s.rest[i] {
-		case '"':
-			i = stringEnd(s.rest, i)
-		case '{', '[':
-			depth++
-			if depth > jsontext.MaxDepth && s.err == nil {
-				s.err = jsontext.ErrTooDeep
-			}
-		case '}', ']':
-			depth--
-			if depth == 0 {
-				return s.take(i + 1)
-			}
-		}
-	}
-}
-
 // string refuses half of a surrogate pair, which encoding/json would silently replace.
 func (s *splitter) string() []byte {
-	quoted := s.take(stringEnd(s.rest, 0) + 1)
+	quoted := s.take(jsontext.StringEnd(s.rest, 0) + 1)
 	if bytes.IndexByte(quoted, '\\') < 0 {
 		return quoted[1 : len(quoted)-1]
 	}
 	longer, err := jsonv2.AppendUnquote(s.text, quoted)
-	if err != nil { // validJSON has ruled out every other fault
+	if err != nil { // jsontext.Check has ruled out every other fault
 		s.err = errors.New("a string holds half of a surrogate pair")
 	}
 	return s.text.keep(longer)

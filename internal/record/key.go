@@ -36,17 +36,17 @@ func (f *Reader) Key(ctx context.Context, format config.Format, b []byte) (Flat,
 	case config.FormatLong:
 		v, err := ReadLong(b)
 		if err != nil {
-			return Flat{}, undecodable(err)
+			return Flat{}, Undecodable(err)
 		}
 		return f.Bare(Member{Kind: row.Long, Int: v}), nil
 	case config.FormatInt:
 		if len(b) != 4 {
-			return Flat{}, undecodable(fmt.Errorf("an int has 4 bytes, not %d", len(b)))
+			return Flat{}, Undecodable(fmt.Errorf("an int has 4 bytes, not %d", len(b)))
 		}
 		return f.Bare(Member{Kind: row.Long, Int: int64(int32(binary.BigEndian.Uint32(b)))}), nil
 	default:
 		if !utf8.Valid(b) {
-			return Flat{}, undecodable(fmt.Errorf("the string %w", jsontext.ErrUTF8))
+			return Flat{}, Undecodable(fmt.Errorf("the string %w", jsontext.ErrUTF8))
 		}
 		return f.Bare(Member{Kind: row.String, Bytes: b}), nil
 	}

@@ -1,10 +1,12 @@
 package record
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"github.com/auditrelay/auditrelay/internal/avro"
+	"github.com/auditrelay/auditrelay/internal/jsontext"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -15,19 +17,20 @@ const DocumentID = "_id"
 const StringID = "string"
 
 // document takes apart the extended JSON in an event's after.
-func (d *DebeziumReader) document(after []Member, event *ChangeEvent) error {
+func (d *DebeziumReader) document(op string, after []Member) (ChangeEvent, error) {
+	event := ChangeEvent{Op: op, Documents: true}
 	if after == nil {
-		return nil
+		return event, nil
 	}
 	if len(after) != 1 || after[0].Kind != row.String {
-		return undecodable(errors.New("after is not a string"))
+		return event, Undecodable(errors.New("after is not a string"))
 	}
 	whole, err := d.parseExtended(after[0].Bytes)
 	if err != nil {
-		return err
+		return event, err
 	}
 	if d.after, err = d.split(&whole, emptied(d.after), nil); err != nil {
-		return err
+		return event, err
 	}
 	if id := named(d.after, DocumentID); id.Name != nil {
 		event.IDType = idType(id)
@@ -37,7 +40,7 @@ func (d *DebeziumReader) document(after []Member, event *ChangeEvent) error {
 	}
 	event.Document = whole
 	event.After = Flat{Members: d.after}
-	return nil
+	return event, nil
 }
 
 // DocumentKey turns the key that was last read, whose one field has a document's
@@ -56,32 +59,21 @@ func (d *DebeziumReader) DocumentKey(key Flat) (_ Flat, typeOfID string, _ error
 	return Flat{Members: []Member{UnwrapExtendedJSON(id)}}, idType(id), nil
 }
 
-// idType names a type as MongoDB's $type does. Numbers have one name, since equal numbers
-// of any type are the same id. The names are stored, so they may never change.
+// These name the types of ids as MongoDB's $type does. Numbers have one name, since equal
+// numbers of any type are the same id. The names are stored, so they may never change.
+var (
+	typesOfKinds = map[row.Kind]string{0: "null", row.String: StringID, row.Decimal: "number", row.Bool: "bool"}
+	typesOfTags  = map[string]string{
+		"$oid": "objectId", "$date": "date", "$binary": "binData", "$uuid": "binData",
+		"$numberInt": "number", "$numberLong": "number", "$numberDecimal": "number", "$numberDouble": "number",
+	}
+)
+
 func idType(id Member) string {
-	switch id.Kind {
-	case 0:
-		return "null"
-	case row.String:
-		return StringID
-	case row.Decimal:
-		return "number"
-	case row.Bool:
-		return "bool"
-	}
 	if parts, _ := new(buffer).appendMembers(nil, &id); len(parts) > 0 {
-		switch string(parts[0].Name) {
-		case "$oid":
-			return "objectId"
-		case "$numberInt", "$numberLong", "$numberDecimal", "$numberDouble":
-			return "number"
-		case "$date":
-			return "date"
-		case "$binary", "$uuid":
-			return "binData"
-		}
+		return cmp.Or(typesOfTags[string(parts[0].Name)], "object")
 	}
-	return "object"
+	return cmp.Or(typesOfKinds[id.Kind], "object")
 }
 
 // UnwrapExtendedJSON returns what a value of extended JSON stands for. A document's own fields come unwrapped already.
@@ -92,12 +84,12 @@ func UnwrapExtendedJSON(m Member) Member {
 
 // parseExtended reads JSON that came in a string.
 func (d *DebeziumReader) parseExtended(text []byte) (Member, error) {
-	if err := validJSON(text); err != nil {
-		return Member{}, undecodable(fmt.Errorf("a document or its id: %w", err))
+	if err := jsontext.Check(text); err != nil {
+		return Member{}, Undecodable(fmt.Errorf("a document or its id: %w", err))
 	}
 	m, err := d.text.parseValue(text)
 	m.Name = []byte("the document")
-	return m, undecodable(err)
+	return m, Undecodable(err)
 }
 
 // unwrap turns a value such as {"$numberLong": "7"} into what it stands for.
@@ -123,7 +115,7 @@ func (b *buffer) unwrap(m *Member) {
 	case tag == "$oid", tag == "$uuid":
 	case tag == "$numberInt", tag == "$numberLong", tag == "$numberDecimal", tag == "$numberDouble":
 		startsAsNumber := len(v.Bytes) > 0 && (v.Bytes[0] == '-' || '0' <= v.Bytes[0] && v.Bytes[0] <= '9')
-		if v.Kind == row.String && startsAsNumber && validJSON(v.Bytes) == nil {
+		if v.Kind == row.String && startsAsNumber && jsontext.Check(v.Bytes) == nil {
 			v.Kind = row.Decimal // and NaN stays a string
 		}
 	case tag == "$date":

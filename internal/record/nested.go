@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/avro"
+	"github.com/auditrelay/auditrelay/internal/jsontext"
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -32,14 +33,14 @@ func findName(n int, nameAt func(int) string, name string) int {
 // value. That includes a field that has the whole path for its name, which is not nested.
 func (s *Shape) NestedType(path string) (row.Type, bool) {
 	if s.Bare && s.Fields[0].Type.Kind == row.Record {
-		return s.Fields[0].typeAt(path)
+		return typeAt(s.Fields[0].schema, path)
 	}
 	if s.index(path) >= 0 {
 		return row.Type{}, false
 	}
 	for dot := strings.LastIndexByte(path, '.'); dot >= 0; dot = strings.LastIndexByte(path[:dot], '.') {
 		if at := s.index(path[:dot]); at >= 0 && s.Fields[at].Type.Kind == row.Record {
-			if t, found := s.Fields[at].typeAt(path[dot+1:]); found {
+			if t, found := typeAt(s.Fields[at].schema, path[dot+1:]); found {
 				return t, true
 			}
 		}
@@ -48,14 +49,10 @@ func (s *Shape) NestedType(path string) (row.Type, bool) {
 }
 
 // typeAt takes whatever no schema describes, such as the inside of a JSON column, for JSON.
-func (f *Field) typeAt(path string) (row.Type, bool) {
-	if f.schema == nil {
+func typeAt(n *avro.Schema, path string) (row.Type, bool) {
+	if n == nil {
 		return row.Type{Kind: row.Record}, true
 	}
-	return typeAt(f.schema, path)
-}
-
-func typeAt(n *avro.Schema, path string) (row.Type, bool) {
 	name, rest, deeper := strings.Cut(path, ".") // the names of Avro's fields have no dots
 	var inner *avro.Schema
 	n = n.WithoutNull()
@@ -139,7 +136,7 @@ func (m Member) within(path string) (Member, bool, error) {
 	if m.Kind == 0 || m.Unchanged {
 		return m, true, nil
 	}
-	if text := bytes.TrimSpace(m.Bytes); m.Kind == row.String && bytes.HasPrefix(text, []byte("{")) && validJSON(text) == nil {
+	if text := bytes.TrimSpace(m.Bytes); m.Kind == row.String && bytes.HasPrefix(text, []byte("{")) && jsontext.Check(text) == nil {
 		m.Kind, m.Bytes = row.Record, text // Debezium sends a JSON column as a string
 	}
 	if !m.isObject() {

@@ -66,7 +66,7 @@ func (f *Reader) reset(input []byte) error {
 	f.members = f.members[:0]
 	f.text.reset(maxBusyBuffer)
 	if len(input) > maxFlatSize {
-		return undecodable(fmt.Errorf("%d bytes are more than the limit of %d MiB", len(input), maxFlatSize>>20))
+		return Undecodable(fmt.Errorf("%d bytes are more than the limit of %d MiB", len(input), maxFlatSize>>20))
 	}
 	return nil
 }
@@ -133,7 +133,7 @@ func (f *Reader) open(ctx context.Context, b []byte) (*avro.Schema, []byte, erro
 	}
 	prefix, body, ok := registry.SplitPrefix(b)
 	if !ok {
-		return nil, nil, undecodable(registry.ErrWireFormat)
+		return nil, nil, Undecodable(registry.ErrWireFormat)
 	}
 	key := schemaKey{topic: f.Origin.Topic}
 	copy(key.prefix[:], prefix)
@@ -162,8 +162,8 @@ type schemaKey struct {
 	prefix [registry.GUIDPrefixSize]byte
 }
 
-// undecodable makes a Park error of any error but nil.
-func undecodable(err error) error {
+// Undecodable makes a Park error of any error but nil.
+func Undecodable(err error) error {
 	if err == nil {
 		return nil
 	}

@@ -160,8 +160,9 @@ func FuzzFlattenAvro(f *testing.F) {
 		if err != nil {
 			return
 		}
-		d, err := avro.Decode(n, body)
-		if err != nil {
+		r := avro.NewReader(body, avro.OwnLimits)
+		d := readDatum(&r, n, 0)
+		if err := r.End(); err != nil {
 			t.Fatalf("accepted what the decoder refuses: %v", err)
 		}
 		for i, m := range flat.Members {
@@ -189,8 +190,31 @@ func FuzzFlattenAvro(f *testing.F) {
 	})
 }
 
+// datum is a decoded value with its type, which is never a union.
+type datum struct {
+	avro.Scalar
+	Schema *avro.Schema
+	Key    string  // within a map
+	Items  []datum // of an array, a map or a record
+}
+
+func readDatum(r *avro.Reader, n *avro.Schema, depth int) datum {
+	d := datum{Schema: r.Branch(n)}
+	switch {
+	case !r.Enter(depth):
+	case d.Schema.IsContainer():
+		r.Each(d.Schema, func(i int, key []byte, item *avro.Schema) {
+			d.Items = append(d.Items, readDatum(r, item, depth+1))
+			d.Items[i].Key = string(key)
+		})
+	default:
+		d.Scalar = r.Scalar(d.Schema)
+	}
+	return d
+}
+
 // datumJSON writes a tree as JSON, with math/big for its decimals.
-func datumJSON(b []byte, d avro.Datum) []byte {
+func datumJSON(b []byte, d datum) []byte {
 	switch n := d.Schema; {
 	case n.Base == avro.Array:
 		b = append(b, '[')
@@ -210,7 +234,7 @@ func datumJSON(b []byte, d avro.Datum) []byte {
 	case n.Unit != 0:
 		return jsontext.AppendTicks(b, n.Scalar.Kind, d.Int, n.Unit)
 	default:
-		v, _ := avro.ColumnValue(n.Scalar, d) // only a null has no value
+		v, _ := avro.ColumnValue(n.Scalar, n, d.Scalar) // only a null has no value
 		return jsontext.AppendScalar(b, n.Scalar, v)
 	}
 }

@@ -28,10 +28,11 @@ const (
 // Client is a schema registry with Confluent's API. It is safe for concurrent
 // use. A nil Client, like one with no URL, serves whatever needs no Avro.
 type Client struct {
-	client       *sr.Client
-	address      string // without credentials
-	loginKeys    string // the settings that hold them, or ""
-	autoRegister bool
+	Address      string // the URL without credentials, for messages
+	AutoRegister bool   // the config allows auditrelay to register schemas
+
+	client    *sr.Client
+	loginKeys string // the settings that hold the credentials, or ""
 
 	ownSchemas     sync.Map    // id → *avro.Schema, for our own topics, whose ids Holds checks
 	foreignSchemas schemaCache // for the records of other producers
@@ -45,7 +46,7 @@ type Client struct {
 // New sends no request. A user and password in the URL are sent as basic
 // authentication.
 func New(cfg config.Registry) (*Client, error) {
-	r := &Client{autoRegister: cfg.AutoRegister, subjectLag: registryLag, foreignSchemas: schemaCache{lifetime: schemaLifetime}}
+	r := &Client{AutoRegister: cfg.AutoRegister, subjectLag: registryLag, foreignSchemas: schemaCache{lifetime: schemaLifetime}}
 	if cfg.URL == "" {
 		return r, nil
 	}
@@ -66,21 +67,15 @@ func New(cfg config.Registry) (*Client, error) {
 		r.loginKeys = "the user and password in registry.url"
 	}
 	u.User = nil
-	r.address = u.String()
+	r.Address = u.String()
 	client := &http.Client{Timeout: requestTimeout, Transport: &auth.Transport{
-		Name: "schema registry " + r.address, Key: "registry", Origin: u, TLS: cfg.TLS, Login: login, Headers: cfg.Headers,
+		Name: "schema registry " + r.Address, Key: "registry", Origin: u, TLS: cfg.TLS, Login: login, Headers: cfg.Headers,
 	}}
-	if r.client, err = sr.NewClient(sr.URLs(r.address), sr.UserAgent("auditrelay"), sr.HTTPClient(client)); err != nil {
+	if r.client, err = sr.NewClient(sr.URLs(r.Address), sr.UserAgent("auditrelay"), sr.HTTPClient(client)); err != nil {
 		return nil, health.Usagef("registry.url: %w", err)
 	}
 	return r, nil
 }
-
-// Address returns the registry's URL without credentials, for messages.
-func (r *Client) Address() string { return r.address }
-
-// AutoRegister reports whether the config allows auditrelay to register schemas.
-func (r *Client) AutoRegister() bool { return r.autoRegister }
 
 // Configured reports whether there is a registry to ask.
 func (r *Client) Configured() bool { return r != nil && r.client != nil }
@@ -120,10 +115,10 @@ func (r *Client) failure(about any, err error) error {
 	}
 	e, ok := errors.AsType[*sr.ResponseError](err)
 	if !ok {
-		return health.Waitf("schema registry %s: %w", r.address, err).WithFix(reach)
+		return health.Waitf("schema registry %s: %w", r.Address, err).WithFix(reach)
 	}
 	answer := health.Stopf("schema registry %s answered %d for %s: %.300s",
-		r.address, e.StatusCode, about, strings.Join(strings.Fields(e.Error()), " "))
+		r.Address, e.StatusCode, about, strings.Join(strings.Fields(e.Error()), " "))
 	switch code := e.StatusCode; {
 	case code >= 500 || code == http.StatusRequestTimeout || code == http.StatusTooManyRequests:
 		return health.Waitf("%w", answer).WithFix(reach)
@@ -178,7 +173,7 @@ func (r *Client) parseWith(ctx context.Context, p *avro.Parser, s sr.Schema, see
 		referred, err := r.client.SchemaByVersion(ctx, ref.Subject, ref.Version)
 		if absent(err) { // it cannot be deleted while it is referred to
 			return nil, health.Waitf("schema registry %s does not show version %d of subject %s, which a schema refers to",
-				r.address, ref.Version, ref.Subject).WithFix("check that auditrelay may read that subject")
+				r.Address, ref.Version, ref.Subject).WithFix("check that auditrelay may read that subject")
 		}
 		if err != nil {
 			return nil, r.failure(aboutSubject(ref.Subject), err)

@@ -10,5 +10,3 @@ func (r *Client) AgeMisses(subject string) {
 	r.misses.forget(subject)
 	r.misses.outlastLag(subject, time.Time{}, time.Now().Add(-registryLag))
 }
-
-func (r *Client) SetAutoRegister(on bool) { r.autoRegister = on }

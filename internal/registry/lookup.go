@@ -5,8 +5,10 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/sr"
@@ -125,7 +127,7 @@ func (r *Client) Open(ctx context.Context, b []byte) (*avro.Schema, []byte, erro
 	}
 	s, found, err := r.fetch(ctx, schemaRef{id: id}, "schema "+strconv.Itoa(id))
 	if !found {
-		return nil, nil, cmp.Or[error](err, health.Parkf("cannot decode: schema registry %s has no schema with id %d", r.address, id))
+		return nil, nil, cmp.Or[error](err, health.Parkf("cannot decode: schema registry %s has no schema with id %d", r.Address, id))
 	}
 	parsed, err := r.parse(ctx, s.Schema)
 	if err != nil {
@@ -147,7 +149,7 @@ const (
 // alone proves nothing: a node can lag, and Karapace answers so for a missing right. The
 // record is bad only if the registry shows its topic's subject, and has had time to catch up.
 func (r *Client) missingError(ctx context.Context, ref schemaRef, from Origin) error {
-	what := "schema registry " + r.address + " has no schema with " + ref.String()
+	what := "schema registry " + r.Address + " has no schema with " + ref.String()
 	if from.Parked {
 		return health.Parkf("cannot decode: %s", what)
 	}
@@ -206,4 +208,72 @@ func (m *misses) forget(subject string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.bySubject, subject)
+}
+
+const (
+	// schemaLifetime is how long an id is trusted. A registry that is wiped or restored gives ids out again.
+	schemaLifetime = time.Minute
+	// renewalTimeout is how long a record waits for the registry to confirm a schema that is cached.
+	renewalTimeout = time.Second
+)
+
+// Cached is what an id or a GUID stands for.
+type Cached struct {
+	Schema *avro.Schema
+	texts  []string     // of the schema, and of those that it refers to
+	fresh  *atomic.Bool // A timer clears it, which spares every record a look at the clock.
+}
+
+// IsFresh reports whether the schema may still be used without another Lookup.
+func (s Cached) IsFresh() bool { return s.fresh != nil && s.fresh.Load() }
+
+// schemaCache is safe for concurrent use.
+type schemaCache struct {
+	lifetime time.Duration
+	entries  sync.Map                  // schemaRef → Cached
+	slowAt   atomic.Pointer[time.Time] // when a renewal last took longer than renewalTimeout
+}
+
+func (c *schemaCache) load(ref schemaRef) (Cached, bool) {
+	entry, _ := c.entries.Load(ref)
+	s, ok := entry.(Cached)
+	return s, ok
+}
+
+func (c *schemaCache) store(ref schemaRef, s Cached, lifetime time.Duration) Cached {
+	fresh := new(atomic.Bool)
+	fresh.Store(lifetime > 0)
+	time.AfterFunc(lifetime, func() { fresh.Store(false) })
+	s.fresh = fresh
+	c.entries.Store(ref, s)
+	return s
+}
+
+// renew asks for a known schema again. It waits briefly for the answer, since the first record after
+// a quiet time may already be of another schema. A slow answer is stored whenever it comes.
+func (r *Client) renew(ctx context.Context, ref schemaRef, known Cached) {
+	c := &r.foreignSchemas
+	c.store(ref, known, min(c.lifetime, requestTimeout)) // other readers go on with it, and it stays if no answer comes
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		switch s, err := r.read(context.WithoutCancel(ctx), ref); {
+		case isNotAvro(err):
+			c.entries.Delete(ref)
+		case s.Schema == nil: // neither an outage nor a 404 proves that the id now stands for another schema
+		case slices.Equal(s.texts, known.texts):
+			c.store(ref, known, c.lifetime) // readers cache shapes by the address of the schema
+		default:
+			c.store(ref, s, c.lifetime)
+		}
+	}()
+	if at := c.slowAt.Load(); at != nil && time.Since(*at) < schemaLifetime {
+		return
+	}
+	select {
+	case <-done:
+	case <-ctx.Done():
+	case <-time.After(renewalTimeout):
+		c.slowAt.Store(new(time.Now()))
+	}
 }

@@ -156,7 +156,7 @@ func TestATopicThatRepeatsKeysGetsTheirSubject(t *testing.T) {
 		registers bool
 		want      config.Format
 	}{{"in", false, ""}, {"keyless", true, ""}, {"in", true, config.FormatAvro}} {
-		r.SetAutoRegister(c.registers)
+		r.AutoRegister = c.registers
 		if err := r.CopyKeySubject(t.Context(), c.from, "out"); err != nil {
 			t.Fatal(err)
 		}

@@ -32,7 +32,7 @@ func (r *Client) latestFor(ctx context.Context, subject string, written []byte) 
 		outlasted := time.Since(start) >= r.subjectLag
 		switch listed := slices.Contains(holders, subject); {
 		case listed && outlasted:
-			return s, false, health.Waitf("schema registry %s lists subject %s, but does not show it", r.address, subject).
+			return s, false, health.Waitf("schema registry %s lists subject %s, but does not show it", r.Address, subject).
 				WithFix("let auditrelay read that subject")
 		case listed:
 		case len(holders) > 0 || waited:
@@ -66,7 +66,7 @@ func (r *Client) CopyKeySubject(ctx context.Context, from, to string) error {
 	}
 	s, exists, err := r.latest(ctx, from+"-key")
 	// An id of another context would mean another schema in ours.
-	if !exists || !r.autoRegister || contextOf(s.Subject) != "" {
+	if !exists || !r.AutoRegister || contextOf(s.Subject) != "" {
 		return err
 	}
 	if _, err := r.client.RegisterSchema(ctx, to+"-key", s.Schema, -1, -1); err != nil {

@@ -4,12 +4,20 @@
 package jsontext
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/base64"
 	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
 	"math"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
+
+	jsonv2 "github.com/go-json-experiment/json/jsontext"
 
 	"github.com/auditrelay/auditrelay/internal/row"
 )
@@ -138,4 +146,109 @@ func AppendUUID(b []byte, v [16]byte) []byte {
 		b = append(hex.AppendEncode(b, group), '-')
 	}
 	return hex.AppendEncode(b, v[10:])
+}
+
+var (
+	// ErrUTF8 completes a sentence about some text.
+	ErrUTF8 = errors.New("is not valid UTF-8")
+	// ErrTooDeep says that a document goes beyond MaxDepth.
+	ErrTooDeep = fmt.Errorf("the JSON nests more than %d levels deep", MaxDepth)
+)
+
+// MaxDepth is how deep the objects and arrays of a JSON document may nest.
+const MaxDepth = 64
+
+// TrimBOM removes a byte order mark. Unlike the decoder of x/text, it leaves invalid UTF-8 as
+// it is, which matters because a document must be refused for it, and a schema's text decides its id.
+func TrimBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\ufeff")) }
+
+// Check returns an error unless a text is one JSON value in UTF-8. Like encoding/json, it
+// lets a name be repeated, and a string hold half of a surrogate pair.
+func Check(text []byte) error {
+	if !utf8.Valid(text) { // encoding/json would silently replace the bytes
+		return fmt.Errorf("the JSON %w", ErrUTF8)
+	}
+	if !jsonv2.Value(text).IsValid(jsonv2.AllowDuplicateNames(true), jsonv2.AllowInvalidUTF8(true)) {
+		return fmt.Errorf("not JSON: %w", json.Unmarshal(text, new(json.RawMessage)))
+	}
+	return nil
+}
+
+// ParseObject reads a JSON object, keeping the text of its numbers.
+func ParseObject(text []byte) (map[string]any, error) {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	var v any
+	if err := cmp.Or(Check(text), decoder.Decode(&v)); err != nil {
+		return nil, err
+	}
+	object, ok := v.(map[string]any)
+	if !ok {
+		return nil, fmt.Errorf("the JSON is %s, not an object", Describe(v))
+	}
+	if _, levels := Nested(text); levels > MaxDepth {
+		return nil, ErrTooDeep
+	}
+	return object, nil
+}
+
+// Nested measures the first object or array in JSON that is known to be valid. It returns
+// the position after its end, and how many levels it has.
+func Nested(text []byte) (end, levels int) {
+	for i, depth := 0, 0; ; i++ {
+		switch text[i] {
+		case '"':
+			i = StringEnd(text, i)
+		case '{', '[':
+			depth++
+			levels = max(levels, depth)
+		case '}', ']':
+			depth--
+			if depth == 0 {
+				return i + 1, levels
+			}
+		}
+	}
+}
+
+// StringEnd returns the position of the quote that closes the one at start, in JSON that is known to be valid.
+func StringEnd(text []byte, start int) int {
+	i := start + 1
+	for ; text[i] != '"'; i++ {
+		if text[i] == '\\' {
+			i++
+		}
+	}
+	return i
+}
+
+// Describe describes a parsed value for error messages.
+func Describe(v any) string {
+	switch v.(type) {
+	case nil:
+		return "null"
+	case bool:
+		return "a boolean"
+	case json.Number:
+		return "a number"
+	case string:
+		return "a string"
+	case []any:
+		return "an array"
+	default:
+		return "an object"
+	}
+}
+
+// ParseBase64 reads either alphabet, with or without padding.
+func ParseBase64(text string) ([]byte, error) {
+	encoding := base64.RawStdEncoding
+	if strings.ContainsAny(text, "-_") {
+		encoding = base64.RawURLEncoding
+	}
+	b, err := encoding.DecodeString(strings.TrimRight(text, "="))
+	if err != nil {
+		return nil, fmt.Errorf("%.80q is not base64", text)
+	}
+	return b, nil
 }
