@@ -127,8 +127,11 @@ func (c *Codec) Value(v any) ([]byte, error) {
 func (c *Codec) Digest(ctx context.Context, value []byte) (uint64, error) {
 	if c.value == nil {
 		object, err := jsontext.ParseObject(value)
+		if err != nil {
+			return 0, record.Undecodable(err)
+		}
 		maps.DeleteFunc(object, func(name string, _ any) bool { return c.digester.ignores(name) })
-		return sumJSON(c.digester.record, object), record.Undecodable(err)
+		return sumJSON(c.digester.record, object), nil
 	}
 	// The current schema may not be registered yet, so the registry is asked only for others.
 	written := c.value.parsed

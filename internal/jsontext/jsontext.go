@@ -179,8 +179,10 @@ func ParseObject(text []byte) (map[string]any, error) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
 	var v any
-	if err := cmp.Or(Check(text), decoder.Decode(&v)); err != nil {
-		return nil, err
+	err := decoder.Decode(&v)
+	rest := bytes.TrimLeft(text[decoder.InputOffset():], " \t\r\n")
+	if err != nil || len(rest) > 0 || !utf8.Valid(text) {
+		return nil, cmp.Or(Check(text), err) // only a faulty text pays for a second pass
 	}
 	object, ok := v.(map[string]any)
 	if !ok {
