@@ -14,6 +14,7 @@ require (
 	github.com/aws/smithy-go v1.31.2
 	github.com/go-sql-driver/mysql v1.11.0
 	github.com/hamba/avro/v2 v2.31.0
+	github.com/hbollon/go-edlib v1.8.0
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/microsoft/go-mssqldb v1.12.0
 	github.com/prometheus/client_golang v1.25.0

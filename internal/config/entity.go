@@ -156,7 +156,7 @@ func readNode(m mapping, depth int, watchOnly bool) Node {
 		Ignore:  m.get("ignore").names(),
 	}
 	taken := claims{}
-	relations := func(key string, read func(entry, int, bool) Relation) (all []Relation) {
+	relations := func(key string, many bool) (all []Relation) {
 		for _, e := range m.get(key).entries() {
 			switch {
 			case depth == maxNesting:
@@ -165,39 +165,35 @@ func readNode(m mapping, depth int, watchOnly bool) Node {
 				e.fail("name it as its field should be named", "holds one without a name")
 			default:
 				taken.claim(e.value, "name", e.key, "each becomes a field, so rename one")
-				all = append(all, read(e, depth+1, watchOnly))
+				all = append(all, readRelation(e, many, depth+1, watchOnly))
 			}
 		}
 		return all
 	}
-	n.Children = relations("children", readChild)
-	n.Lookups = relations("lookups", readLookup)
+	n.Children = relations("children", true)
+	n.Lookups = relations("lookups", false)
 	return n
 }
 
-func readRelation(e entry, depth int, watchOnly bool, more ...string) (Relation, mapping) {
+// readRelation reads a child (many) or a lookup.
+func readRelation(e entry, many bool, depth int, watchOnly bool) Relation {
 	if e.given() && e.node.Kind == yaml.ScalarNode {
 		e.fail("write {table: NAME}", "must be a mapping")
 	}
-	m := e.fields(slices.Concat(nodeKeys, []string{"join", "watch"}, more)...)
-	return Relation{
-		Name:  e.key,
-		Node:  readNode(m, depth, watchOnly),
-		Join:  m.get("join").pairs(),
-		Watch: m.get("watch").boolean(true),
-	}, m
-}
-
-func readChild(e entry, depth int, watchOnly bool) Relation {
-	r, m := readRelation(e, depth, watchOnly, "through", "order_by")
-	r.Through = readLink(m.get("through"))
-	r.OrderBy = readOrder(m.get("order_by"))
-	return r
-}
-
-func readLookup(e entry, depth int, watchOnly bool) Relation {
-	r, m := readRelation(e, depth, watchOnly)
-	if r.Columns == nil && !watchOnly {
+	keys := slices.Concat(nodeKeys, []string{"join", "watch"})
+	if many {
+		keys = append(keys, "through", "order_by")
+	}
+	m := e.fields(keys...)
+	r := Relation{
+		Name:    e.key,
+		Node:    readNode(m, depth, watchOnly),
+		Join:    m.get("join").pairs(),
+		Watch:   m.get("watch").boolean(true),
+		Through: readLink(m.get("through")),
+		OrderBy: readOrder(m.get("order_by")),
+	}
+	if !many && r.Columns == nil && !watchOnly {
 		m.get("columns").fail("list the columns to publish; a change to any of them republishes every entity that points to the row",
 			"is required for a lookup")
 	}

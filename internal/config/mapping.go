@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hbollon/go-edlib"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -105,13 +106,17 @@ func (m mapping) get(key string) value {
 	return m.child(key, nil, m.line)
 }
 
+// readEntries reads each entry of a mapping, in order. It returns nil if there are none.
+func readEntries[T any](v value, read func(entry) T) (all []T) {
+	for _, e := range v.entries() {
+		all = append(all, read(e))
+	}
+	return all
+}
+
 // pairs reads a mapping from names to names.
 func (v value) pairs() []Pair {
-	var pairs []Pair
-	for _, e := range v.entries() {
-		pairs = append(pairs, Pair{From: e.key, To: e.identifier()})
-	}
-	return pairs
+	return readEntries(v, func(e entry) Pair { return Pair{From: e.key, To: e.identifier()} })
 }
 
 // texts reads a mapping from names to text, each value with read. It is nil if there are none.
@@ -135,7 +140,7 @@ func Nearest(key string, known []string) string {
 	key = fold(key)
 	best, least := "", max(1, len(key)/3)+1
 	for _, k := range known {
-		if d := distance(key, fold(k)); d < least {
+		if d := edlib.OSADamerauLevenshteinDistance(key, fold(k)); d < least {
 			best, least = k, d
 		}
 	}
@@ -148,26 +153,4 @@ func Nearest(key string, known []string) string {
 		}
 	}
 	return ""
-}
-
-// distance counts the insertions, deletions, changes and swaps between a and b.
-func distance(a, b string) int {
-	d := make([][]int, len(a)+1)
-	for i := range d {
-		d[i] = make([]int, len(b)+1)
-		for j := range d[i] {
-			switch {
-			case i == 0 || j == 0:
-				d[i][j] = i + j
-			case a[i-1] == b[j-1]:
-				d[i][j] = d[i-1][j-1]
-			default:
-				d[i][j] = 1 + min(d[i-1][j], d[i][j-1], d[i-1][j-1])
-				if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
-					d[i][j] = min(d[i][j], 1+d[i-2][j-2])
-				}
-			}
-		}
-	}
-	return d[len(a)][len(b)]
 }

@@ -80,9 +80,7 @@ func readProcessor(name string, v value, withURL bool) Processor {
 	if grace := m.get("grace"); strings.Trim(grace.word("some"), "mshd ") != "0" {
 		p.Grace = grace.duration(10 * time.Minute)
 	}
-	for _, e := range m.get("inputs").entries() {
-		p.Inputs = append(p.Inputs, readInput(e.key, e.value))
-	}
+	p.Inputs = readEntries(m.get("inputs"), readInput)
 	if withURL {
 		url := m.orFile("url")
 		var state Backend
@@ -94,9 +92,9 @@ func readProcessor(name string, v value, withURL bool) Processor {
 	return p
 }
 
-func readInput(topic string, v value) Input {
-	m := v.fields("format", "key_format", "columns")
-	in := Input{Topic: topic, Format: Format(m.get("format").choice("avro", "json"))}
+func readInput(topic entry) Input {
+	m := topic.fields("format", "key_format", "columns")
+	in := Input{Topic: topic.key, Format: Format(m.get("format").choice("avro", "json"))}
 	in.KeyFormat = Format(m.get("key_format").optionalChoice("avro", "json", "string", "long", "int"))
 	columns := m.get("columns")
 	for _, e := range columns.entries() {

@@ -69,7 +69,7 @@ func readSink(name string, v value, withURL bool) Sink {
 		Key:        readFieldNames(m.get("key")),
 		Columns:    readFieldNames(m.get("columns")),
 		Rename:     m.get("rename").pairs(),
-		TimeUnits:  readTimeUnits(m.get("time_units")),
+		TimeUnits:  readEntries(m.get("time_units"), readTimeUnit),
 		Create:     m.get("create").boolean(true),
 		Park:       m.get("on_error").choice("park", "stop") == "park",
 		Debezium:   m.get("envelope").choice("none", "debezium") == "debezium",
@@ -241,9 +241,4 @@ func readScales(v value) (scales []FieldSetting[int]) {
 	return scales
 }
 
-func readTimeUnits(v value) (units []FieldSetting[TimeUnit]) {
-	for _, e := range v.entries() {
-		units = append(units, FieldSetting[TimeUnit]{Name: e.key, Value: e.timeUnit()})
-	}
-	return units
-}
+func readTimeUnit(e entry) FieldSetting[TimeUnit] { return FieldSetting[TimeUnit]{e.key, e.timeUnit()} }

@@ -91,23 +91,22 @@ func (t *track) add(stage flow.Stage, seconds float64) {
 	t.work, t.samples = now, append(t.samples, s)
 }
 
-// each visits the samples of a flow's stages.
-func (h *history) each(f flow.View, visit func(stage int, samples []sample)) {
+// samples returns a copy of the samples of one of a flow's stages.
+func (h *history) samples(f flow.View, stage int) []sample {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for i, stage := range f.Stages {
-		if t := h.tracks[trackID{flowID(f), stage.Kind}]; t != nil {
-			visit(i, t.samples)
-		}
+	if t := h.tracks[trackID{flowID(f), f.Stages[stage].Kind}]; t != nil {
+		return slices.Clone(t.samples)
 	}
+	return nil
 }
 
 // rates returns the records that each stage of a flow writes in a second.
 func (h *history) rates(f flow.View) []number {
 	rates := make([]number, len(f.Stages))
-	h.each(f, func(i int, samples []sample) {
-		rates[i] = lastRate(samples)
-	})
+	for i := range rates {
+		rates[i] = lastRate(h.samples(f, i))
+	}
 	return rates
 }
 
@@ -122,11 +121,10 @@ func lastRate(samples []sample) (rate number) {
 // trend returns the recent rates of one stage, the oldest first.
 func (h *history) trend(f flow.View, stage int) []number {
 	rates := []number{}
-	h.each(f, func(i int, samples []sample) {
-		for end := len(samples); i == stage && end > 0 && len(rates) < trendPoints; end -= rateSamples {
-			rates = append(rates, lastRate(samples[:end]))
-		}
-	})
+	samples := h.samples(f, stage)
+	for end := len(samples); end > 0 && len(rates) < trendPoints; end -= rateSamples {
+		rates = append(rates, lastRate(samples[:end]))
+	}
 	slices.Reverse(rates)
 	return rates
 }
@@ -141,12 +139,12 @@ type series struct {
 
 func (h *history) series(f flow.View) []series {
 	all := make([]series, len(f.Stages))
-	h.each(f, func(i int, samples []sample) {
+	for i := range all {
 		to := &all[i]
-		for _, s := range samples {
+		for _, s := range h.samples(f, i) {
 			to.Read, to.Written = append(to.Read, s.read), append(to.Written, s.written)
 			to.DatabaseSeconds, to.LagSeconds = append(to.DatabaseSeconds, s.databaseSeconds), append(to.LagSeconds, s.lagSeconds)
 		}
-	})
+	}
 	return all
 }

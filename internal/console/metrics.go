@@ -1,6 +1,7 @@
 package console
 
 import (
+	"maps"
 	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -45,7 +46,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			named.gauge(g.Name, g.Help, g.Value)
 		}
 		if f.Tables != nil {
-			named.tables(f.Tables)
+			for state, n := range f.Tables.States {
+				named.inState(string(state)).gauge("tables", "Tables of a sink that merges, by their state.", float64(n))
+			}
 		}
 	}
 }
@@ -97,18 +100,17 @@ func (e emitter) stage(s flow.Stage) {
 	}
 }
 
-func (e emitter) tables(m *flow.Tables) {
-	states := prometheus.NewDesc("auditrelay_tables", "Tables of a sink that merges, by their state.", []string{"state"}, e.labels)
-	for state, n := range m.States {
-		e.out <- prometheus.MustNewConstMetric(states, prometheus.GaugeValue, float64(n), string(state))
-	}
+// inState adds the label "state".
+func (e emitter) inState(state string) emitter {
+	e.labels = maps.Clone(e.labels)
+	e.labels["state"] = state
+	return e
 }
 
 // byState sends 1 for the present state, and 0 for each of the others.
 func byState[S ~string](e emitter, name, help string, states []S, present S) {
-	desc := prometheus.NewDesc("auditrelay_"+name, help, []string{"state"}, e.labels)
 	for _, state := range states {
-		e.out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, one(state == present), string(state))
+		e.inState(string(state)).gauge(name, help, one(state == present))
 	}
 }
 

@@ -8,12 +8,16 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"net/url"
 	"path"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/kafka"
 )
 
 //go:embed page
@@ -72,8 +76,10 @@ func (c *console) trace(w http.ResponseWriter, r *http.Request) {
 	}
 	// The documents go as text, since JavaScript would round their large numbers.
 	documents := map[string]string{"database": indented(t.Database)}
-	if t.Database = nil; t.Published != nil {
-		documents["topic"], t.Published.Value = indented(t.Published.Value), nil
+	t.Database = nil
+	if t.Published != nil {
+		documents["topic"] = indented(t.Published.Value)
+		t.Published.Value = nil
 	}
 	reply(w, http.StatusOK, map[string]any{"trace": t, "documents": documents})
 }
@@ -103,4 +109,52 @@ func indented(document json.RawMessage) string {
 		return ""
 	}
 	return b.String()
+}
+
+// header is what every view shows, so that trouble in one flow is in sight from all the others.
+type header struct {
+	Name     string       `json:"name"`
+	Version  string       `json:"version"`
+	Instance string       `json:"copy"` // host:pid, as a leader is named
+	Now      time.Time    `json:"now"`  // ages are counted from this, since the browser's clock may be off
+	States   []stateCount `json:"states"`
+}
+
+type stateCount struct {
+	State flow.State `json:"state"`
+	Count int        `json:"count"`
+}
+
+func (c *console) header(flows []flow.View) header {
+	return header{c.Name, c.Version, kafka.Instance(), time.Now(), countStates(flows)}
+}
+
+// countStates lists the states that some flow has, the worst first.
+func countStates(flows []flow.View) []stateCount {
+	counts := map[flow.State]int{}
+	for _, f := range flows {
+		counts[f.Verdict.State]++
+	}
+	states := []stateCount{}
+	for _, state := range flow.States() {
+		if counts[state] > 0 {
+			states = append(states, stateCount{state, counts[state]})
+		}
+	}
+	return states
+}
+
+// paging says where a page lies in a list.
+type paging struct {
+	Matching int `json:"matching"`
+	First    int `json:"first"` // counted from 0, among the matching
+	Size     int `json:"size"`  // of a full page
+}
+
+// paged returns the page that the query names, counted from 0. A page past the
+// end gives the last, since a list shrinks as its members recover.
+func paged[T any](all []T, size int, query url.Values) ([]T, paging) {
+	number, _ := strconv.Atoi(query.Get("page")) // or else the first
+	first := max(0, min(number, (len(all)-1)/size)) * size
+	return all[first:min(len(all), first+size)], paging{len(all), first, size}
 }

@@ -140,7 +140,7 @@ func (n *Node) foreignKey(belongs bool, taken []string) ([]config.Pair, error) {
 		return joins[0], nil
 	case len(joins) > 1:
 		return nil, health.Usagef("%d foreign keys connect %s with %s", len(joins), table.Name, parent.Name).
-			WithFix("choose one: %s", describeJoins(joins))
+			WithFix("choose one: %s", sqltext.Join(joins, " or ", func(_ int, pairs []config.Pair) string { return describeJoin(pairs) }))
 	case table.hasPeriodKeyTo(parent) || parent.hasPeriodKeyTo(table):
 		return nil, health.Usagef("the foreign key between %s and %s has a PERIOD, which can match several rows", table.Name, parent.Name).
 			WithFix("publish all periods under children, with a join of the other columns: {column of %s: column of %s}",
@@ -181,10 +181,6 @@ func (n *Node) foreignKeys(belongs bool, taken []string) [][]config.Pair {
 
 func sameSet(a, b []string) bool {
 	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
-}
-
-func describeJoins(joins [][]config.Pair) string {
-	return sqltext.Join(joins, " or ", func(_ int, pairs []config.Pair) string { return describeJoin(pairs) })
 }
 
 // describeJoin writes a join as the config has it.

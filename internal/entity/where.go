@@ -10,14 +10,11 @@ import (
 	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
-// whereTokens splits a condition. It keeps the comments, so that they can be refused.
-func whereTokens(where string, dialect sqltext.Dialect) []sqltext.Token {
-	return slices.DeleteFunc(dialect.Tokenize(where), func(t sqltext.Token) bool { return t.Kind == sqltext.Space })
-}
-
 // relativeLiteral matches a string that, read as a date or a time, depends on
 // when it is read: one of four words, alone or with a time of day.
 var relativeLiteral = regexp.MustCompile(`(?is)^e?'\s*(.*\d:\d.*\b)?(now|today|tomorrow|yesterday)(\b.*\d:\d.*)?\s*'$`)
+
+const neverConverges = "so the topic could never converge"
 
 var systemColumns = []string{"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
 
@@ -73,7 +70,8 @@ func whereColumns(where string, table *Table, dialect sqltext.Dialect) ([]*Colum
 	var columns []*Column
 	var depth int
 	var temporal, relativeDate bool
-	tokens := whereTokens(where, dialect)
+	// The comments are kept, so that they can be refused.
+	tokens := slices.DeleteFunc(dialect.Tokenize(where), func(t sqltext.Token) bool { return t.Kind == sqltext.Space })
 	for i, token := range tokens {
 		// In T-SQL quotes need not make case matter, so a quoted column gets the table's spelling.
 		if dialect == sqltext.TSQL && token.Kind == sqltext.Quoted && !token.Unclosed {
@@ -92,13 +90,11 @@ func whereColumns(where string, table *Table, dialect sqltext.Dialect) ([]*Colum
 			return nil, refuse("holds a stray " + token.Opener())
 		case i > 0 && tokens[i-1].Text == "." && table.hasColumn(token):
 		case readsSession(token, table):
-			return nil,
-				health.Usagef("where %q reads %s, which depends on who connects, so the topic could never converge", where, token.Text).
-					WithFix("write the value out; if you mean a column, put its name in double quotes")
+			return nil, health.Usagef("where %q reads %s, which depends on who connects, "+neverConverges, where, token.Text).
+				WithFix("write the value out; if you mean a column, put its name in double quotes")
 		case len(rest) > 0 && rest[0].Text == "(": // a function
 		case slices.Contains(systemColumns, nameOf(token)) && !table.hasColumn(token):
-			return nil, refuse("reads the system column " + token.Text + ", which can change with no trigger, " +
-				"so the topic could never converge")
+			return nil, refuse("reads the system column " + token.Text + ", which can change with no trigger, " + neverConverges)
 		case isWholeRow(token, rest, table):
 			columns = append(columns, table.Columns...)
 		}
@@ -114,9 +110,9 @@ func whereColumns(where string, table *Table, dialect sqltext.Dialect) ([]*Colum
 		case ")":
 			depth--
 		case "select", "table":
-			return nil, refuse("depends on other tables, so the topic could never converge")
+			return nil, refuse("depends on other tables, " + neverConverges)
 		case "current_date", "current_time", "current_timestamp", "localtime", "localtimestamp":
-			return nil, refuse("depends on the time, so the topic could never converge")
+			return nil, refuse("depends on the time, " + neverConverges)
 		case "date", "timestamp", "timestamptz", "time", "timetz":
 			temporal = true
 		}
@@ -129,7 +125,7 @@ func whereColumns(where string, table *Table, dialect sqltext.Dialect) ([]*Colum
 		return nil, refuse("has unbalanced parentheses")
 	}
 	if temporal && relativeDate {
-		return nil, refuse("depends on the time, so the topic could never converge")
+		return nil, refuse("depends on the time, " + neverConverges)
 	}
 	return columns, nil
 }

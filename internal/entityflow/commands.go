@@ -8,37 +8,18 @@ import (
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/inspect"
-	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
 )
 
-// withTopics is for the commands that work while the database is down.
-func (e *Entity) withTopics(ctx context.Context, use func(*kafka.Cluster, kafka.Topics) error) error {
-	cluster, err := e.env.Kafka()
-	if err != nil {
-		return err
-	}
-	defer cluster.Close()
-	topics, err := inspect.Topics(ctx, cluster, e.cfg)
-	if err != nil {
-		return err
-	}
-	return use(cluster, topics)
-}
-
 // Cursor implements flow.Flow.
-func (e *Entity) Cursor(ctx context.Context) (result flow.Result, _ error) {
-	err := e.withTopics(ctx, func(cluster *kafka.Cluster, topics kafka.Topics) error {
-		state := pipeline.NewState(cluster, topics, e.cfg.Name)
-		defer state.Close()
-		if err := state.Sync(ctx); err != nil {
-			return err
-		}
-		cursor, stored, err := state.Cursor()
-		result = e.cursorResult(cursor, stored)
-		return err
-	})
-	return result, err
+func (e *Entity) Cursor(ctx context.Context) (flow.Result, error) {
+	p, err := inspect.Connect(ctx, e.env, e.cfg)
+	if err != nil {
+		return flow.Result{}, err
+	}
+	defer p.Close()
+	cursor, stored, err := p.State.SyncCursor(ctx)
+	return e.cursorResult(cursor, stored), err
 }
 
 // SetCursor asks the relay, now or when it next runs, to go on after an audit id.
@@ -96,18 +77,21 @@ func (e *Entity) Letters(ctx context.Context, kind string, each func(letter any,
 	if err := flow.RefuseLetterKind(kind); err != nil {
 		return err
 	}
-	return e.withTopics(ctx, func(cluster *kafka.Cluster, topics kafka.Topics) error {
-		letters, err := pipeline.DeadLetters(ctx, cluster, topics.DeadLetters.Name, nil)
-		if err != nil {
+	p, err := inspect.Connect(ctx, e.env, e.cfg)
+	if err != nil {
+		return err
+	}
+	defer p.Close()
+	letters, err := pipeline.DeadLetters(ctx, p.Kafka, p.Topics.DeadLetters.Name, nil)
+	if err != nil {
+		return err
+	}
+	for _, l := range letters {
+		if err := each(l, fmt.Sprintf("%s  %s  %s", l.At.Format(time.RFC3339), l.Key, l.Reason)); err != nil {
 			return err
 		}
-		for _, l := range letters {
-			if err := each(l, fmt.Sprintf("%s  %s  %s", l.At.Format(time.RFC3339), l.Key, l.Reason)); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	}
+	return nil
 }
 
 // Retry sends the parked keys through the audit topic again.
@@ -133,7 +117,7 @@ func (e *Entity) Tail(ctx context.Context, opts inspect.TailOptions, each func(i
 
 // Trace follows one key through every stage.
 func (e *Entity) Trace(ctx context.Context, key string) (inspect.Trace, error) {
-	known, err := pipeline.Recall(ctx, e.env.Config, e.cfg.Name)
+	known, err := pipeline.Recall(ctx, e.env.Config, e.cfg)
 	if err != nil {
 		return inspect.Trace{}, err
 	}

@@ -73,7 +73,7 @@ func (e *Entity) examineSource(ctx context.Context, known entity.Memory) (*sourc
 
 func (e *Entity) examine(ctx context.Context) health.Findings {
 	cfg := e.env.Config
-	known, _ := pipeline.Recall(ctx, cfg, e.cfg.Name) // The checks of the topics meet the same error.
+	known, _ := pipeline.Recall(ctx, cfg, e.cfg) // The checks of the topics meet the same error.
 	resolved, found := e.examineSource(ctx, known)
 	if resolved != nil {
 		found = append(found, resolved.Drift...)
@@ -81,36 +81,31 @@ func (e *Entity) examine(ctx context.Context) health.Findings {
 
 	fit := resolved != nil && checkSchemas(ctx, &found, e.env.Registry, resolved)
 
-	cluster, err := e.env.Kafka()
+	p, err := pipeline.Connect(ctx, cfg, e.cfg)
 	if !found.Add("topics", err) {
 		return found
 	}
-	defer cluster.Close()
-	topics, err := cluster.Describe(ctx, e.cfg.Topics)
-	if !found.Add("topics", err) {
-		return found
-	}
-	found = append(found, topics.Check()...)
-	found = append(found, cluster.CheckSettings(ctx, kafka.EntitySpecs(cfg, e.cfg))...)
-	p := &pipeline.Pipeline{Entity: resolved, Kafka: cluster, Topics: topics, State: pipeline.NewState(cluster, topics, e.cfg.Name)}
-	defer p.State.Close()
+	defer p.Close()
+	found = append(found, p.Topics.Check()...)
+	found = append(found, p.Kafka.CheckSettings(ctx, kafka.EntitySpecs(cfg, e.cfg))...)
 	if resolved != nil {
-		rights := cluster.CheckRights(ctx, topics,
+		p.Entity = resolved
+		rights := p.Kafka.CheckRights(ctx, p.Topics,
 			kafka.Writer{ID: p.RelayID(), Group: p.RelayID()}, kafka.Writer{ID: p.EnricherID(0), Group: p.EnricherGroup()})
 		found = append(found, rights...)
 		if rights.Err() != nil {
 			return found
 		}
 	}
-	found = append(found, cluster.CheckMarkerRight(ctx)...)
+	found = append(found, p.Kafka.CheckMarkerRight(ctx)...)
 	if resolved != nil && !found.Add("origin", p.CheckOrigin(ctx)) {
 		return found
 	}
 	if fit && !found.Add("keys", p.Prepare(ctx, e.env.Registry)) {
 		return found
 	}
-	switch missing := topics.Missing(); {
-	case !found.Add("topics", checkMissing(cfg, topics)):
+	switch missing := p.Topics.Missing(); {
+	case !found.Add("topics", checkMissing(cfg, p.Topics)):
 	case len(missing) > 0:
 		found.Pass("topics", "`run` will create %q", missing)
 	case fit && !found.Add("schemas", checkValueSchema(p)):

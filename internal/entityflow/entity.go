@@ -70,7 +70,7 @@ func (e *Entity) recall(ctx context.Context) (*source.Entity, error) {
 	if len(e.env.Config.Kafka.Brokers) == 0 { // The command needs no Kafka.
 		return e.Resolve(ctx, entity.Memory{})
 	}
-	known, kafkaErr := pipeline.Recall(ctx, e.env.Config, e.cfg.Name)
+	known, kafkaErr := pipeline.Recall(ctx, e.env.Config, e.cfg)
 	resolved, err := e.Resolve(ctx, known)
 	return resolved, cmp.Or(err, kafkaErr)
 }

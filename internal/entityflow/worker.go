@@ -98,7 +98,7 @@ func (w *worker) Fail(ctx context.Context, err error) {
 	ctx, cancel := context.WithTimeout(ctx, flow.StopPause)
 	defer cancel()
 	if database, err := w.env.Source(); err == nil {
-		_ = pipeline.AnswerWhileStopped(ctx, w.env.Config, w.cfg.Name, database, w.checks.Log()) // The next Run meets any outage too.
+		_ = pipeline.AnswerWhileStopped(ctx, w.env.Config, w.cfg, database, w.checks.Log()) // The next Run meets any outage too.
 	}
 }
 

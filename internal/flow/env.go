@@ -1,9 +1,7 @@
 package flow
 
 import (
-	"fmt"
 	"log/slog"
-	"os"
 	"sync"
 
 	"github.com/auditrelay/auditrelay/internal/config"
@@ -55,10 +53,4 @@ func (e *Env) Close() {
 	if e.source != nil {
 		e.source.Close()
 	}
-}
-
-// Instance names this process to operators, as host:pid.
-func Instance() string {
-	host, _ := os.Hostname() // The pid alone is still of some use.
-	return fmt.Sprintf("%s:%d", host, os.Getpid())
 }

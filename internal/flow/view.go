@@ -145,7 +145,7 @@ type Figure struct {
 // LeaderFigure shows which of some instances leads. The note goes on with more.
 func LeaderFigure(label, leader string, instances int, more string) Figure {
 	f := Figure{Label: label, Value: cmp.Or(leader, "none"), Warn: instances == 0}
-	if leader == Instance() {
+	if leader == kafka.Instance() {
 		f.Value = "this instance"
 	}
 	if leader != "" {

@@ -3,6 +3,7 @@
 package health
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -80,17 +81,14 @@ func Halts(err error) bool {
 }
 
 // FixOf returns the outermost fix in err's chain, or "".
-func FixOf(err error) string {
-	for {
-		e, ok := errors.AsType[*Error](err)
-		if !ok {
-			return ""
-		}
-		if e.Fix != "" {
-			return e.Fix
-		}
-		err = e.Err
+func FixOf(err error) string { return outermost(err, func(e *Error) string { return e.Fix }) }
+
+// outermost returns the first text in err's chain that is not "".
+func outermost(err error, text func(*Error) string) string {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return cmp.Or(text(e), outermost(e.Err, text))
 	}
+	return ""
 }
 
 // OneLine returns an error's text with "; " between the errors that errors.Join has put on lines

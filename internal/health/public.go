@@ -35,15 +35,7 @@ var (
 
 // Public returns an error's reason and fix with all that may be data withheld.
 func Public(err error) (reason, fix string) {
-	for cause := err; fix == ""; {
-		e, ok := errors.AsType[*Error](cause)
-		if !ok {
-			break
-		}
-		fix = e.publicFix
-		cause = e.Err
-	}
-	return publicReason(err), fix
+	return publicReason(err), outermost(err, func(e *Error) string { return e.publicFix })
 }
 
 // publicReason goes by the outermost of our own errors. From any other error it takes only a code.

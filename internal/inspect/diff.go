@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/auditrelay/auditrelay/internal/pipeline"
 )
 
 // Change is a field that differs. Its values are JSON, cut short if they are
@@ -93,9 +95,5 @@ func shown(v any) string {
 	encoder := json.NewEncoder(&b)
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(v) // it was decoded from JSON
-	text := strings.TrimSpace(b.String())
-	if len(text) > maxChangeBytes {
-		return strings.ToValidUTF8(text[:maxChangeBytes], "") + "…"
-	}
-	return text
+	return pipeline.Clip(strings.TrimSpace(b.String()), maxChangeBytes)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/pipeline"
 	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/schemas"
 )
@@ -44,29 +45,25 @@ var errEnough = errors.New("enough records")
 
 // Tail hands over an entity's committed records.
 func Tail(ctx context.Context, env *flow.Env, e config.Entity, opts TailOptions, each func(Record) error) error {
-	cluster, err := env.Kafka()
+	p, err := Connect(ctx, env, e)
 	if err != nil {
 		return err
 	}
-	defer cluster.Close()
-	topics, err := Topics(ctx, cluster, e)
-	if err != nil {
-		return err
-	}
-	topic, keyFormat := topics.Public.Name, e.KeyFormat
+	defer p.Close()
+	topic, keyFormat := p.Topics.Public.Name, e.KeyFormat
 	if opts.Audit {
-		topic, keyFormat = topics.Audit.Name, e.Format
+		topic, keyFormat = p.Topics.Audit.Name, e.Format
 	}
 	var from kafka.Offsets
 	if !opts.FromStart {
-		if from, err = cluster.Ends(ctx, topic); err != nil {
+		if from, err = p.Kafka.Ends(ctx, topic); err != nil {
 			return err
 		}
 		for partition := range from {
-			from[partition] -= recent + int64(topics.Audit.Partitions)
+			from[partition] -= recent + int64(p.Topics.Audit.Partitions)
 		}
 	}
-	reader, err := cluster.NewReader(ctx, topic, from)
+	reader, err := p.Kafka.NewReader(ctx, topic, from)
 	if err != nil {
 		return err
 	}
@@ -109,11 +106,12 @@ func decode(ctx context.Context, registry *registry.Client, r *kgo.Record, keyFo
 	return record, err
 }
 
-// Topics describes an entity's topics, which must exist.
-func Topics(ctx context.Context, cluster *kafka.Cluster, e config.Entity) (kafka.Topics, error) {
-	topics, err := cluster.Describe(ctx, e.Topics)
-	if missing := topics.Missing(); err == nil && len(missing) > 0 {
-		err = health.Stopf("topic %s does not exist", missing[0]).WithFix("`auditrelay run` creates it")
+// Connect is pipeline.Connect for an entity whose topics must exist. It works while the database is down.
+func Connect(ctx context.Context, env *flow.Env, e config.Entity) (*pipeline.Pipeline, error) {
+	p, err := pipeline.Connect(ctx, env.Config, e)
+	if err == nil && len(p.Topics.Missing()) > 0 {
+		p.Close()
+		return nil, health.Stopf("topic %s does not exist", p.Topics.Missing()[0]).WithFix("`auditrelay run` creates it")
 	}
-	return topics, err
+	return p, err
 }

@@ -3,11 +3,15 @@ package inspect
 import (
 	"context"
 	"encoding/json"
+	"regexp"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
+	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/internal/source/rest"
 	"github.com/auditrelay/auditrelay/schemas"
@@ -62,16 +66,12 @@ func TraceKey(ctx context.Context, env *flow.Env, e *source.Entity, keyText stri
 	if err != nil {
 		return Trace{}, err
 	}
-	cluster, err := env.Kafka()
+	p, err := Connect(ctx, env, e.Config)
 	if err != nil {
 		return Trace{}, err
 	}
-	p := &pipeline.Pipeline{Entity: e, Budget: env.Budget, Kafka: cluster}
 	defer p.Close()
-	if p.Topics, err = Topics(ctx, cluster, e.Config); err != nil {
-		return Trace{}, err
-	}
-	p.State = pipeline.NewState(cluster, p.Topics, e.Name)
+	p.Entity, p.Budget = e, env.Budget
 	if p.Codec, err = schemas.Prepare(ctx, env.Registry, e.Entity); err != nil {
 		return Trace{}, err
 	}
@@ -85,4 +85,41 @@ func TraceKey(ctx context.Context, env *flow.Env, e *source.Entity, keyText stri
 		}
 	}
 	return (&tracer{Pipeline: p, registry: env.Registry, key: key}).run(ctx)
+}
+
+// ReadKey reads a key as an operator types or pastes it. That may name a column where the field has
+// another name, and may hold \u000a, which is how the commands and the console show a line break.
+// A key of type text could be those very characters, so a row with exactly that key comes first.
+func ReadKey(ctx context.Context, e *source.Entity, text string) (row.Key, error) {
+	typed := unescape(text)
+	// A lone field of type text would take all of "column=value" for its value.
+	if name, value, ok := strings.Cut(typed, "="); ok && len(e.Key) == 1 && strings.EqualFold(name, e.KeyColumns[0].Name) {
+		typed = e.Key[0].Name + "=" + value
+	}
+	meant, err := e.ParseKey(typed)
+	if err != nil {
+		return nil, err
+	}
+	literal, err := row.ParseKey(e.Key, text)
+	if err != nil || row.FormatKey(e.Key, literal) == row.FormatKey(e.Key, meant) {
+		return meant, nil
+	}
+	results, err := e.Fetcher.Fetch(ctx, []row.Key{literal})
+	if err != nil {
+		return nil, err
+	}
+	if results[0].Value != nil || results[0].Err != nil {
+		return literal, nil
+	}
+	return meant, nil
+}
+
+// escapes matches what is printed in place of a control character, or of one that reorders text.
+var escapes = regexp.MustCompile(`\\u(?i:00[0189][0-9a-f]|007f|061c|200[ef]|202[a-e]|206[6-9])`)
+
+func unescape(text string) string {
+	return escapes.ReplaceAllStringFunc(text, func(escape string) string {
+		code, _ := strconv.ParseInt(escape[2:], 16, 32) // the pattern admits only hexadecimal digits
+		return string(rune(code))
+	})
 }

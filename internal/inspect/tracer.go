@@ -6,8 +6,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"math"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -17,6 +19,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/pipeline"
 	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/internal/survey"
 	"github.com/auditrelay/auditrelay/schemas"
 )
@@ -25,7 +28,6 @@ import (
 // only their ends.
 const (
 	traceEntries   = 20      // listed of the audit table, and of the audit topic
-	tracePage      = 5000    // audit rows in one statement
 	traceRelayed   = 20_000  // audit ids below the mark
 	traceUnrelayed = 200_000 // audit rows that the cursor does not cover
 	traceOffsets   = 200_000 // of the audit topic's partition, or all that are not enriched
@@ -38,7 +40,6 @@ type tracer struct {
 	key      row.Key
 	evidence
 
-	keyText             string
 	auditKey, publicKey []byte
 	current             []byte        // the value that would be published now
 	publicEnds          kafka.Offsets // before the database was read
@@ -49,7 +50,8 @@ type tracer struct {
 // run looks in the order in which a change moves, so it cannot miss one that the
 // database showed it.
 func (t *tracer) run(ctx context.Context) (Trace, error) {
-	t.Trace = Trace{Entity: t.Name, Database: json.RawMessage("null"), AuditRows: []AuditRow{}, AuditRecords: []AuditRecord{}}
+	t.Trace = Trace{Entity: t.Name, Database: json.RawMessage("null"), Diff: []Change{}}
+	t.AuditRows, t.Trace.AuditRecords = []AuditRow{}, []AuditRecord{}
 	t.rows, t.where = map[int64]AuditRow{}, t.Config.Where
 	for _, look := range []func(context.Context) error{
 		t.readSource, t.readQueue, t.readState, t.readAuditTable, t.readAuditTopic, t.readPublicTopic, t.readDeadLetter,
@@ -59,17 +61,11 @@ func (t *tracer) run(ctx context.Context) (Trace, error) {
 			return Trace{}, err
 		}
 	}
-	published := json.RawMessage("null")
-	if t.Published != nil && t.Published.Value != nil {
-		published = t.Published.Value
-	}
-	t.Diff = []Change{}
-	if t.failure == nil {
-		t.Diff = diff(published, t.Database)
-	} else {
+	if t.failure != nil {
 		t.DatabaseError = pipeline.Brief(t.failure)
+	} else if t.Published != nil {
+		t.Diff = diff(t.Published.Value, t.Database)
 	}
-	t.Key = t.keyText
 	t.Verdict, t.Explanation, t.Fix = t.judge()
 	return t.Trace, nil
 }
@@ -89,7 +85,7 @@ func (t *tracer) readSource(ctx context.Context) (err error) {
 		t.key, t.exists = result.Key, true // as the database spells it
 		t.current, t.failure = t.Codec.Value(result.Value)
 	}
-	t.keyText = row.FormatKey(t.Pipeline.Key, t.key)
+	t.Trace.Key = row.FormatKey(t.Pipeline.Key, t.key)
 	if t.auditKey, err = t.Codec.AuditKey(t.key); err != nil {
 		return health.Usagef("%w", err)
 	}
@@ -109,10 +105,7 @@ func (t *tracer) readQueue(ctx context.Context) error {
 }
 
 func (t *tracer) readState(ctx context.Context) (err error) {
-	if err := t.State.Sync(ctx); err != nil {
-		return err
-	}
-	if t.cursor, _, err = t.State.Cursor(); err != nil {
+	if t.cursor, _, err = t.State.SyncCursor(ctx); err != nil {
 		return err
 	}
 	first, err := t.State.Backfill(pipeline.FirstBackfill)
@@ -197,7 +190,7 @@ func (t *tracer) readPublicTopic(ctx context.Context) error {
 
 func (t *tracer) readDeadLetter(ctx context.Context) error {
 	letters, err := pipeline.DeadLetters(ctx, t.Kafka, t.Topics.DeadLetters.Name, kafka.Offsets{t.auditPartition(): 0})
-	if i := slices.IndexFunc(letters, func(l pipeline.DeadLetter) bool { return l.Key == t.keyText }); i >= 0 {
+	if i := slices.IndexFunc(letters, func(l pipeline.DeadLetter) bool { return l.Key == t.Trace.Key }); i >= 0 {
 		t.DeadLetter = &letters[i]
 	}
 	return err
@@ -224,4 +217,49 @@ func (t *tracer) check(ctx context.Context) error {
 	found, _, err := t.Checker.Check(ctx)
 	t.problem = found.FirstProblem()
 	return err
+}
+
+// readAuditTable finds the key's rows that the cursor does not cover.
+func (t *tracer) readAuditTable(ctx context.Context) (err error) {
+	t.cutShort, err = t.ScanAuditTable(ctx, t.cursor.Unread(), traceUnrelayed, t.Budget.Background, t.noteRow)
+	t.unrelayed = len(t.rows) > 0
+	return err
+}
+
+// readOlderRows adds the rows near the mark, which `cursor set` may have skipped,
+// and those that the audit records name.
+func (t *tracer) readOlderRows(ctx context.Context) error {
+	recent := source.Range{First: t.cursor.Mark - traceRelayed + 1, Last: t.cursor.Mark}
+	var ranges []source.Range
+	for _, r := range t.Trace.AuditRecords {
+		if r.AuditID < recent.First || r.AuditID > recent.Last {
+			ranges = append(ranges, source.Range{First: r.AuditID, Last: r.AuditID})
+		}
+	}
+	ranges = append(ranges, recent)
+	slices.SortFunc(ranges, func(a, b source.Range) int { return cmp.Compare(a.First, b.First) })
+	_, err := t.ScanAuditTable(ctx, slices.Compact(ranges), math.MaxInt, t.Budget.Background, t.noteRow)
+	for _, id := range last(slices.Sorted(maps.Keys(t.rows)), traceEntries) {
+		r := t.rows[id]
+		// It may have been relayed since the cursor was read.
+		r.Relayed = r.Relayed ||
+			slices.ContainsFunc(t.Trace.AuditRecords, func(a AuditRecord) bool { return a.AuditID == id && a.Reason == "" })
+		t.AuditRows = append(t.AuditRows, r)
+	}
+	return err
+}
+
+func last[T any](s []T, n int) []T { return s[max(0, len(s)-n):] }
+
+// noteRow keeps an audit row if it is the key's.
+func (t *tracer) noteRow(r source.AuditRow) {
+	if row.FormatKey(t.Pipeline.Key, r.Key) == t.Trace.Key {
+		t.rows[r.ID] = AuditRow{r.ID, r.Date.UTC(), t.relayed(r.ID)}
+	}
+}
+
+func (t *tracer) relayed(id int64) bool {
+	holes := t.cursor.Holes
+	i := sort.Search(len(holes), func(i int) bool { return holes[i].Last >= id })
+	return id <= t.cursor.Mark && (i == len(holes) || id < holes[i].First)
 }

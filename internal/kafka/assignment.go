@@ -2,9 +2,7 @@ package kafka
 
 import (
 	"context"
-	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -61,8 +59,7 @@ func (c *Cluster) Lead(ctx context.Context, group, topic string, standby func(),
 		}
 	}
 	// The client id tells Leader who won. This client moves no records, so quotas that go by the usual id lose nothing.
-	host, _ := os.Hostname() // the broker knows our address anyway
-	id := fmt.Sprintf("%s@%s:%d", c.Name, host, os.Getpid())
+	id := c.Name + "@" + Instance()
 	member, err := c.join(group, a.lose, kgo.ConsumeTopics(topic), kgo.ClientID(id), kgo.OnPartitionsAssigned(assigned))
 	if err != nil {
 		return err

@@ -35,7 +35,7 @@ type CompactionPass struct {
 // compacted topics, so that Kafka keeps their deadlines, until all of its records are past them.
 // It goes by what the topics hold, so any number of instances may call it, and a restart delays nothing.
 func (c *Cluster) MarkIdlePartitions(ctx context.Context, compacted []Spec, settled Settled) (CompactionPass, error) {
-	topics, err := c.describeFully(ctx, compacted)
+	topics, err := c.describe(ctx, compacted)
 	if err != nil {
 		return CompactionPass{}, err
 	}

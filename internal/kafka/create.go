@@ -21,13 +21,13 @@ const topicDelay = 260 * time.Millisecond
 // Ensure creates those of an entity's topics that are missing, and describes them all.
 func (c *Cluster) Ensure(ctx context.Context, topics config.Topics) (Topics, error) {
 	found, err := c.ensure(ctx, specs(c.Name, c.cfg.Topics, topics))
-	return Topics{found[0], found[1], found[2], found[3]}, err
+	return Topics{found[0].Topic, found[1].Topic, found[2].Topic, found[3].Topic}, err
 }
 
 // EnsureOutput is Ensure for a processor's topic and the state topic.
 func (c *Cluster) EnsureOutput(ctx context.Context, o Output) (output, state Topic, _ error) {
 	found, err := c.ensure(ctx, OutputSpecs(c.Name, c.cfg.Topics, o))
-	return found[0], found[1], err
+	return found[0].Topic, found[1].Topic, err
 }
 
 // ErrNoTopic is the error for a topic that we may not create.
@@ -36,11 +36,11 @@ func ErrNoTopic(name string) error {
 		WithFix("create the topics that `auditrelay kafka print` lists")
 }
 
-// ensure returns one Topic for each spec, even with an error.
-func (c *Cluster) ensure(ctx context.Context, wanted []Spec) ([]Topic, error) {
+// ensure returns one description for each spec, even with an error.
+func (c *Cluster) ensure(ctx context.Context, wanted []Spec) ([]description, error) {
 	for deadline := time.Now().Add(requestTimeout); ; {
 		found, err := c.describe(ctx, wanted)
-		missing := slices.IndexFunc(found, func(t Topic) bool { return t.Partitions == 0 })
+		missing := slices.IndexFunc(found, func(t description) bool { return t.Partitions == 0 })
 		switch {
 		case err != nil || missing < 0:
 			return found, err

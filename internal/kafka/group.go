@@ -3,6 +3,8 @@ package kafka
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -129,6 +131,12 @@ func (c *Cluster) eachCommitted(ctx context.Context, group string, each func(kad
 		offsets.Each(func(o kadm.OffsetResponse) { err = errors.Join(err, each(o)) })
 		return err
 	})
+}
+
+// Instance names this process to operators, as host:pid.
+func Instance() string {
+	host, _ := os.Hostname() // The pid alone is still of some use.
+	return fmt.Sprintf("%s:%d", host, os.Getpid())
 }
 
 // Members returns how many members a group has.

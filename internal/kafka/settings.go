@@ -34,7 +34,7 @@ func (s settings) span(name string) (time.Duration, bool) {
 // CheckSettings says how long each of the topics that exist keeps deleted data, and
 // warns of one that is less safe than we would have made it.
 func (c *Cluster) CheckSettings(ctx context.Context, wanted []Spec) health.Findings {
-	topics, err := c.describeFully(ctx, wanted)
+	topics, err := c.describe(ctx, wanted)
 	if err != nil {
 		var found health.Findings
 		found.Skip(ErasureCheck, health.FixOf(err), "%v", err)

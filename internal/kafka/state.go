@@ -16,23 +16,17 @@ import (
 // formatVersion is that of every JSON document that we keep in a topic.
 const formatVersion = 1
 
-type envelope struct {
-	Version int             `json:"version"`
-	Data    json.RawMessage `json:"data"`
+type envelope[T any] struct {
+	Version int `json:"version"`
+	Data    T   `json:"data"`
 }
 
 // Marshal wraps a value for storage, with the format's version.
-func Marshal(v any) ([]byte, error) {
-	data, err := json.Marshal(v)
-	if err != nil {
-		return nil, err
-	}
-	return json.Marshal(envelope{formatVersion, data})
-}
+func Marshal(v any) ([]byte, error) { return json.Marshal(envelope[any]{formatVersion, v}) }
 
 // Unmarshal reads what Marshal wrote. What names the record for the error.
 func Unmarshal(what string, b []byte, into any) error {
-	var e envelope
+	var e envelope[json.RawMessage] // a newer format may not fit into the value
 	err := json.Unmarshal(b, &e)
 	if e.Version > formatVersion {
 		return health.Stopf("%s was written by a newer auditrelay (format %d)", what, e.Version).WithFix("upgrade auditrelay")

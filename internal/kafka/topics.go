@@ -59,22 +59,13 @@ func (ts *Topics) all() [4]*Topic {
 // Describe looks an entity's topics up.
 func (c *Cluster) Describe(ctx context.Context, topics config.Topics) (Topics, error) {
 	found, err := c.describe(ctx, specs(c.Name, c.cfg.Topics, topics))
-	return Topics{found[0], found[1], found[2], found[3]}, err
+	return Topics{found[0].Topic, found[1].Topic, found[2].Topic, found[3].Topic}, err
 }
 
 // DescribeOutput looks up a processor's topic and the state topic.
 func (c *Cluster) DescribeOutput(ctx context.Context, o Output) (output, state Topic, _ error) {
 	found, err := c.describe(ctx, OutputSpecs(c.Name, c.cfg.Topics, o))
-	return found[0], found[1], err
-}
-
-func (c *Cluster) describe(ctx context.Context, wanted []Spec) ([]Topic, error) {
-	described, err := c.describeFully(ctx, wanted)
-	ts := make([]Topic, len(wanted))
-	for i, d := range described {
-		ts[i] = d.Topic
-	}
-	return ts, err
+	return found[0].Topic, found[1].Topic, err
 }
 
 // description is a Topic, with what may change under a running stage without harm.
@@ -85,22 +76,20 @@ type description struct {
 	replicas int
 }
 
-func (c *Cluster) describeFully(ctx context.Context, wanted []Spec) ([]description, error) {
+// describe returns one description for each spec, even with an error.
+func (c *Cluster) describe(ctx context.Context, wanted []Spec) ([]description, error) {
 	ts := make([]description, len(wanted))
 	var names []string
+	request := kmsg.NewPtrDescribeConfigsRequest() // not through kadm, which fails them all if one is forbidden
 	for _, spec := range wanted {
 		names = append(names, spec.Name)
+		resource := kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: spec.Name}
+		request.Resources = append(request.Resources, resource)
 	}
 	err := c.do(ctx, func(ctx context.Context) error {
 		details, err := c.listTopics(ctx, names)
 		if err != nil {
 			return err
-		}
-		// Not through kadm, which fails them all if one is forbidden.
-		request := kmsg.NewPtrDescribeConfigsRequest()
-		for _, name := range names {
-			resource := kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name}
-			request.Resources = append(request.Resources, resource)
 		}
 		configs, err := request.RequestWith(ctx, c.client)
 		if err != nil {

@@ -55,16 +55,11 @@ func (p *Pipeline) AwaitRelayed(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return until(ctx, func() (bool, error) {
-		if err := p.State.Sync(ctx); err != nil {
-			return false, err
-		}
-		return p.relayed(ctx, logged.Last)
-	})
+	return until(ctx, func() (bool, error) { return p.relayed(ctx, logged.Last) })
 }
 
 func (p *Pipeline) relayed(ctx context.Context, last int64) (bool, error) {
-	cursor, stored, err := p.State.Cursor()
+	cursor, stored, err := p.State.SyncCursor(ctx)
 	if err != nil || !stored || cursor.Mark < last {
 		return false, err
 	}

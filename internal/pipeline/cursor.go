@@ -6,6 +6,8 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
+	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,6 +29,11 @@ type Cursor struct {
 	MarkDate time.Time `json:"markDate,omitzero"`
 	Server   string    `json:"server,omitempty"`  // see source.Page
 	Request  string    `json:"request,omitempty"` // the last CursorRequest that was carried out
+}
+
+// Unread returns the audit ids that have not been published, in order.
+func (c Cursor) Unread() []source.Range {
+	return slices.Concat(c.Holes, []source.Range{{First: c.Mark + 1, Last: math.MaxInt64}})
 }
 
 // CheckMarkRow checks that rows, read from the mark upwards, start with the row
@@ -64,7 +71,7 @@ func markKey(key []row.Field, r source.AuditRow) string {
 	for i, v := range r.Key {
 		texts[i] = row.Format(key[i].Type, v)
 	}
-	return clip(strings.Join(texts, ","))
+	return Clip(strings.Join(texts, ","), briefBytes)
 }
 
 // Holes are ranges of audit ids, in order. They are stored as varint distances,
@@ -117,6 +124,14 @@ func (s State) Cursor() (c Cursor, stored bool, err error) {
 		return Cursor{Mark: request.After, Request: request.ID}, false, err
 	}
 	return c, stored, err
+}
+
+// SyncCursor is Cursor after a Sync.
+func (s State) SyncCursor(ctx context.Context) (c Cursor, stored bool, err error) {
+	if err := s.Sync(ctx); err != nil {
+		return c, false, err
+	}
+	return s.Cursor()
 }
 
 // CursorRecord returns the record that stores a cursor.

@@ -34,10 +34,13 @@ func (l DeadLetter) Due(now time.Time) bool {
 
 // Brief returns an error's text, cut short. A database quotes the value at fault,
 // whatever its size.
-func Brief(err error) string { return clip(err.Error()) }
+func Brief(err error) string { return Clip(err.Error(), briefBytes) }
 
-func clip(text string) string {
-	const limit = 500
+// briefBytes is the length of a brief text. A cursor's MarkKey is stored at this length, so it may never change.
+const briefBytes = 500
+
+// Clip cuts a text that is longer than limit bytes between two characters, and marks the cut.
+func Clip(text string, limit int) string {
 	if len(text) <= limit {
 		return text
 	}

@@ -7,11 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/source"
 )
@@ -160,9 +160,8 @@ func (p *Pipeline) hasInstances(ctx context.Context) (bool, error) {
 }
 
 func (p *Pipeline) ask(ctx context.Context, w *Witness) error {
-	host, _ := os.Hostname() // it only helps an operator to find us
 	key := questionPrefix + rand.Text()
-	err := p.State.Put(ctx, key, Question{Database: p.Identity, Instance: fmt.Sprintf("%s:%d", host, os.Getpid())})
+	err := p.State.Put(ctx, key, Question{Database: p.Identity, Instance: kafka.Instance()})
 	if err == nil {
 		w.question, w.asker, w.askedAt = key, p.Identity, time.Now()
 	}
@@ -206,9 +205,9 @@ func (p *Pipeline) StillOrigin(ctx context.Context) error {
 
 // AnswerQuestions is the leading relay's side of a Question.
 func (p *Pipeline) AnswerQuestions(ctx context.Context) error {
-	keys := p.State.Keys(questionPrefix)
-	if len(keys) == 0 {
-		return nil
+	questions, err := getAll[Question](p.State, questionPrefix)
+	if err != nil || len(questions) == 0 {
+		return err
 	}
 	if _, err := p.Log.Poll(ctx, 0, nil, 1); err != nil {
 		return err
@@ -216,33 +215,28 @@ func (p *Pipeline) AnswerQuestions(ctx context.Context) error {
 	if err := p.StillOrigin(ctx); err != nil {
 		return err
 	}
-	return p.State.answer(ctx, keys, p.Identity, p.Logger)
+	return p.State.answer(ctx, questions, p.Identity, p.Logger)
 }
 
 // AnswerWhileStopped is AnswerQuestions for an entity that cannot be opened. Without
 // it, a clone would take over whenever a migration had stopped the entity.
-func AnswerWhileStopped(ctx context.Context, cfg *config.Config, name string, database source.Database, log *slog.Logger) error {
-	return peekAtState(ctx, cfg, name, func(s State) error {
-		keys := s.Keys(questionPrefix)
+func AnswerWhileStopped(ctx context.Context, cfg *config.Config, e config.Entity, database source.Database, log *slog.Logger) error {
+	return peekAtState(ctx, cfg, e, func(s State) error {
+		questions, questionsErr := getAll[Question](s, questionPrefix)
 		origin, err := s.Origin()
-		if err != nil || len(keys) == 0 {
-			return err
+		if err != nil || len(questions) == 0 {
+			return cmp.Or(err, questionsErr)
 		}
 		if ours, err := database.Identify(ctx); err != nil || ours != origin.Database {
 			return err
 		}
-		return s.answer(ctx, keys, origin.Database, log)
+		return s.answer(ctx, questions, origin.Database, log)
 	})
 }
 
-func (s State) answer(ctx context.Context, keys []string, origin string, log *slog.Logger) error {
-	for _, key := range keys {
-		var q Question
-		found, err := s.Get(key, &q)
-		if err != nil {
-			return err
-		}
-		if found && q.Database != origin {
+func (s State) answer(ctx context.Context, questions map[string]Question, origin string, log *slog.Logger) error {
+	for key, q := range questions {
+		if q.Database != origin {
 			log.Warn("an instance with this config is pointed at a clone of the database, and has been told to publish nothing",
 				"instance", q.Instance, "clone", q.Database,
 				"fix", "give that environment its own Kafka cluster, or its own `name` and topics")

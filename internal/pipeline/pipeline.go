@@ -4,13 +4,16 @@
 package pipeline
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"sync/atomic"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/registry"
@@ -45,11 +48,34 @@ type Options struct {
 	Witness *Witness
 }
 
+// Describe returns a pipeline that has only an entity's topics and its state, which is not yet read.
+// It creates nothing. Of the source it knows only the config, until the caller sets its Entity.
+func Describe(ctx context.Context, cluster *kafka.Cluster, e config.Entity) (*Pipeline, error) {
+	topics, err := cluster.Describe(ctx, e.Topics)
+	return &Pipeline{
+		Entity: &source.Entity{Entity: &entity.Entity{Name: e.Name, Config: e}},
+		Kafka:  cluster, Topics: topics, State: State{cluster.State(topics.State, "entity/"+e.Name+"/")},
+	}, err
+}
+
+// Connect is Describe on a connection of its own, which Close releases.
+func Connect(ctx context.Context, cfg *config.Config, e config.Entity) (*Pipeline, error) {
+	cluster, err := kafka.New(cfg.Name, cfg.Kafka)
+	if err != nil {
+		return nil, err
+	}
+	p, err := Describe(ctx, cluster, e)
+	if err != nil {
+		cluster.Close()
+	}
+	return p, err
+}
+
 // Open creates missing topics, registers the schemas, and refuses topics whose
 // keys would not be ours. Before any of that, it refuses a clone of the database.
 func Open(ctx context.Context, e *source.Entity, opts Options) (_ *Pipeline, err error) {
-	p := &Pipeline{Entity: e, Budget: opts.Budget, Logger: opts.Logger.With("entity", e.Name)}
-	if p.Kafka, err = kafka.New(opts.Config.Name, opts.Config.Kafka); err != nil {
+	p, err := Connect(ctx, opts.Config, e.Config)
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -57,10 +83,7 @@ func Open(ctx context.Context, e *source.Entity, opts Options) (_ *Pipeline, err
 			p.Close()
 		}
 	}()
-	if p.Topics, err = p.Kafka.Describe(ctx, e.Config.Topics); err != nil {
-		return nil, err
-	}
-	p.State = NewState(p.Kafka, p.Topics, e.Name)
+	p.Entity, p.Budget, p.Logger = e, opts.Budget, opts.Logger.With("entity", e.Name)
 	if p.Topics.State.Partitions > 0 {
 		if err := p.admit(ctx, opts.Witness); err != nil {
 			return nil, err
@@ -125,6 +148,56 @@ func (p *Pipeline) storeAsPublisher(ctx context.Context, w *Witness) error {
 	return nil
 }
 
+// storeMemory stores the entity's memory. Only the origin's may be stored.
+func (p *Pipeline) storeMemory(ctx context.Context) error {
+	stored, err := p.State.Memory()
+	if err != nil {
+		return err
+	}
+	was, _ := kafka.Marshal(stored) // both are plain data, and compare as stored
+	is, _ := kafka.Marshal(p.Memory)
+	if bytes.Equal(was, is) {
+		return nil
+	}
+	if stored.AuditID != p.Memory.AuditID && stored.Tables[p.Config.Table].ID == p.Root.Table.ID && stored.AuditID != "" {
+		if err := p.restartAuditTable(ctx); err != nil {
+			return err
+		}
+	}
+	return p.State.Put(ctx, memoryKey, p.Memory)
+}
+
+// noteTypes asks for a repair if a type has been altered, which changes values and fires no trigger.
+func (p *Pipeline) noteTypes(ctx context.Context) error {
+	stored, err := get[source.Types](p.State, typesKey)
+	if err != nil || maps.Equal(stored, p.Types) {
+		return err
+	}
+	if p.Types.Alters(stored) {
+		if err := p.State.RequestRepair(ctx, Repair{Reason: "an enum label or a composite type has changed"}); err != nil {
+			return err
+		}
+	}
+	return p.State.Put(ctx, typesKey, p.Types)
+}
+
+// restartAuditTable moves the cursor to the start of an audit table that has been
+// dropped and made again under the same entity. That is no restore, so nobody need
+// be asked. The new layout brings the repair.
+func (p *Pipeline) restartAuditTable(ctx context.Context) error {
+	cursor, _, err := p.State.SyncCursor(ctx)
+	if err != nil {
+		return err
+	}
+	page, err := p.Log.Poll(ctx, cursor.Mark, nil, 1)
+	if err != nil || p.CheckMarkRow(cursor, page.Rows) == nil {
+		return err
+	}
+	p.Logger.Warn("the audit table is new, so it is read from its start", "table", p.Audit.Table.String())
+	// Every instance makes the same request, which is therefore carried out once.
+	return p.State.Put(ctx, cursorRequestKey, CursorRequest{ID: "audit table " + p.Memory.AuditID})
+}
+
 // openReadOnly needs only the public topic, so that one which someone else has filled
 // can be compared before the first run.
 func (p *Pipeline) openReadOnly(ctx context.Context, registry *registry.Client) error {
@@ -143,9 +216,7 @@ func (p *Pipeline) Close() {
 	if fetcher, ok := p.Fetcher.(interface{ Close() }); ok {
 		fetcher.Close()
 	}
-	if p.State.State != nil {
-		p.State.Close()
-	}
+	p.State.Close()
 	p.Kafka.Close()
 }
 

@@ -207,3 +207,35 @@ func (p *Pipeline) Keys(ctx context.Context, after source.Position) (keys []row.
 	})
 	return keys, next, err
 }
+
+// ScanAuditTable hands over the audit rows that have a key and lie in some ordered ranges, which it uses up.
+// Each read goes through step, which is Step or the budget's Background. It reports whether it gave up at the limit.
+func (p *Pipeline) ScanAuditTable(
+	ctx context.Context, ranges []source.Range, limit int, step func(context.Context, int, func() error) error, each func(source.AuditRow),
+) (cutShort bool, _ error) {
+	for ; limit > 0 && len(ranges) > 0; limit -= SendBatch {
+		var rows []source.AuditRow
+		err := step(ctx, 1, func() (err error) {
+			rows, err = p.History.Read(ctx, ranges, SendBatch)
+			return err
+		})
+		if err != nil {
+			return false, err
+		}
+		p.Budget.Spend(len(rows) / source.RowsPerUnit)
+		for _, r := range rows {
+			if r.Key != nil {
+				each(r)
+			}
+		}
+		if len(rows) < SendBatch {
+			return false, nil
+		}
+		last := rows[len(rows)-1].ID
+		ranges = slices.DeleteFunc(ranges, func(r source.Range) bool { return r.Last <= last })
+		if len(ranges) > 0 {
+			ranges[0].First = max(ranges[0].First, last+1)
+		}
+	}
+	return len(ranges) > 0, nil
+}

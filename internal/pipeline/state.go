@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/source"
 )
@@ -36,15 +37,24 @@ type State struct {
 	*kafka.State
 }
 
-// NewState returns an entity's state, not yet read.
-func NewState(cluster *kafka.Cluster, topics kafka.Topics, entity string) State {
-	return State{cluster.State(topics.State, "entity/"+entity+"/")}
-}
-
 // get returns the value under a key, or a zero one.
 func get[T any](s State, key string) (value T, err error) {
 	_, err = s.Get(key, &value)
 	return value, err
+}
+
+// getAll returns the values whose keys start with a prefix, by key.
+func getAll[T any](s State, prefix string) (map[string]T, error) {
+	all := map[string]T{}
+	for _, key := range s.Keys(prefix) {
+		var value T
+		if found, err := s.Get(key, &value); err != nil {
+			return nil, err
+		} else if found {
+			all[key] = value
+		}
+	}
+	return all, nil
 }
 
 // putAndSync stores a value, and returns when the getters see it.
@@ -56,27 +66,33 @@ func (s State) putAndSync(ctx context.Context, key string, value any) error {
 }
 
 // peekAtState lends out the state of an entity that is not open, if the state topic exists.
-func peekAtState(ctx context.Context, cfg *config.Config, name string, use func(State) error) error {
-	declared, err := cfg.Entity(name)
+func peekAtState(ctx context.Context, cfg *config.Config, e config.Entity, use func(State) error) error {
+	p, err := Connect(ctx, cfg, e)
 	if err != nil {
 		return err
 	}
-	cluster, err := kafka.New(cfg.Name, cfg.Kafka)
-	if err != nil {
+	defer p.Close()
+	if p.Topics.State.Partitions == 0 {
+		return nil
+	}
+	if err := p.State.Peek(ctx); err != nil {
 		return err
 	}
-	defer cluster.Close()
-	topics, err := cluster.Describe(ctx, declared.Topics)
-	if err != nil || topics.State.Partitions == 0 {
-		return err
-	}
-	state := NewState(cluster, topics, declared.Name)
-	defer state.Close()
-	if err := state.Peek(ctx); err != nil {
-		return err
-	}
-	return use(state)
+	return use(p.State)
 }
+
+// Recall returns what `run` last stored of an entity's tables, or a zero Memory. A
+// pipeline is opened on an entity that has been resolved with it, so it comes first.
+func Recall(ctx context.Context, cfg *config.Config, e config.Entity) (known entity.Memory, err error) {
+	err = peekAtState(ctx, cfg, e, func(s State) (err error) {
+		known, err = s.Memory()
+		return err
+	})
+	return known, err
+}
+
+// Memory returns the stored memory, or a zero one.
+func (s State) Memory() (entity.Memory, error) { return get[entity.Memory](s, memoryKey) }
 
 // Layout is what the public topic was last known to be consistent with. When
 // any of it changes, records may be out of date with no audit row to say so.
@@ -142,20 +158,7 @@ func (s State) RequestRepairOnce(ctx context.Context, r Repair) error {
 
 // Repairs returns the repairs that are still to be done, by key. Put nil under a
 // key when it is done.
-func (s State) Repairs() (map[string]Repair, error) {
-	repairs := map[string]Repair{}
-	for _, key := range s.Keys(repairPrefix) {
-		var r Repair
-		ok, err := s.Get(key, &r)
-		if err != nil {
-			return nil, err
-		}
-		if ok {
-			repairs[key] = r
-		}
-	}
-	return repairs, nil
-}
+func (s State) Repairs() (map[string]Repair, error) { return getAll[Repair](s, repairPrefix) }
 
 // BackfillName tells apart the backfills that keep their own progress.
 type BackfillName string

@@ -60,21 +60,15 @@ func (p *Pipeline) tally(ctx context.Context, inspect bool) error {
 	if !ok {
 		return nil
 	}
-	if err := p.State.Sync(ctx); err != nil {
+	cursor, _, err := p.State.SyncCursor(ctx)
+	if err != nil {
 		return err
 	}
 	last, err := get[Tally](p.State, tallyKey)
 	if err != nil {
 		return err
 	}
-	cursor, _, err := p.State.Cursor()
-	if err != nil {
-		return err
-	}
-	complete := cursor.Mark // every audit row up to this id has been seen
-	if len(cursor.Holes) > 0 {
-		complete = cursor.Holes[0].First - 1
-	}
+	complete := cursor.Unread()[0].First - 1 // every audit row up to this id has been seen
 	now := time.Now().UTC()
 	inspect = inspect || now.Sub(last.Inspected) >= inspectionInterval
 	var found source.TallyResult

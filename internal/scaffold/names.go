@@ -99,3 +99,86 @@ func freeName(name string, many bool, taken []string) string {
 	}
 	return free
 }
+
+// These guesses match too much rather than too little. A column that is left out by
+// mistake costs the removal of a #, and one that is published cannot be called back.
+var (
+	// Short words must stand alone: pin is a secret, and shipping is not.
+	secretName = regexp.MustCompile(`passw(or)?d|passphrase|passcode|secret|token|credential|` +
+		`(api|private|access|signing|encryption|session)_?key|` +
+		`(card|cc|account)_?(number|num|no)(_|$)|(recovery|reset|verification|security)_?(code|answer)|(hash|salt)$|` +
+		`(^|_)(pass|pwd?|hash|digest|salt|pin|t?otp|ssn|cv[vc]|iban)(_|$)`)
+	// CREDITCARD and userpwd have no word breaks, so these are sought with none.
+	secretRun = regexp.MustCompile(`(credit|debit|payment)card|cardnbr|pwd|psw|socialsec|socsec|securitystamp|cv[vc]\d?$|` +
+		`(^|cust|customer|emp|employee|user)ssn|[^a]ssn$|iban$|(user|admin|login|db|card)(pass|pin)$|` +
+		`(pin|otp)(code|num)|passport(n[uo]|id|$)|^taxid|nationalid`)
+
+	// These find what is personal in numbers, dates and enums. Text has to be plainText.
+	personalName = regexp.MustCompile(`(^|_)(` +
+		`tel|cell|fax|addr\d?|zip|city|town|ip(v[46])?|dob|born|age|sex|lat|lng|lon|geo|cc|card|pan|vat|` +
+		`login|contact|billing|ship_?to|bill_?to|device|cookie|session|referr?er|internal|private)(_|$)`)
+	personalRun = regexp.MustCompile(`phone|mobile|msisdn|address|street|postal|postcode|zipcode|housenumber|ipaddr|` +
+		`(client|remote|user|last|login|signup|source)ip$|birth|gender|latitude|longitude|last(4|four|digits)|fingerprint|` +
+		`bank|routing|sortcode|taxn|insurance|licen[cs]e|creditscore|salary|wage|diagnos|religio|ethnic|nationality`)
+	peopleTable = regexp.MustCompile(`(^|_)(user|customer|client|person|people|account|profile|member|employee|staff|contact|patient|` +
+		`student|buyer|seller|subscriber|guest|address|payment|card)(e?s)?$`)
+	// plainText is all the text that is published. Its group is what stands before the plain word.
+	plainText = regexp.MustCompile(`^(?:(.+)_)?(?:title|headline|description|summary|sku|slug|status|state|type|kind|category|currency|` +
+		`language|locale|brand|model|colou?r|size|unit|condition|channel|method)$`)
+	// freeType can hold anything, and quantityType is published as a string but holds no words.
+	freeType     = regexp.MustCompile(`(^|\.)(jsonb?|xml|hstore|tsvector)(\[\])?$`)
+	quantityType = regexp.MustCompile(`^(numeric|money|interval|time)\b`)
+)
+
+func looksSecret(name string) bool {
+	name = snake(name)
+	return secretName.MatchString(name) || secretRun.MatchString(strings.ReplaceAll(name, "_", ""))
+}
+
+func looksPersonal(name string) bool {
+	name = snake(name)
+	return personalName.MatchString(name) || personalRun.MatchString(strings.ReplaceAll(name, "_", ""))
+}
+
+// sensitiveTable says why a table's rows may not be fit to publish, or returns "".
+func sensitiveTable(t *entity.Table) string {
+	switch {
+	case looksSecret(t.Name.Name):
+		return "its name suggests secrets"
+	case peopleTable.MatchString(snake(t.Name.Name)):
+		return "its name suggests personal data"
+	default:
+		return ""
+	}
+}
+
+// isPlainText allows only the table's own name before a plain word: order_status in orders, but not marital_status.
+func isPlainText(t *entity.Table, c *entity.Column) bool {
+	match := plainText.FindStringSubmatch(snake(c.Name))
+	return match != nil && strings.Contains(snake(t.Name.Name), match[1])
+}
+
+// sensitiveColumn says why a column is not an ordinary one, or returns "". No list of private names is
+// complete, and any table can have to do with people, so for text it goes by what is known to be harmless.
+func sensitiveColumn(t *entity.Table, c *entity.Column) string {
+	kind := c.Type.Kind
+	refers := slices.ContainsFunc(t.ForeignKeys, func(fk entity.ForeignKey) bool { return slices.Contains(fk.Columns, c.Name) })
+	isID := (kind == row.Long || kind == row.UUID) && (refers || slices.Contains(t.PrimaryKey, c.Name))
+	isText := (kind == row.String || kind == row.Array) && c.Labels == nil && !c.Fine && !quantityType.MatchString(c.SQLType)
+	switch {
+	case looksSecret(c.Name):
+		return "looks like a secret"
+	case kind == row.Bool, isID:
+		return ""
+	case looksPersonal(c.Name):
+		return "looks like personal or internal data"
+	case kind == row.Bytes, freeType.MatchString(c.SQLType):
+		return "its type can hold anything"
+	case sensitiveTable(t) != "" && kind != row.Timestamp && kind != row.LocalTimestamp:
+		return "the table's name suggests private data"
+	case isText && !isPlainText(t, c):
+		return "text can be personal"
+	default:
+		return ""
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/config"
@@ -88,11 +89,8 @@ func resolve(text string, catalog *entity.Catalog, opts Options) ([]*entity.Enti
 		}
 		return cmp.Or(opts.URL, "postgres://"), name == databaseVariable
 	}, nil)
-	if mistake, ok := errors.AsType[*config.Error](err); ok {
+	if mistake, ok := errors.AsType[*config.Error](err); ok { // every error is one
 		return nil, health.Usagef("%s", mistake.Message).WithFix("%s", mistake.Fix)
-	}
-	if err != nil {
-		return nil, err
 	}
 	entities := make([]*entity.Entity, len(cfg.Entities))
 	for i, declared := range cfg.Entities {
@@ -101,4 +99,162 @@ func resolve(text string, catalog *entity.Catalog, opts Options) ([]*entity.Enti
 		}
 	}
 	return entities, nil
+}
+
+// plan is what the config will say of its entity.
+type plan struct {
+	name       string
+	root       *node
+	key        []string
+	auditTable string   // "" for the default
+	auditKey   []string // nil for the default
+	ownSchema  string   // see entity.Catalog
+	adopted    bool     // the audit table exists already
+}
+
+func newPlans(catalog *entity.Catalog, tableNames []string, entityFlag string) ([]*plan, error) {
+	if entityFlag != "" && len(tableNames) > 1 {
+		return nil, health.Usagef("--entity can name only one entity, and there are %d tables", len(tableNames)).
+			WithFix("leave it out, and change the names in the config")
+	}
+	var plans []*plan
+	for _, text := range tableNames {
+		table, err := catalog.Table(text)
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(plans, func(p *plan) bool { return p.root.table == table }) {
+			return nil, health.Usagef("table %s is given twice", table.Name).WithFix("give each --table once")
+		}
+		name := cmp.Or(entityFlag, entityName(table.Name.Name))
+		if slices.ContainsFunc(plans, func(p *plan) bool { return strings.EqualFold(p.name, name) }) {
+			name = entityName(table.Name.Schema + "_" + table.Name.Name)
+		}
+		p, err := newPlan(catalog, table, name)
+		if err != nil {
+			return nil, err
+		}
+		plans = append(plans, p)
+	}
+	return plans, nil
+}
+
+func newPlan(catalog *entity.Catalog, table *entity.Table, name string) (*plan, error) {
+	p := &plan{ownSchema: catalog.OwnSchema, name: name}
+	if !legalEntityName.MatchString(p.name) {
+		return nil, health.Usagef("%q cannot name an entity", p.name).
+			WithFix("start with a letter, and use at most %d ASCII letters, digits and _", maxEntityName)
+	}
+	if table.View {
+		return nil, health.Usagef("%s is not a table, so it cannot have audit triggers", table.Name).
+			WithFix("name the main table behind it; fetch.sql can then read the view")
+	}
+	if err := p.chooseKey(table); err != nil {
+		return nil, err
+	}
+	if err := p.chooseAudit(catalog, table); err != nil {
+		return nil, err
+	}
+	p.root = &node{table: table}
+	newExplorer(catalog).explore(p.root)
+	return p, nil
+}
+
+func (p *plan) summary() Summary {
+	s := Summary{Entity: p.name}
+	for _, c := range p.root.table.Columns {
+		private := p.root.leftOut(c) != ""
+		if private && !slices.Contains(p.key, c.Name) {
+			s.Columns = append(s.Columns, yamlName(c.Name))
+			continue
+		}
+		s.Published = append(s.Published, yamlName(c.Name))
+		if private {
+			s.Exposed = append(s.Exposed, yamlName(c.Name))
+		}
+	}
+	for _, nested := range p.root.nested {
+		s.Relations = append(s.Relations, yamlName(nested.name))
+	}
+	return s
+}
+
+// try resolves the bare entity, which leaves the rules for keys and audit tables
+// to package entity.
+func (p *plan) try(table *entity.Table, others ...*entity.Table) (*entity.Entity, error) {
+	return entity.Resolve(config.Entity{
+		Name:  p.name,
+		Node:  config.Node{Table: table.Name.String()},
+		Key:   p.key,
+		Audit: config.Audit{Table: cmp.Or(p.auditTable, p.name+"Audit"), ID: p.name + "AuditId", Key: p.auditKey, Date: "auditDate"},
+	}, "", &entity.Catalog{Tables: append([]*entity.Table{table}, others...), OwnSchema: p.ownSchema})
+}
+
+// chooseKey takes the primary key, or else the narrowest unique index that can
+// be a Kafka key.
+func (p *plan) chooseKey(table *entity.Table) error {
+	candidates := slices.SortedStableFunc(slices.Values(table.Unique), func(a, b []string) int { return len(a) - len(b) })
+	if len(table.PrimaryKey) > 0 {
+		candidates = slices.Insert(candidates, 0, table.PrimaryKey)
+	}
+	var first error
+	for _, p.key = range candidates {
+		// The audit table's columns are in lower case, where a composite key's own
+		// names can collide with each other, or with the id and the date.
+		numbered := make([]string, len(p.key))
+		for i := range numbered {
+			numbered[i] = fmt.Sprintf("key%d", i+1)
+		}
+		var err error
+		for _, p.auditKey = range [][]string{nil, numbered} {
+			if _, err = p.try(table); err == nil {
+				return nil
+			}
+		}
+		first = cmp.Or(first, err)
+	}
+	if len(table.PrimaryKey) > 0 {
+		return first
+	}
+	return health.Usagef("table %s has no primary key, and no unique index on NOT NULL columns that could stand in for one", table.Name).
+		WithFix("add a primary key, or such an index (it becomes key: [column, …] in the config), and run init again")
+}
+
+// chooseAudit finds a name that is free, or that an audit table of exactly our
+// shape has. Triggers must not write to a table that merely has the name.
+func (p *plan) chooseAudit(catalog *entity.Catalog, table *entity.Table) error {
+	named := func(name string) []*entity.Table {
+		return slices.DeleteFunc(slices.Clone(catalog.Tables), func(t *entity.Table) bool {
+			searched := strings.EqualFold(t.Name.Schema, table.Name.Schema) || strings.EqualFold(t.Name.Schema, catalog.OwnSchema)
+			return !searched || !strings.EqualFold(t.Name.Name, name)
+		})
+	}
+	for n := range len(catalog.Tables) + 1 {
+		if n > 0 {
+			p.auditTable = fmt.Sprintf("%sAudit%d", p.name, n+1)
+		}
+		name := cmp.Or(p.auditTable, p.name+"Audit")
+		existing := named(name)
+		if len(existing) == 0 && len(named(name+"queue")) == 0 {
+			return nil
+		}
+		if e, err := p.try(table, existing...); err == nil && hasOurShape(e) {
+			p.adopted = true
+			return nil
+		}
+	}
+	return health.Usagef("found no free name for the audit table of %s", table.Name).WithFix("give the entity another name")
+}
+
+func hasOurShape(e *entity.Entity) bool {
+	table := e.Audit.Existing
+	if table == nil || table.View || len(table.Columns) != 2+len(e.KeyColumns) {
+		return false
+	}
+	for i, name := range e.Audit.Key {
+		if c, err := table.Column(name); err != nil || c.Type.Kind != e.KeyColumns[i].Type.Kind {
+			return false
+		}
+	}
+	return true
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 var (
@@ -35,11 +36,7 @@ func yamlName(name string) string {
 func literal(text string) string { return yamlName(strings.ReplaceAll(text, "${", "$${")) }
 
 func list(names []string) string {
-	items := make([]string, len(names))
-	for i, name := range names {
-		items[i] = literal(name)
-	}
-	return "[" + strings.Join(items, ", ") + "]"
+	return "[" + sqltext.Join(names, ", ", func(_ int, name string) string { return literal(name) }) + "]"
 }
 
 func (j join) String() string {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
@@ -22,7 +23,7 @@ const (
 // announce tells `status` of this instance's stages that are not ready, until the context ends.
 // While all are ready it does not connect.
 func (r *Runner) announce(ctx context.Context) {
-	board := noticeBoard{instance: flow.Instance(), notices: map[string]postedNotice{}}
+	board := noticeBoard{instance: kafka.Instance(), notices: map[string]postedNotice{}}
 	note := func() []byte { return flow.EncodeNotices(board.update(r.Views(), time.Now())) }
 	for retry.Sleep(ctx, noticeInterval) == nil {
 		if note() == nil {

@@ -140,7 +140,7 @@ func (p *parser) duration(example string) time.Duration {
 	}
 	p.expect(",", example)
 	name := p.next()
-	unit := unitOf(name)
+	unit := units[strings.ToLower(name.Text)]
 	if unit == 0 {
 		p.fail(name, "use ms, s, m, h or d", "this is not a unit of time")
 	} else if n > int64(maxWindow/unit) {
@@ -149,21 +149,12 @@ func (p *parser) duration(example string) time.Duration {
 	return time.Duration(n) * unit
 }
 
-func unitOf(t Token) time.Duration {
-	switch {
-	case t.Is("ms", "millisecond", "milliseconds"):
-		return time.Millisecond
-	case t.Is("s", "sec", "second", "seconds"):
-		return time.Second
-	case t.Is("m", "min", "minute", "minutes"):
-		return time.Minute
-	case t.Is("h", "hour", "hours"):
-		return time.Hour
-	case t.Is("d", "day", "days"):
-		return 24 * time.Hour
-	default:
-		return 0
-	}
+var units = map[string]time.Duration{
+	"ms": time.Millisecond, "millisecond": time.Millisecond, "milliseconds": time.Millisecond,
+	"s": time.Second, "sec": time.Second, "second": time.Second, "seconds": time.Second,
+	"m": time.Minute, "min": time.Minute, "minute": time.Minute, "minutes": time.Minute,
+	"h": time.Hour, "hour": time.Hour, "hours": time.Hour,
+	"d": 24 * time.Hour, "day": 24 * time.Hour, "days": 24 * time.Hour,
 }
 
 func (p *parser) orderBy() (entries []Order) {

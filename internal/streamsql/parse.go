@@ -15,9 +15,6 @@ func Parse(text string) (*Statement, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkBrackets(tokens); err != nil {
-		return nil, err
-	}
 	p := &parser{tokens: tokens}
 	s := &Statement{Tokens: tokens, With: p.with()}
 	if p.accept("insert") {
@@ -51,34 +48,12 @@ func ParseType(text string) (Expr, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkBrackets(tokens); err != nil {
-		return nil, err
-	}
 	for _, t := range tokens {
 		if t.Kind == String || t.Kind == Symbol && !t.Is("(", ")", ",", ".") || len(tokens) == 1 {
 			return nil, Errorf(t.Pos, "this is not the name of a type without dimensions")
 		}
 	}
 	return tokens[:len(tokens)-1], nil
-}
-
-func checkBrackets(tokens []Token) *Error {
-	var open []Token
-	for _, t := range tokens {
-		switch n := len(open); {
-		case t.nesting() > 0 && n == MaxDepth:
-			return Errorf(t.Pos, "brackets are nested more than %d deep", MaxDepth).WithFix("name a part of the expression in WITH")
-		case t.nesting() > 0:
-			open = append(open, t)
-		case t.nesting() < 0 && (n == 0 || open[n-1].Is("(") != t.Is(")")):
-			return Errorf(t.Pos, "this bracket closes nothing").WithFix("remove it, or open it")
-		case t.nesting() < 0:
-			open = open[:n-1]
-		case n > 0 && (t.Kind == End || t.Is(";")):
-			return Errorf(open[n-1].Pos, "this bracket is never closed").WithFix("close it")
-		}
-	}
-	return nil
 }
 
 // parser keeps its first error, and then acts as if the statement had ended.

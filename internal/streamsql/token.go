@@ -60,7 +60,7 @@ func (t Token) Name() string {
 }
 
 // Tokenize ends its result with an End. It reads quotes and comments as PostgreSQL
-// does, so that a token here is one token there.
+// does, so that a token here is one token there. It refuses brackets that do not pair up.
 func Tokenize(text string) ([]Token, error) {
 	if len(text) > MaxSize {
 		return nil, Errorf(0, "the statement has %d bytes, and the limit is %d", len(text), MaxSize).
@@ -84,7 +84,8 @@ func Tokenize(text string) ([]Token, error) {
 		tokens = append(tokens, Token{t.Kind, t.Text, t.Pos, t.Pos > end})
 		end = t.Pos + len(t.Text)
 	}
-	return append(tokens, Token{Kind: End, Pos: end}), nil
+	tokens = append(tokens, Token{Kind: End, Pos: end})
+	return tokens, checkBrackets(tokens)
 }
 
 // checkToken refuses a token that no statement can have.
@@ -105,6 +106,25 @@ func checkToken(t sqltext.Token) *Error {
 	case t.Kind == Symbol && !strings.ContainsRune("()[],.;:+-*/<>=~!@#%^&|?", first),
 		t.Kind == Word && first != '_' && !unicode.IsLetter(first):
 		return Errorf(t.Pos, "%+q has no meaning here", first).WithFix("remove it, or put it in quotes")
+	}
+	return nil
+}
+
+func checkBrackets(tokens []Token) error {
+	var open []Token
+	for _, t := range tokens {
+		switch n := len(open); {
+		case t.nesting() > 0 && n == MaxDepth:
+			return Errorf(t.Pos, "brackets are nested more than %d deep", MaxDepth).WithFix("name a part of the expression in WITH")
+		case t.nesting() > 0:
+			open = append(open, t)
+		case t.nesting() < 0 && (n == 0 || open[n-1].Is("(") != t.Is(")")):
+			return Errorf(t.Pos, "this bracket closes nothing").WithFix("remove it, or open it")
+		case t.nesting() < 0:
+			open = open[:n-1]
+		case n > 0 && (t.Kind == End || t.Is(";")):
+			return Errorf(open[n-1].Pos, "this bracket is never closed").WithFix("close it")
+		}
 	}
 	return nil
 }

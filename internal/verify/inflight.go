@@ -4,7 +4,6 @@ import (
 	"context"
 	"hash/maphash"
 	"math"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -89,32 +88,12 @@ func (f *inFlight) readAuditTable(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	unread := append([]source.Range(cursor.Holes), source.Range{First: cursor.Mark + 1, Last: math.MaxInt64})
-	for {
-		var rows []source.AuditRow
-		err := f.Step(ctx, 1, func() (err error) {
-			rows, err = f.History.Read(ctx, unread, pipeline.SendBatch)
-			return err
-		})
-		if err != nil {
-			return err
+	_, err = f.ScanAuditTable(ctx, cursor.Unread(), math.MaxInt, f.Step, func(r source.AuditRow) {
+		if b, err := f.Codec.AuditKey(r.Key); err == nil {
+			f.audited[maphash.Bytes(f.seed, b)] = struct{}{}
 		}
-		f.Budget.Spend(len(rows) / source.RowsPerUnit)
-		for _, r := range rows {
-			if r.Key == nil {
-				continue
-			}
-			if b, err := f.Codec.AuditKey(r.Key); err == nil {
-				f.audited[maphash.Bytes(f.seed, b)] = struct{}{}
-			}
-		}
-		if len(rows) < pipeline.SendBatch {
-			return nil
-		}
-		last := rows[len(rows)-1].ID
-		unread = slices.DeleteFunc(unread, func(r source.Range) bool { return r.Last <= last })
-		unread[0].First = max(unread[0].First, last+1)
-	}
+	})
+	return err
 }
 
 func (f *inFlight) readAuditTopic(ctx context.Context) error {

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -20,8 +21,10 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dev/localpg"
 	"github.com/auditrelay/auditrelay/internal/dev/localregistry"
 	"github.com/auditrelay/auditrelay/internal/entityflow"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
 	"github.com/auditrelay/auditrelay/internal/service"
+	"github.com/auditrelay/auditrelay/internal/verify"
 )
 
 // Entity is the name of the sample's entity, and of its public topic.
@@ -51,7 +54,7 @@ type Demo struct {
 func Start(ctx context.Context, log *slog.Logger) (*Demo, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	d := &Demo{}
+	d := &Demo{traffic: traffic{actions: map[Action]int64{}}}
 	if err := d.start(ctx, log); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
@@ -60,11 +63,10 @@ func Start(ctx context.Context, log *slog.Logger) (*Demo, error) {
 
 // Close stops everything and deletes every file.
 func (d *Demo) Close() (err error) {
-	for len(d.closers) > 0 {
-		last := len(d.closers) - 1
-		err = errors.Join(err, d.closers[last]())
-		d.closers = d.closers[:last]
+	for _, closer := range slices.Backward(d.closers) {
+		err = errors.Join(err, closer())
 	}
+	d.closers = nil
 	return err
 }
 
@@ -156,18 +158,16 @@ func (d *Demo) startService(ctx context.Context, log *slog.Logger) error {
 	}
 	defer p.Close()
 
-	runner, err := s.NewRunner(service.RunOptions{})
-	if err != nil {
+	if d.Runner, err = s.NewRunner(service.RunOptions{}); err != nil {
 		return err
 	}
-	d.Runner = runner
 	// The service outlives ctx, since after Ctrl-C it still has to drain.
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	starting, giveUp := context.WithCancel(ctx)
 	ended := make(chan error, 1)
 	go func() {
 		defer giveUp()
-		ended <- runner.Run(running)
+		ended <- d.Runner.Run(running)
 	}()
 	d.stopService = sync.OnceValue(func() error { stop(); return <-ended })
 	d.closers = append(d.closers, d.stopService)
@@ -198,4 +198,87 @@ func (d *Demo) openPipeline(ctx context.Context) (*pipeline.Pipeline, error) {
 		return nil, err
 	}
 	return e.Open(ctx, pipeline.Options{})
+}
+
+// Flow is how much has passed each stage since Start returned.
+type Flow struct {
+	Writes       int64 `json:"writes"` // the demo's own statements, rolled back or not
+	AuditRecords int64 `json:"auditRecords"`
+	Fetches      int64 `json:"fetches"`   // ads read from the database
+	Published    int64 `json:"published"` // tombstones included
+	Copied       int64 `json:"copied"`    // records that the sink has applied
+}
+
+// Flow may be called at any time.
+func (d *Demo) Flow() Flow {
+	work := map[string]flow.Work{}
+	for _, view := range d.Runner.Views() {
+		for _, stage := range view.Stages {
+			work[stage.Kind] = stage.Work
+		}
+	}
+	return Flow{
+		Writes:       d.traffic.writes.Load(),
+		AuditRecords: work["relay"].Written - d.backfilled.AuditRecords,
+		Fetches:      work["enricher"].Fetched - d.backfilled.Fetches,
+		Published:    work["enricher"].Written - d.backfilled.Published,
+		Copied:       max(0, work["sink"].Written-d.backfilled.Copied),
+	}
+}
+
+// Result is how a demo ended.
+type Result struct {
+	// OK means that the pipeline drained, and that the topic and the bookmark
+	// service's table then matched the database.
+	OK      bool `json:"ok"`
+	Drained bool `json:"drained"`
+	Flow
+	Actions   map[Action]int64 `json:"actions"`
+	Verify    verify.Report    `json:"verify"`
+	Bookmarks Bookmarks        `json:"bookmarks"`
+}
+
+// Check gives the pipeline some time to drain, and then compares the topic and
+// the sink's table with the database. Call it after Write has returned.
+func (d *Demo) Check(ctx context.Context, patience time.Duration) (Result, error) {
+	p, err := d.openPipeline(ctx) // opened now, since a visitor may have altered a table
+	if err != nil {
+		return Result{}, err
+	}
+	defer p.Close()
+	// Not a deadline, at which a socket can fail before the context says why.
+	draining, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer time.AfterFunc(patience, cancel).Stop()
+	stuck := d.drain(draining, p)
+	if stuck != nil && draining.Err() == nil {
+		return Result{}, stuck
+	}
+	report, err := verify.Run(ctx, p, verify.Options{})
+	if err != nil {
+		return Result{}, err
+	}
+	bookmarks, err := d.compareBookmarks(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	return Result{
+		// verify excuses a change that is on its way, but by now none should be.
+		OK:        stuck == nil && report.Total() == 0 && report.InFlight == 0 && len(bookmarks.Differing) == 0,
+		Drained:   stuck == nil,
+		Flow:      d.Flow(),
+		Actions:   d.traffic.done(),
+		Verify:    report,
+		Bookmarks: bookmarks,
+	}, nil
+}
+
+func (d *Demo) drain(ctx context.Context, p *pipeline.Pipeline) error {
+	if err := p.AwaitRelay(ctx, true); err != nil {
+		return err
+	}
+	if err := p.AwaitEnricher(ctx); err != nil {
+		return err
+	}
+	return d.awaitSink(ctx)
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -46,13 +47,11 @@ const (
 )
 
 // routine is what each writer repeats. It creates as many ads as it removes.
-func routine() []Action {
-	return []Action{
-		Edit, Create, MoveImage, Edit, Edit,
-		Edit, RollBack, Delete, Edit, Edit,
-		Edit, Create, RenameSeller, Edit, Edit,
-		Edit, View, Sell, Edit, Edit,
-	}
+var routine = []Action{
+	Edit, Create, MoveImage, Edit, Edit,
+	Edit, RollBack, Delete, Edit, Edit,
+	Edit, Create, RenameSeller, Edit, Edit,
+	Edit, View, Sell, Edit, Edit,
 }
 
 // traffic counts what the writers have done.
@@ -65,18 +64,13 @@ type traffic struct {
 func (t *traffic) add(a Action) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.actions == nil {
-		t.actions = map[Action]int64{}
-	}
 	t.actions[a]++
 }
 
 func (t *traffic) done() map[Action]int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	done := map[Action]int64{}
-	maps.Copy(done, t.actions)
-	return done
+	return maps.Clone(t.actions)
 }
 
 // Write plays the marketplace's users until the context ends, which is no error.
@@ -90,14 +84,13 @@ func (d *Demo) Write(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("listing the marketplace's ads: %w", err)
 	}
-	steps := routine()
 	g, ctx := errgroup.WithContext(ctx)
 	for i := range writers {
 		w := &writer{db: d.db, traffic: &d.traffic, ads: slices.Clone(ads[i*len(ads)/writers : (i+1)*len(ads)/writers])}
 		g.Go(func() error {
 			// Each starts at another step, so that even a short demo has every action.
-			for step := i * len(steps) / writers; retry.Sleep(ctx, actionPause) == nil; step++ {
-				if err := w.perform(lingering, steps[step%len(steps)]); err != nil {
+			for step := i * len(routine) / writers; retry.Sleep(ctx, actionPause) == nil; step++ {
+				if err := w.perform(lingering, routine[step%len(routine)]); err != nil {
 					return fmt.Errorf("writing to the marketplace: %w", err)
 				}
 			}
@@ -155,8 +148,8 @@ func (w *writer) try(ctx context.Context, a Action) error {
 
 func (w *writer) create(ctx context.Context) error {
 	var ad int64
-	s := newAd()
-	if err := w.db.QueryRow(ctx, s.sql, s.args...).Scan(&ad); err != nil {
+	const insert = `INSERT INTO ad (seller_id, title) VALUES ($1, $2) RETURNING ad_id`
+	if err := w.db.QueryRow(ctx, insert, 1+rand.IntN(sampleSellers), title(rand.IntN)).Scan(&ad); err != nil {
 		return err
 	}
 	w.traffic.writes.Add(1)
@@ -179,4 +172,81 @@ func (w *writer) run(ctx context.Context, db executor, list []statement) error {
 		}
 	}
 	return nil
+}
+
+// What examples/marketplace/data.sql holds.
+const (
+	sampleAds     = 200
+	sampleSellers = 50
+	sampleTags    = 8
+)
+
+const (
+	maxImages = 30
+	maxTags   = 4
+	// The attributes are all numbers, to keep their values simple.
+	attributeNames = "mileage doors seats power torque weight length width height boot " +
+		"range battery tank gears owners keys airbags towing emissions wheelbase"
+)
+
+type statement struct {
+	sql  string
+	args []any
+}
+
+func sql(text string, args ...any) statement { return statement{text, args} }
+
+// statements returns the writes of an action on an ad that exists.
+func statements(a Action, ad, other int64) []statement {
+	switch a {
+	case Sell:
+		return []statement{sql(`UPDATE ad SET status = 'sold' WHERE ad_id = $1`, ad)}
+	case Delete:
+		return []statement{sql(`DELETE FROM ad WHERE ad_id = $1`, ad)}
+	case View:
+		return []statement{sql(`UPDATE ad SET view_count = view_count + 1 WHERE ad_id = $1`, ad)}
+	case MoveImage:
+		return []statement{sql(`UPDATE ad_image SET ad_id = $2, position = 0
+			WHERE image_id = (SELECT max(image_id) FROM ad_image WHERE ad_id = $1)`, ad, other)}
+	case RenameSeller:
+		return []statement{sql(`UPDATE seller SET name = $2 WHERE seller_id = $1`,
+			1+rand.IntN(sampleSellers), fmt.Sprintf("Dealer %d", 100+rand.IntN(900)))}
+	default:
+		return edit(ad, rand.IntN)
+	}
+}
+
+// edit saves an ad's form as many applications do: it deletes the details and
+// inserts them again, a row at a time, with no transaction. intN is as rand.IntN.
+func edit(ad int64, intN func(int) int) []statement {
+	return append([]statement{
+		sql(`UPDATE ad SET title = $2 WHERE ad_id = $1`, ad, title(intN)),
+		sql(`UPDATE ad SET description = $2 WHERE ad_id = $1`, ad, fmt.Sprintf("Last serviced %d days ago.", 2+intN(700))),
+		sql(`DELETE FROM ad_image WHERE ad_id = $1`, ad),
+		sql(`DELETE FROM ad_attribute WHERE ad_id = $1`, ad),
+		sql(`DELETE FROM ad_tag WHERE ad_id = $1`, ad),
+	}, details(ad, intN)...)
+}
+
+func details(ad int64, intN func(int) int) []statement {
+	list := []statement{sql(`INSERT INTO ad_price VALUES ($1, 'EUR', $2::bigint / 100.0)
+		ON CONFLICT (ad_id, currency) DO UPDATE SET amount = excluded.amount`, ad, 100_000+intN(4_000_000))}
+	for i := range 1 + intN(maxImages) {
+		list = append(list, sql(`INSERT INTO ad_image (ad_id, position, path) VALUES ($1, $2, $3)`,
+			ad, i+1, fmt.Sprintf("ads/%d/%d.jpg", ad, i+1)))
+	}
+	names := strings.Fields(attributeNames)
+	for _, name := range names[:1+intN(len(names))] {
+		list = append(list, sql(`INSERT INTO ad_attribute VALUES ($1, $2, $3)`, ad, name, strconv.Itoa(1+intN(500))))
+	}
+	first := intN(sampleTags)
+	for i := range intN(maxTags + 1) {
+		list = append(list, sql(`INSERT INTO ad_tag VALUES ($1, $2)`, ad, 1+(first+i)%sampleTags))
+	}
+	return list
+}
+
+func title(intN func(int) int) string {
+	bodies := []string{"Estate", "Hatchback", "Van", "Coupé"}
+	return fmt.Sprintf("%s, %d", bodies[intN(len(bodies))], 2005+intN(20))
 }

@@ -49,12 +49,21 @@ func Start(ctx context.Context, settings ...string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir, attr, err := makeHome()
-	if err != nil {
+	return start(ctx, &Server{bin: bin, password: rand.Text(), settings: settings}, (*Server).initdb)
+}
+
+// start gives a server a folder, has fill write its data there, and launches it on a new port.
+func start(ctx context.Context, s *Server, fill func(*Server) error) (_ *Server, err error) {
+	if s.dir, s.attr, err = makeHome(); err != nil {
 		return nil, fmt.Errorf("making a folder for PostgreSQL: %w", err)
 	}
-	s := &Server{bin: bin, dir: dir, attr: attr, password: rand.Text(), settings: settings}
-	if err := s.create(ctx); err != nil {
+	if err = fill(s); err == nil {
+		s.port, err = freePort()
+	}
+	if err == nil {
+		err = s.launch(ctx)
+	}
+	if err != nil {
 		return nil, errors.Join(err, s.Stop())
 	}
 	return s, nil
@@ -103,27 +112,16 @@ func (s *Server) Restart(ctx context.Context) error {
 func (s *Server) dataDir() string { return filepath.Join(s.dir, "data") }
 func (s *Server) logFile() string { return filepath.Join(s.dir, "log") }
 
-func (s *Server) create(ctx context.Context) error {
+func (s *Server) initdb() error {
 	// With trust, any local user could act as ours through the superuser. The file is readable by
 	// all because initdb may run as another user; the folder around it is private.
 	passwordFile := filepath.Join(s.dir, "password")
 	if err := errors.Join(os.WriteFile(passwordFile, []byte(s.password), 0o600), os.Chmod(passwordFile, 0o644)); err != nil {
 		return err
 	}
-	// Not cancelled with ctx: killing initdb would leave its child writing into a deleted folder.
-	err := s.run("initdb", "--pgdata", s.dataDir(), "--username", superuser, "--pwfile", passwordFile,
+	// It cannot be cancelled: killing initdb would leave its child writing into a deleted folder.
+	return s.run("initdb", "--pgdata", s.dataDir(), "--username", superuser, "--pwfile", passwordFile,
 		"--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync")
-	if err != nil {
-		return err
-	}
-	return s.launchOnNewPort(ctx)
-}
-
-func (s *Server) launchOnNewPort(ctx context.Context) (err error) {
-	if s.port, err = freePort(); err != nil {
-		return fmt.Errorf("choosing a port for PostgreSQL: %w", err)
-	}
-	return s.launch(ctx)
 }
 
 func (s *Server) launch(ctx context.Context) error {
@@ -241,8 +239,37 @@ func freePort() (port int, err error) {
 			return port, listener.Close()
 		}
 	}
-	return 0, err
+	return 0, fmt.Errorf("choosing a port for PostgreSQL: %w", err)
 }
 
 // oneLine fits a program's output into an error, which is printed with its line breaks escaped.
 func oneLine(output []byte) []byte { return bytes.Join(bytes.Fields(output), []byte(" ")) }
+
+// StartStandby copies the server, and starts the copy as a streaming standby with the same settings
+// and password. The caller must call Stop on it.
+func (s *Server) StartStandby(ctx context.Context) (*Server, error) {
+	return start(ctx, &Server{bin: s.bin, password: s.password, settings: s.settings}, func(standby *Server) error {
+		return standby.run("pg_basebackup", "--pgdata", standby.dataDir(), "--host", "127.0.0.1", "--port", strconv.Itoa(s.port),
+			"--username", superuser, "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest")
+	})
+}
+
+// Promote makes a standby a primary, and returns once it takes writes.
+func (s *Server) Promote() error {
+	return s.run("pg_ctl", "promote", "--pgdata", s.dataDir(), "--wait")
+}
+
+// Demote restarts the server as a standby that follows no other. Its own standbys that are
+// streaming get every commit first.
+func (s *Server) Demote(ctx context.Context) error {
+	// A server that was once a standby would otherwise look for its old primary.
+	if err := os.Truncate(filepath.Join(s.dataDir(), "postgresql.auto.conf"), 0); err != nil {
+		return err
+	}
+	signal := filepath.Join(s.dataDir(), "standby.signal")
+	// The server may run as another user; the folder around the file is private.
+	if err := errors.Join(os.WriteFile(signal, nil, 0o600), os.Chmod(signal, 0o666)); err != nil {
+		return err
+	}
+	return s.Restart(ctx)
+}

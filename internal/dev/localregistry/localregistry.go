@@ -5,11 +5,17 @@ package localregistry
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -22,137 +28,170 @@ const maxRequestBytes = 1 << 20 // srfake's own limit
 
 // Registry serves Confluent's API on loopback. As there, the default level is BACKWARD.
 type Registry struct {
-	fake   *srfake.Registry
-	store  *sr.Client // reads the fake, out of reach of interceptors
-	url    string
-	server *http.Server
-	served chan struct{}
-
+	*srfake.Registry // whose interceptors also see the requests of store
+	// store reads the fake, which shows its versions and compatibility levels only through its HTTP API.
+	store       *sr.Client
+	server      *httptest.Server
 	registering sync.Mutex // makes a check and its registration one step
-
-	mu           sync.Mutex
-	interceptors []srfake.Interceptor
 }
 
 // Start serves an empty registry on a free loopback port, until Close.
 func Start() (*Registry, error) {
-	fake := srfake.NewRegistry(srfake.WithGlobalCompat(sr.CompatBackward))
-	store, err := sr.NewClient(sr.HTTPClient(&http.Client{Transport: inProcess{fake.Handler()}}))
-	if err != nil {
-		return nil, err
-	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, fmt.Errorf("starting the embedded registry: %w", err)
 	}
-	r := &Registry{fake: fake, store: store, url: "http://" + listener.Addr().String(), served: make(chan struct{})}
-
 	mux := http.NewServeMux()
-	mux.HandleFunc("POST /subjects/{subject}/versions", r.register)
-	mux.HandleFunc("POST /compatibility/subjects/{subject}/versions", r.check)
-	mux.HandleFunc("POST /compatibility/subjects/{subject}/versions/{version}", r.check)
-	mux.Handle("GET /schemas/ids/{id}/schema", unquoted(fake.Handler()))
-	mux.Handle("GET /subjects/{subject}/versions/{version}/schema", unquoted(fake.Handler()))
-	mux.Handle("/", fake.Handler())
-	r.server = &http.Server{Handler: r.intercepted(mux), ReadHeaderTimeout: time.Minute}
-	go func() {
-		defer close(r.served)
-		_ = r.server.Serve(listener) // returns only on Close
-	}()
-	return r, nil
+	r := &Registry{
+		Registry: srfake.NewRegistry(srfake.WithGlobalCompat(sr.CompatBackward)),
+		server:   &httptest.Server{Listener: listener, Config: &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}},
+	}
+	mux.Handle("POST /subjects/{subject}/versions", schemaHandler(r.register))
+	mux.Handle("POST /compatibility/subjects/{subject}/versions", schemaHandler(r.check))
+	mux.Handle("POST /compatibility/subjects/{subject}/versions/{version}", schemaHandler(r.check))
+	mux.HandleFunc("GET /schemas/ids/{id}/schema", r.schemaText)
+	mux.HandleFunc("GET /subjects/{subject}/versions/{version}/schema", r.schemaText)
+	mux.Handle("/", r.Handler())
+	r.server.Start()
+	r.store, err = sr.NewClient(sr.URLs(r.URL()), sr.HTTPClient(r.server.Client()))
+	return r, err
 }
 
 // URL is the address to give to clients.
-func (r *Registry) URL() string { return r.url }
+func (r *Registry) URL() string { return r.server.URL }
 
-// Close stops serving and drops open connections.
-func (r *Registry) Close() {
-	_ = r.server.Close() // nothing to do about a listener that fails to close
-	<-r.served
-}
+// Close stops serving, once the requests under way have been answered.
+func (r *Registry) Close() { r.server.Close() }
 
-// Intercept shows each request to intercept first, which returns true if it has answered it.
-func (r *Registry) Intercept(intercept srfake.Interceptor) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.interceptors = append(r.interceptors, intercept)
-}
-
-// ClearInterceptors undoes every Intercept.
-func (r *Registry) ClearInterceptors() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.interceptors = nil
-}
-
-func (r *Registry) intercepted(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		r.mu.Lock()
-		interceptors := r.interceptors
-		r.mu.Unlock()
-		for _, intercept := range interceptors {
-			if intercept(w, req) {
-				return
-			}
-		}
-		next.ServeHTTP(w, req)
-	})
-}
-
-func (r *Registry) register(w http.ResponseWriter, req *http.Request) {
-	schema, parsed, err := readSchema(w, req)
-	if err != nil {
-		respondError(w, err)
-		return
+// schemaText sends the schema itself where srfake sends a JSON string that holds it.
+func (r *Registry) schemaText(w http.ResponseWriter, req *http.Request) {
+	recorder := httptest.NewRecorder()
+	r.Handler().ServeHTTP(recorder, req)
+	body := recorder.Body.Bytes()
+	if schema := ""; json.Unmarshal(body, &schema) == nil { // an error is an object
+		body = []byte(schema)
 	}
-	subject := req.PathValue("subject")
+	w.Header().Set("Content-Type", recorder.Header().Get("Content-Type"))
+	w.WriteHeader(recorder.Code)
+	_, _ = w.Write(body) // fails only if the client has gone
+}
 
+func (r *Registry) register(w http.ResponseWriter, req *http.Request, schema sr.Schema) error {
+	subject := req.PathValue("subject")
 	r.registering.Lock()
 	defer r.registering.Unlock()
 	// A schema that the subject already has keeps its id, whatever came after it.
 	if _, err := r.store.LookupSchema(req.Context(), subject, schema); err != nil {
-		conflicts, err := r.conflicts(req.Context(), subject, "", parsed)
-		if err == nil && len(conflicts) > 0 {
-			err = refusal(http.StatusConflict, http.StatusConflict,
+		conflicts, err := r.conflicts(req.Context(), subject, "", schema)
+		if err != nil {
+			return err
+		}
+		if len(conflicts) > 0 {
+			return refusal(http.StatusConflict, http.StatusConflict,
 				"Schema being registered is incompatible with an earlier schema for subject %q, details: %v", subject, conflicts)
 		}
+	}
+	r.Handler().ServeHTTP(w, req)
+	return nil
+}
+
+func (r *Registry) check(w http.ResponseWriter, req *http.Request, schema sr.Schema) error {
+	conflicts, err := r.conflicts(req.Context(), req.PathValue("subject"), req.PathValue("version"), schema)
+	if err == nil {
+		respond(w, http.StatusOK, sr.CheckCompatibilityResult{Is: len(conflicts) == 0, Messages: conflicts})
+	}
+	return err
+}
+
+// conflicts says why a schema may not follow one version of subject (a number or "latest"), or, if
+// version is empty, the versions that the subject's compatibility level covers.
+func (r *Registry) conflicts(ctx context.Context, subject, version string, next sr.Schema) ([]string, error) {
+	schema, err := avro.Parse(next.Schema)
+	if err != nil {
+		return nil, refusal(http.StatusUnprocessableEntity, sr.ErrInvalidSchema.Code, "Invalid schema: %v", err)
+	}
+	config := r.store.Compatibility(sr.WithParams(ctx, sr.DefaultToGlobal), subject)[0]
+	if config.Err != nil {
+		return nil, config.Err
+	}
+	is := func(levels ...sr.CompatibilityLevel) bool { return slices.Contains(levels, config.Level) }
+	backward := is(sr.CompatBackward, sr.CompatBackwardTransitive, sr.CompatFull, sr.CompatFullTransitive)
+	forward := is(sr.CompatForward, sr.CompatForwardTransitive, sr.CompatFull, sr.CompatFullTransitive)
+	if version == "" && !is(sr.CompatBackwardTransitive, sr.CompatForwardTransitive, sr.CompatFullTransitive) {
+		version = "latest"
+	}
+
+	earlier, err := r.versions(ctx, subject, version)
+	if err != nil {
+		return nil, err
+	}
+	var conflicts []string
+	for _, stored := range earlier {
+		old, err := avro.Parse(stored.Schema.Schema)
 		if err != nil {
-			respondError(w, err)
-			return
+			return nil, err
+		}
+		if err := avro.CheckCompatibility(old, schema); backward && err != nil {
+			conflicts = append(conflicts, fmt.Sprintf("it cannot read version %d: %v", stored.Version, err))
+		}
+		if err := avro.CheckCompatibility(schema, old); forward && err != nil {
+			conflicts = append(conflicts, fmt.Sprintf("version %d cannot read it: %v", stored.Version, err))
 		}
 	}
-	r.fake.Handler().ServeHTTP(w, req)
+	return conflicts, nil
 }
 
-func (r *Registry) check(w http.ResponseWriter, req *http.Request) {
-	_, parsed, err := readSchema(w, req)
-	if err != nil {
-		respondError(w, err)
-		return
+// versions returns one version of subject, or all if version is empty. A new subject has none.
+func (r *Registry) versions(ctx context.Context, subject, version string) ([]sr.SubjectSchema, error) {
+	if version != "" && version != "latest" && version != "-1" {
+		number, err := strconv.Atoi(version)
+		if err != nil {
+			return nil, refusal(http.StatusUnprocessableEntity, sr.ErrInvalidVersion.Code, "Invalid version %q", version)
+		}
+		one, err := r.store.SchemaByVersion(ctx, subject, number)
+		return []sr.SubjectSchema{one}, err
 	}
-	conflicts, err := r.conflicts(req.Context(), req.PathValue("subject"), req.PathValue("version"), parsed)
-	if err != nil {
-		respondError(w, err)
-		return
+
+	all, err := r.store.Schemas(ctx, subject)
+	if refused, ok := errors.AsType[*sr.ResponseError](err); ok && refused.ErrorCode == sr.ErrSubjectNotFound.Code {
+		return nil, nil
 	}
-	respond(w, http.StatusOK, sr.CheckCompatibilityResult{Is: len(conflicts) == 0, Messages: conflicts})
+	if err != nil || version == "" || len(all) == 0 {
+		return all, err
+	}
+	latest := slices.MaxFunc(all, func(a, b sr.SubjectSchema) int { return a.Version - b.Version })
+	return []sr.SubjectSchema{latest}, nil
 }
 
-// readSchema leaves the body in place, for the fake to read again.
-func readSchema(w http.ResponseWriter, req *http.Request) (sr.Schema, *avro.Schema, error) {
+// schemaHandler answers a request that posts a schema, or returns why it does not.
+type schemaHandler func(http.ResponseWriter, *http.Request, sr.Schema) error
+
+// ServeHTTP leaves the body in place, for the fake to read again.
+func (handle schemaHandler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	var schema sr.Schema
 	body, err := io.ReadAll(http.MaxBytesReader(w, req.Body, maxRequestBytes))
-	if err == nil {
-		err = json.Unmarshal(body, &schema)
-	}
-	if err != nil {
-		return schema, nil, refusal(http.StatusBadRequest, http.StatusBadRequest, "%v", err)
-	}
 	req.Body = io.NopCloser(bytes.NewReader(body))
-
-	parsed, err := avro.Parse(schema.Schema)
-	if err != nil {
-		return schema, nil, refusal(http.StatusUnprocessableEntity, sr.ErrInvalidSchema.Code, "Invalid schema: %v", err)
+	if malformed := cmp.Or(err, json.Unmarshal(body, &schema)); malformed != nil {
+		err = refusal(http.StatusBadRequest, http.StatusBadRequest, "%v", malformed)
+	} else {
+		err = handle(w, req, schema)
 	}
-	return schema, parsed, nil
+	if err == nil {
+		return
+	}
+	refused, ok := errors.AsType[*sr.ResponseError](err)
+	if !ok {
+		refused = refusal(http.StatusInternalServerError, sr.ErrStoreError.Code, "%v", err)
+	}
+	respond(w, refused.StatusCode, map[string]any{"error_code": refused.ErrorCode, "message": refused.Message})
+}
+
+func refusal(status, code int, format string, args ...any) *sr.ResponseError {
+	return &sr.ResponseError{StatusCode: status, ErrorCode: code, Message: fmt.Sprintf(format, args...)}
+}
+
+func respond(w http.ResponseWriter, status int, body any) {
+	w.Header().Set("Content-Type", "application/vnd.schemaregistry.v1+json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // fails only if the client has gone
 }
