@@ -76,8 +76,8 @@ func (s *postgresServer) promote(length time.Duration) {
 		}
 		return nil
 	})
-	s.must(old.Demote(s.t.Context()))
-	s.must(next.Promote())
+	s.must(testenv.Demote(s.t.Context(), old))
+	s.must(testenv.Promote(s.t.Context(), next))
 	time.Sleep(length)
 	s.name.Move(next.Addr())
 	s.Server = next

@@ -30,7 +30,7 @@ func (s shop) at(databaseURL string) shop { return shop{s.Elsewhere(databaseURL)
 // snapshot is a server with the same system identifier, oids and rows.
 func (s shop) snapshot(of *localpg.Server) shop {
 	server := testenv.Standby(s.T, of)
-	s.must(server.Promote())
+	s.must(testenv.Promote(s.T.Context(), server))
 	return s.at(server.URL("postgres"))
 }
 

@@ -32,7 +32,7 @@ func TestSwitchoverIsFollowed(t *testing.T) {
 		readOnly  func(shop, *localpg.Server)
 	}{
 		"a list of hosts, and a server that becomes a standby": {true, func(s shop, old *localpg.Server) {
-			s.must(old.Demote(s.T.Context()))
+			s.must(testenv.Demote(s.T.Context(), old))
 		}},
 		"a list of hosts, and ALTER SYSTEM": {true, func(s shop, _ *localpg.Server) {
 			s.Exec(`ALTER SYSTEM SET default_transaction_read_only = on`)
@@ -57,7 +57,7 @@ func TestSwitchoverIsFollowed(t *testing.T) {
 
 			c.readOnly(s, old)
 			awaitStage(t, relay, "waiting", "is a standby or read-only")
-			s.must(standby.Promote())
+			s.must(testenv.Promote(s.T.Context(), standby))
 			next := s.at(standby.URL("postgres"))
 			next.Exec(`BEGIN READ WRITE; ALTER DATABASE postgres RESET default_transaction_read_only; COMMIT`)
 			next.DB.Reset()
@@ -83,7 +83,7 @@ func TestInstanceThatIsLeftOnTheOldPrimaryFollowsTheOthers(t *testing.T) {
 	s.DatabaseURL = strings.Replace(s.DatabaseURL, relays.Addr(), enrichers.Addr(), 1)
 	s.Serve("--only", "enricher")
 
-	s.must(next.Promote())
+	s.must(testenv.Promote(s.T.Context(), next))
 	moved := s.at(next.URL("postgres"))
 	relays.Move(next.Addr())
 	enrichers.Move(next.Addr())
@@ -95,7 +95,7 @@ func TestInstanceThatIsLeftOnTheOldPrimaryFollowsTheOthers(t *testing.T) {
 func TestFailoverThatLosesTheMarksRowStopsUntilTheCursorIsSet(t *testing.T) {
 	s, old := privateShop(t)
 	next, link := testenv.Standby(t, old), testenv.Proxy(t, old.Addr())
-	s.must(next.Promote())
+	s.must(testenv.Promote(s.T.Context(), next))
 	s.via(old, link.Addr())
 	p := s.Serve()
 	s.Exec(`INSERT INTO ad VALUES (4, 'lost')`)

@@ -65,8 +65,8 @@ func TLS(t config.TLS) (*tls.Config, error) {
 // ExplainTLS returns the cause and the fix of a handshake that failed over a
 // certificate, or nil for any other error. Key is where t stands in the config.
 func ExplainTLS(err error, server, key string, t config.TLS) error {
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return untrusted(err, server, key)
+	if failed, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return untrusted(failed, server, key)
 	}
 	alert, ok := errors.AsType[*net.OpError](err)
 	if !ok || alert.Op != "remote error" || !overCertificate(alert.Err) {
@@ -89,16 +89,15 @@ func overCertificate(alert error) bool {
 	return slices.ContainsFunc(codes, func(code tls.AlertError) bool { return code.Error() == alert.Error() })
 }
 
-func untrusted(err error, server, key string) error {
-	if wrongName, ok := errors.AsType[x509.HostnameError](err); ok {
+func untrusted(failed *tls.CertificateVerificationError, server, key string) error {
+	if wrongName, ok := errors.AsType[x509.HostnameError](failed); ok {
 		return health.Stopf("the certificate of %s is for another name: %w", server, wrongName).
 			WithFix("connect by a name that is in the certificate, or set %s.server_name", key)
 	}
-	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok {
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](failed); ok {
 		return health.Stopf("the certificate of %s is not valid: %w", server, invalid).
 			WithFix("renew the server's certificate, and check this machine's clock")
 	}
-	failed, _ := errors.AsType[*tls.CertificateVerificationError](err)
 	return health.Stopf("the certificate of %s, issued by %q, is not trusted: %w",
 		server, failed.UnverifiedCertificates[0].Issuer, failed.Err).
 		WithFix("set %s.ca_file to that authority's certificate", key)

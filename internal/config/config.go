@@ -154,6 +154,36 @@ const (
 	FormatInt    Format = "int"
 )
 
+// TimeUnit is what a number counts since the start of 1970 in UTC, or since midnight
+// for a time of day. Nothing in a plain number tells it, so the config must.
+type TimeUnit string
+
+// The units.
+const (
+	Days         TimeUnit = "days"
+	Seconds      TimeUnit = "seconds"
+	Milliseconds TimeUnit = "milliseconds"
+	Microseconds TimeUnit = "microseconds"
+	Nanoseconds  TimeUnit = "nanoseconds"
+)
+
+// Length returns how long one unit is, or 0 if none was given.
+func (u TimeUnit) Length() time.Duration {
+	switch u {
+	case Days:
+		return day
+	case Seconds:
+		return time.Second
+	case Milliseconds:
+		return time.Millisecond
+	case Microseconds:
+		return time.Microsecond
+	case Nanoseconds:
+		return time.Nanosecond
+	}
+	return 0
+}
+
 // Avro shapes the public topic's schemas.
 type Avro struct {
 	Namespace   string

@@ -6,33 +6,27 @@ import (
 	"strings"
 )
 
-// piece is a stretch of a value: text as it was typed, or what a variable holds.
-type piece struct {
-	text     string
-	variable bool
-}
-
 var (
 	reference = regexp.MustCompile(`\$\$\{|\$\{(?:([A-Za-z_]\w*)\})?`)
 	urlStart  = regexp.MustCompile(`^\s*[A-Za-z][\w+.:-]*://`)
 	dsnStart  = regexp.MustCompile(`^\s*\w+\s*=`)
 )
 
-// pieces looks up the variables of a scalar. What they hold is not searched for
-// more of them.
-func (v value) pieces() []piece {
-	if v.content != "" {
-		return []piece{{}, {text: v.content, variable: true}}
-	}
-	text := v.node.Value
-	var pieces []piece
+// escaper returns what to write for a variable's content, given the result so far and the text that is yet to come.
+type escaper func(before, content, after string) string
+
+func verbatim(_, content, _ string) string { return content }
+
+// expand fills in the variables of a scalar's text. What they hold is not searched for more of them.
+func (v value) expand(text string, escape escaper) string {
+	var out strings.Builder
 	end := 0
 	for _, at := range reference.FindAllStringSubmatchIndex(text, -1) {
-		pieces = append(pieces, piece{text: text[end:at[0]]})
+		out.WriteString(text[end:at[0]])
 		end = at[1]
 		switch {
 		case text[at[0]:end] == "$${":
-			pieces = append(pieces, piece{text: "${"})
+			out.WriteString("${")
 		case at[2] < 0:
 			v.fail("write ${NAME}, with no default or spaces, or $${ for a literal ${", "holds a ${ that does not start a variable")
 		default:
@@ -41,75 +35,49 @@ func (v value) pieces() []piece {
 			if !set {
 				v.fail("export "+name+"=…", "needs the environment variable %s, which is not set", name)
 			}
-			pieces = append(pieces, piece{text: content, variable: true})
+			out.WriteString(escape(out.String(), content, text[end:]))
 		}
 	}
-	return append(pieces, piece{text: text[end:]})
-}
-
-func joinPlain(pieces []piece) string {
-	var out strings.Builder
-	for _, p := range pieces {
-		out.WriteString(p.text)
-	}
-	return out.String()
+	return out.String() + text[end:]
 }
 
 // address reads a required URL or keyword DSN. Its variables are escaped for
 // where they stand, so that a password may hold any character.
 func (v value) address(fix string) string {
-	if v.required(fix) == "" {
-		return ""
+	switch text := v.required(fix); {
+	case text == "" || v.content != "":
+		return text
+	case dsnStart.MatchString(v.node.Value):
+		return v.expandDSN()
+	default:
+		return v.expand(v.node.Value, escapeInURL)
 	}
-	return v.expanded("", func(pieces []piece) string {
-		if dsnStart.MatchString(pieces[0].text) {
-			return joinDSN(pieces)
-		}
-		return joinURL(pieces)
-	})
 }
 
-func joinURL(pieces []piece) string {
-	// A variable is in the user-info if the next delimiter that was typed is an @.
-	beforeAt := make([]bool, len(pieces)+1)
-	for i := len(pieces) - 1; i >= 0; i-- {
-		beforeAt[i] = beforeAt[i+1]
-		if at := strings.IndexAny(pieces[i].text, "@/?#"); at >= 0 && !pieces[i].variable {
-			beforeAt[i] = pieces[i].text[at] == '@'
-		}
+// A variable is in the user-info if the next delimiter that was typed is an @.
+var endsUserInfo = regexp.MustCompile(`^[^@/?#]*@`)
+
+// escapeInURL escapes a variable that stands in the user-info, or in the value of a parameter.
+func escapeInURL(before, content, after string) string {
+	_, query, inQuery := strings.Cut(before, "?")
+	parameter := query[strings.LastIndex(query, "&")+1:]
+	if strings.Contains(parameter, "=") || !inQuery && urlStart.MatchString(before) && endsUserInfo.MatchString(after) {
+		return strings.ReplaceAll(url.QueryEscape(content), "+", "%20")
 	}
-	var out strings.Builder
-	var inQuery, inParameter bool
-	for i, p := range pieces {
-		text := p.text
-		if p.variable && (inParameter || beforeAt[i] && !inQuery && urlStart.MatchString(out.String())) {
-			text = strings.ReplaceAll(url.QueryEscape(text), "+", "%20")
-		}
-		for _, c := range text {
-			inQuery = inQuery || c == '?'
-			inParameter = inQuery && (c == '=' || inParameter && c != '&')
-		}
-		out.WriteString(text)
-	}
-	return out.String()
+	return content
 }
 
 // dsnValue matches the value of one keyword, with its equals sign.
 var dsnValue = regexp.MustCompile(`(?s)(=\s*)('(?:[^'\\]|\\.)*'|(?:[^\s\\]|\\.)*)`)
 
-// joinDSN puts quotes around every value that holds a variable.
-func joinDSN(pieces []piece) string {
+// expandDSN puts quotes around every value that holds a variable.
+func (v value) expandDSN() string {
 	const mark = "\x00" // stands for a variable, until the values have been found
-	var marked strings.Builder
 	var contents []string
-	for _, p := range pieces {
-		if p.variable {
-			contents = append(contents, p.text)
-			marked.WriteString(mark)
-		} else {
-			marked.WriteString(strings.ReplaceAll(p.text, mark, ""))
-		}
-	}
+	text := v.expand(strings.ReplaceAll(v.node.Value, mark, ""), func(_, content, _ string) string {
+		contents = append(contents, content)
+		return mark
+	})
 	fill := func(text string, escape func(string) string) string {
 		parts := strings.Split(text, mark)
 		for i := 1; i < len(parts); i++ {
@@ -123,7 +91,7 @@ func joinDSN(pieces []piece) string {
 	bareQuotes := strings.NewReplacer(`\\`, `\\`, `\'`, `\'`, `'`, `\'`).Replace
 
 	var out strings.Builder
-	text, end := marked.String(), 0
+	end := 0
 	for _, at := range dsnValue.FindAllStringSubmatchIndex(text, -1) {
 		out.WriteString(fill(text[end:at[4]], asIs))
 		value := text[at[4]:at[5]]

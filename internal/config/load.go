@@ -274,6 +274,7 @@ var (
 
 // syntaxError names the usual causes, which the library's own words hide.
 func syntaxError(text string, err error) *Error {
+	const maxCauses = 100 // bounds the search for each cause
 	lineAt := func(offset int) int { return 1 + strings.Count(text[:max(offset, 0)], "\n") }
 	if m := unknownAnchor.FindStringSubmatch(err.Error()); m != nil {
 		// The library's message holds the word, which may be a password.
@@ -306,6 +307,3 @@ func syntaxError(text string, err error) *Error {
 		Fix:     `check the indentation, and put 'single quotes' around a value that holds ": " or " #" or starts with a quote or a symbol`,
 	}
 }
-
-// maxCauses bounds the search for the cause of a syntax error.
-const maxCauses = 100

@@ -156,9 +156,8 @@ type PartitionBy struct {
 	Month bool   // or else by day
 }
 
-const maxWorkers = 500
-
 func readMerge(m mapping, s *Sink, destination Backend) {
+	const maxWorkers = 500
 	for _, key := range []string{"merge", "staging", "partition_by"} {
 		if v := m.get(key); v.node != nil && s.Mode != ModeMerge {
 			v.fail("add mode: merge, or remove the key", "is only for mode: merge")

@@ -3,11 +3,13 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -79,8 +81,8 @@ func (v value) reject(fix, mustBe string) {
 	v.fail(fix, "must be %s", mustBe)
 }
 
-// expanded reads a single value, and fills in its variables with join.
-func (v value) expanded(def string, join func([]piece) string) string {
+// text reads a single value, and fills in its variables.
+func (v value) text(def string) string {
 	switch {
 	case v.node == nil:
 		return def
@@ -90,11 +92,11 @@ func (v value) expanded(def string, join func([]piece) string) string {
 	case v.node.Kind != yaml.ScalarNode:
 		v.fail("write one value, in quotes if it starts with [ or {", "must be a single value")
 		return def
+	case v.content != "":
+		return v.content
 	}
-	return join(v.pieces())
+	return v.expand(v.node.Value, verbatim)
 }
-
-func (v value) text(def string) string { return v.expanded(def, joinPlain) }
 
 // filled is text that may be absent, but not blank.
 func (v value) filled(def string) string {
@@ -224,4 +226,66 @@ func (v value) names() []string {
 		}
 	}
 	return names
+}
+
+var durationTerm = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+) *([a-zµ]+) *`)
+
+// duration reads a positive duration.
+func (v value) duration(def time.Duration) time.Duration {
+	if v.node == nil {
+		return def
+	}
+	const fix = "write it like 300ms, 5s, 10m, 12h or 7d"
+	text := strings.TrimSpace(v.text(""))
+	d, ok := parseDuration(text)
+	switch n, err := strconv.ParseFloat(text, 64); {
+	case err == nil && n > 0:
+		v.reject(fix, "a number with a unit")
+	case err != nil && !ok:
+		v.reject(fix, "a duration")
+	case d <= 0:
+		v.reject(fix, "longer than zero")
+	default:
+		return d
+	}
+	return def
+}
+
+// parseDuration differs from time.ParseDuration in knowing days and weeks. It
+// keeps to lower case, since 1M could be a minute or a month.
+func parseDuration(text string) (time.Duration, bool) {
+	var total float64
+	for {
+		m := durationTerm.FindStringSubmatch(text)
+		if m == nil {
+			return 0, false
+		}
+		n, err := strconv.ParseFloat(m[1], 64)
+		unit := durationUnits[m[2]]
+		total += n * float64(unit)
+		if err != nil || unit == 0 || total >= math.MaxInt64 {
+			return 0, false
+		}
+		text = text[len(m[0]):]
+		if text == "" {
+			return time.Duration(math.Round(total)), true
+		}
+	}
+}
+
+var durationUnits = map[string]time.Duration{
+	"us": time.Microsecond, "µs": time.Microsecond,
+	"ms": time.Millisecond, "millisecond": time.Millisecond, "milliseconds": time.Millisecond,
+	"s": time.Second, "sec": time.Second, "second": time.Second, "seconds": time.Second,
+	"m": time.Minute, "min": time.Minute, "minute": time.Minute, "minutes": time.Minute,
+	"h": time.Hour, "hour": time.Hour, "hours": time.Hour,
+	"d": day, "day": day, "days": day,
+	"w": 7 * day, "week": 7 * day, "weeks": 7 * day,
+}
+
+const day = 24 * time.Hour
+
+// timeUnit returns "" for a key that is absent.
+func (v value) timeUnit() TimeUnit {
+	return TimeUnit(v.optionalChoice("days", "seconds", "milliseconds", "microseconds", "nanoseconds"))
 }

@@ -8,16 +8,12 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
-	"net/url"
 	"path"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
-	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/kafka"
 )
 
 //go:embed page
@@ -32,11 +28,7 @@ var contentTypes = map[string]string{
 }
 
 // asset serves the page's files. They hold no data, and ask for the token themselves.
-func (c *console) asset(w http.ResponseWriter, r *http.Request) {
-	if refused := c.checkHost(r); refused != nil {
-		refused.send(w)
-		return
-	}
+func asset(w http.ResponseWriter, r *http.Request) {
 	name := cmp.Or(r.PathValue("file"), "index.html")
 	content, err := page.ReadFile("page/" + name)
 	if err != nil {
@@ -109,52 +101,4 @@ func indented(document json.RawMessage) string {
 		return ""
 	}
 	return b.String()
-}
-
-// header is what every view shows, so that trouble in one flow is in sight from all the others.
-type header struct {
-	Name     string       `json:"name"`
-	Version  string       `json:"version"`
-	Instance string       `json:"copy"` // host:pid, as a leader is named
-	Now      time.Time    `json:"now"`  // ages are counted from this, since the browser's clock may be off
-	States   []stateCount `json:"states"`
-}
-
-type stateCount struct {
-	State flow.State `json:"state"`
-	Count int        `json:"count"`
-}
-
-func (c *console) header(flows []flow.View) header {
-	return header{c.Name, c.Version, kafka.Instance(), time.Now(), countStates(flows)}
-}
-
-// countStates lists the states that some flow has, the worst first.
-func countStates(flows []flow.View) []stateCount {
-	counts := map[flow.State]int{}
-	for _, f := range flows {
-		counts[f.Verdict.State]++
-	}
-	states := []stateCount{}
-	for _, state := range flow.States() {
-		if counts[state] > 0 {
-			states = append(states, stateCount{state, counts[state]})
-		}
-	}
-	return states
-}
-
-// paging says where a page lies in a list.
-type paging struct {
-	Matching int `json:"matching"`
-	First    int `json:"first"` // counted from 0, among the matching
-	Size     int `json:"size"`  // of a full page
-}
-
-// paged returns the page that the query names, counted from 0. A page past the
-// end gives the last, since a list shrinks as its members recover.
-func paged[T any](all []T, size int, query url.Values) ([]T, paging) {
-	number, _ := strconv.Atoi(query.Get("page")) // or else the first
-	first := max(0, min(number, (len(all)-1)/size)) * size
-	return all[first:min(len(all), first+size)], paging{len(all), first, size}
 }

@@ -114,7 +114,8 @@ func TestFields(t *testing.T) {
 	same(t, sketch(e.Key), "adId!")
 	order := e.Root.Nested[0].Order
 	same(t, []any{len(order), order[0].Column.Name, order[0].OfLink, order[0].Descending, order[1].Column.Name}, "[2 rank true true id]")
-	same(t, TablesOf(e.Config), "[AD ad_tag tag seller detail adAudit]")
+	sought, _ := Memory{}.Sought(e.Config)
+	same(t, sought, "[AD ad_tag tag seller detail adAudit]")
 }
 
 func TestOtherFetches(t *testing.T) {

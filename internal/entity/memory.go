@@ -41,7 +41,11 @@ type KnownTable struct {
 // Sought returns the unqualified names and the IDs of the tables that Resolve
 // will look for in its catalog, given this memory.
 func (m Memory) Sought(cfg config.Entity) (names, ids []string) {
-	names = TablesOf(cfg)
+	for _, text := range append(tablesOf(cfg.Node), cfg.Audit.Table) {
+		if name, err := ParseTableName(text); err == nil { // Resolve reports the others
+			names = append(names, name.Name)
+		}
+	}
 	for _, known := range m.Tables {
 		names = append(names, known.Name.Name)
 		ids = append(ids, known.ID)
@@ -49,28 +53,16 @@ func (m Memory) Sought(cfg config.Entity) (names, ids []string) {
 	return names, ids
 }
 
-// TablesOf returns the unqualified names of the tables that Resolve will look
-// for in its catalog.
-func TablesOf(cfg config.Entity) []string {
-	var names []string
-	add := func(text string) {
-		if name, err := ParseTableName(text); err == nil { // Resolve reports the others
-			names = append(names, name.Name)
+// tablesOf returns the tables of a node and of those below it, as the config spells them.
+func tablesOf(n config.Node) []string {
+	tables := []string{n.Table}
+	for _, r := range slices.Concat(n.Children, n.Lookups) {
+		if r.Through != nil {
+			tables = append(tables, r.Through.Table)
 		}
+		tables = append(tables, tablesOf(r.Node)...)
 	}
-	var walk func(config.Node)
-	walk = func(n config.Node) {
-		add(n.Table)
-		for _, r := range slices.Concat(n.Children, n.Lookups) {
-			if r.Through != nil {
-				add(r.Through.Table)
-			}
-			walk(r.Node)
-		}
-	}
-	walk(cfg.Node)
-	add(cfg.Audit.Table)
-	return names
+	return tables
 }
 
 // find returns the table that a remembered one has become, or nil.

@@ -3,6 +3,7 @@ package inspect
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -122,4 +123,129 @@ func unescape(text string) string {
 		code, _ := strconv.ParseInt(escape[2:], 16, 32) // the pattern admits only hexadecimal digits
 		return string(rune(code))
 	})
+}
+
+// Verdict sums up a trace.
+type Verdict string
+
+// The verdicts. The last four are verify's kinds of difference.
+const (
+	Current  Verdict = "current"   // the topic holds what the database does
+	Absent   Verdict = "absent"    // neither has it
+	InFlight Verdict = "in-flight" // a change is on its way
+	Parked   Verdict = "parked"
+	Failed   Verdict = "failed"
+	Missing  Verdict = "missing"
+	Stale    Verdict = "stale"
+	Extra    Verdict = "extra"
+)
+
+// Wrong reports whether the key will stay wrong unless someone acts.
+func (v Verdict) Wrong() bool { return v != Current && v != Absent && v != InFlight }
+
+// evidence is what a verdict rests on.
+type evidence struct {
+	Trace
+	exists, onTopic, equal bool
+	failure                error // of reading or encoding it now
+	where                  string
+	problem                *health.Finding // that keeps the entity from running
+
+	// Where a change to it is.
+	unrelayed, unenriched bool
+	overtaken             bool // it was published after we read the database
+	cutShort              bool // the relay is further behind than we looked
+
+	backfilling, noBackfill, repairing bool
+	relays, enrichers                  int
+	open                               []string // transactions that have written to the entity's tables
+}
+
+// judge gives a problem's fix before any other, since none would work without it.
+func (e evidence) judge() (v Verdict, explanation, fix string) {
+	v, explanation, fix = e.judgeKey()
+	if p := e.problem; p != nil {
+		explanation, fix = strings.TrimSuffix(explanation, ".")+". The entity cannot run: "+p.Message+".", p.Fix
+	}
+	return v, explanation, fix
+}
+
+func (e evidence) judgeKey() (v Verdict, explanation, fix string) {
+	stage, instances := e.waitsFor()
+	switch {
+	case e.failure != nil && e.DeadLetter == nil:
+		return Failed, "It cannot be read or encoded: " + pipeline.Brief(e.failure), "correct the row, or the config that it does not fit"
+	case e.equal && e.failure == nil:
+		return e.agreement()
+	case e.DeadLetter != nil && (stage == "" || e.failure != nil):
+		return Parked, "It could not be published: " + e.DeadLetter.Reason,
+			fmt.Sprintf("remove the cause, then run `auditrelay dead-letters retry %s`", e.Entity)
+	case stage != "" && instances == 0:
+		return InFlight, stage + ", which is not running.", "start `auditrelay run`; if it is up, its log says why the entity has stopped"
+	case stage != "":
+		return InFlight, stage + ".", ""
+	case e.overtaken:
+		return InFlight, "It was published again during this trace.", ""
+	}
+
+	v, explanation = Stale, "The topic holds another state than the database"
+	if !e.onTopic {
+		v, explanation = Missing, "It is in the database but not on the topic"
+	} else if !e.exists {
+		v, explanation = Extra, "It is on the topic but not in the database"
+	}
+	fix = fmt.Sprintf("`auditrelay verify %s --repair` republishes it, with any others; `auditrelay doctor` checks the triggers", e.Entity)
+	switch {
+	case e.problem != nil:
+		return v, explanation, ""
+	case e.cutShort:
+		return v, fmt.Sprintf("%s. A change may be on its way: the relay is more than %d rows behind, and only those were searched.",
+			explanation, traceUnrelayed), "see `auditrelay status`"
+	case e.repairing:
+		return v, explanation + ". A repair has been asked for, and has not finished.", "see `auditrelay status`"
+	case v == Missing && e.noBackfill && len(e.AuditRows)+len(e.AuditRecords) == 0:
+		return v, explanation + ". With initial_backfill: false, it is published only when it changes.",
+			fmt.Sprintf("`auditrelay backfill %s` publishes every row", e.Entity)
+	default:
+		return v, explanation + ", and no change is on its way: a write bypassed the triggers, or the cursor was set past it.", fix
+	}
+}
+
+// waitsFor says which stage has the next move, and how many instances run it.
+func (e evidence) waitsFor() (string, int) {
+	switch {
+	case e.unenriched:
+		return "A change is on the audit topic, and waits for the enricher", e.enrichers
+	case e.unrelayed:
+		return "A change is in the audit table, and waits for the relay", e.relays
+	case e.Queued:
+		return "A change to a related row is queued, and waits for the relay", e.relays
+	case e.backfilling && e.exists && !e.onTopic && e.DeadLetter == nil:
+		return "The first backfill has not come to it, so it waits for the relay", e.relays
+	default:
+		return "", 0
+	}
+}
+
+func (e evidence) agreement() (v Verdict, explanation, fix string) {
+	v, explanation = Current, "The topic holds what the database does."
+	switch {
+	case !e.exists:
+		v, explanation = Absent, "The database has no such row"
+		if e.where != "" {
+			explanation += " that matches `" + e.where + "`"
+		}
+		if e.Published != nil {
+			explanation += ", and its last record is a tombstone."
+		} else {
+			explanation += ", and the topic has no record of it."
+		}
+	case len(e.Diff) > 0:
+		explanation = "The topic holds what the database does, but for fields that are ignored, or that its schema lacked."
+	}
+	if len(e.open) > 0 {
+		explanation += " A change that nobody can see yet may be in an open transaction: " +
+			strings.Join(e.open[:min(3, len(e.open))], " or ") + "."
+	}
+	return v, explanation, ""
 }

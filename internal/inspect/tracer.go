@@ -41,6 +41,7 @@ type tracer struct {
 	evidence
 
 	auditKey, publicKey []byte
+	auditPartition      int32
 	current             []byte        // the value that would be published now
 	publicEnds          kafka.Offsets // before the database was read
 	rows                map[int64]AuditRow
@@ -89,6 +90,7 @@ func (t *tracer) readSource(ctx context.Context) (err error) {
 	if t.auditKey, err = t.Codec.AuditKey(t.key); err != nil {
 		return health.Usagef("%w", err)
 	}
+	t.auditPartition = t.Topics.Audit.Record(t.auditKey, nil).Partition
 	if t.publicKey, err = t.Codec.Key(t.key); err != nil {
 		return health.Usagef("%w", err)
 	}
@@ -118,10 +120,8 @@ func (t *tracer) readState(ctx context.Context) (err error) {
 	return err
 }
 
-func (t *tracer) auditPartition() int32 { return t.Topics.Audit.Record(t.auditKey, nil).Partition }
-
 func (t *tracer) readAuditTopic(ctx context.Context) error {
-	topic, partition := t.Topics.Audit.Name, t.auditPartition()
+	topic, partition := t.Topics.Audit.Name, t.auditPartition
 	committed, err := t.Kafka.Committed(ctx, t.EnricherGroup(), topic)
 	if err != nil {
 		return err
@@ -189,7 +189,7 @@ func (t *tracer) readPublicTopic(ctx context.Context) error {
 }
 
 func (t *tracer) readDeadLetter(ctx context.Context) error {
-	letters, err := pipeline.DeadLetters(ctx, t.Kafka, t.Topics.DeadLetters.Name, kafka.Offsets{t.auditPartition(): 0})
+	letters, err := pipeline.DeadLetters(ctx, t.Kafka, t.Topics.DeadLetters.Name, kafka.Offsets{t.auditPartition: 0})
 	if i := slices.IndexFunc(letters, func(l pipeline.DeadLetter) bool { return l.Key == t.Trace.Key }); i >= 0 {
 		t.DeadLetter = &letters[i]
 	}

@@ -2,17 +2,60 @@ package kafka
 
 import (
 	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 )
 
 // discoveryInterval is how soon a group hears of new topics and partitions.
 const discoveryInterval = 5 * time.Second
+
+// Subscription is a set of anyone's topics: those listed, or those that match a pattern.
+type Subscription struct {
+	Topics  []string
+	Pattern string
+}
+
+// Found is a topic that exists.
+type Found struct {
+	ID         string // as Kafka's tools print it; "" before Kafka 2.8
+	Partitions int32
+}
+
+// Find returns those topics of a subscription that exist.
+func (c *Cluster) Find(ctx context.Context, s Subscription) (map[string]Found, error) {
+	pattern := regexp.MustCompile(s.Pattern) // the config has checked it
+	found := map[string]Found{}
+	return found, c.do(ctx, func(ctx context.Context) error {
+		details, err := c.admin.ListTopics(ctx, s.Topics...)
+		for name, d := range details {
+			if !pattern.MatchString(name) || errors.Is(d.Err, kerr.UnknownTopicOrPartition) {
+				continue
+			}
+			if d.Err != nil {
+				return fmt.Errorf("topic %s: %w", name, d.Err)
+			}
+			found[name] = Found{ID: topicID(d.ID), Partitions: int32(len(d.Partitions))}
+		}
+		return err
+	})
+}
+
+func topicID(id [16]byte) string {
+	if id == [16]byte{} {
+		return ""
+	}
+	return base64.RawURLEncoding.EncodeToString(id[:])
+}
 
 // Share is the partitions that one instance is to read.
 type Share struct {
@@ -31,19 +74,9 @@ func (c *Cluster) Divide(ctx context.Context, group string, s Subscription, work
 	if s.Pattern != "" {
 		opts = append(opts, kgo.ConsumeTopics(s.Pattern), kgo.ConsumeRegex())
 	}
-	member, err := c.join(group, a.lose, opts...)
-	if err != nil {
-		return err
-	}
-	defer member.Close()
-	publish := func(ctx context.Context, next map[Partition]int64, notes map[Partition]string) {
-		_ = member.commit(ctx, next, func(p Partition) string { return notes[p] }) // only monitors read these offsets
-	}
 	// What is wrong with a topic is for its reader to find.
 	fatal := func(failed kgo.FetchError) bool { return failed.Topic == "" }
-	return c.runTerms(ctx, member, a, fatal, func(term context.Context, owned []Partition) error {
-		return work(term, Share{owned, publish})
-	})
+	return c.runTerms(ctx, group, opts, a, fatal, work)
 }
 
 // Lead competes for partition 0 of a topic in a group, and runs lead for as long
@@ -59,15 +92,10 @@ func (c *Cluster) Lead(ctx context.Context, group, topic string, standby func(),
 		}
 	}
 	// The client id tells Leader who won. This client moves no records, so quotas that go by the usual id lose nothing.
-	id := c.Name + "@" + Instance()
-	member, err := c.join(group, a.lose, kgo.ConsumeTopics(topic), kgo.ClientID(id), kgo.OnPartitionsAssigned(assigned))
-	if err != nil {
-		return err
-	}
-	defer member.Close()
+	opts := []kgo.Opt{kgo.ConsumeTopics(topic), kgo.ClientID(c.Name + "@" + Instance()), kgo.OnPartitionsAssigned(assigned)}
 	fatal := func(kgo.FetchError) bool { return true }
-	return c.runTerms(ctx, member, a, fatal, func(term context.Context, owned []Partition) error {
-		for len(owned) == 0 {
+	return c.runTerms(ctx, group, opts, a, fatal, func(term context.Context, share Share) error {
+		for len(share.Partitions) == 0 {
 			select {
 			case <-term.Done():
 				return term.Err()
@@ -79,10 +107,19 @@ func (c *Cluster) Lead(ctx context.Context, group, topic string, standby func(),
 	})
 }
 
-// runTerms calls work once for each term of an assignment, until work returns before its term has ended.
+// runTerms joins a group and calls work once for each term of an assignment, until work returns before its term has ended.
 func (c *Cluster) runTerms(
-	ctx context.Context, member membership, a *assignment, fatal func(kgo.FetchError) bool, work func(context.Context, []Partition) error,
+	ctx context.Context, group string, opts []kgo.Opt, a *assignment,
+	fatal func(kgo.FetchError) bool, work func(context.Context, Share) error,
 ) error {
+	member, err := c.join(group, a.lose, opts...)
+	if err != nil {
+		return err
+	}
+	defer member.Close()
+	publish := func(ctx context.Context, next map[Partition]int64, notes map[Partition]string) {
+		_ = member.commit(ctx, next, func(p Partition) string { return notes[p] }) // only monitors read these offsets
+	}
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error {
 		for ctx.Err() == nil {
@@ -105,7 +142,7 @@ func (c *Cluster) runTerms(
 				return ctx.Err()
 			}
 			term, end, owned := a.begin(ctx)
-			err := work(term, owned)
+			err := work(term, Share{owned, publish})
 			over := term.Err() != nil
 			end()
 			if !over {

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -70,10 +71,7 @@ func (t description) deadline() time.Duration {
 		return lag
 	}
 	lag, _ := settings(t.spec.Config).span(maxCompactionLag)
-	if lag <= 0 {
-		return week
-	}
-	return lag
+	return cmp.Or(max(lag, 0), week)
 }
 
 // idlePartitions returns the ends of those that hold something, but nothing from after a time.

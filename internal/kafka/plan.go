@@ -232,11 +232,8 @@ func withSinkACLs(acls []ACL, sinks []config.Sink) []ACL {
 
 var topicStart = regexp.MustCompile(`^[A-Za-z0-9._-]*`)
 
+// literalPrefix takes a pattern that the config has checked.
 func literalPrefix(anchored string) string {
-	pattern, err := regexp.Compile(strings.TrimPrefix(anchored, "^"))
-	if err != nil {
-		return ""
-	}
-	prefix, _ := pattern.LiteralPrefix()
+	prefix, _ := regexp.MustCompile(strings.TrimPrefix(anchored, "^")).LiteralPrefix()
 	return topicStart.FindString(prefix)
 }

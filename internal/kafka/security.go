@@ -46,18 +46,13 @@ type access struct {
 
 func newAccess(cfg config.Kafka) (*access, error) {
 	a := &access{tls: cfg.TLS, sasl: cfg.SASL, login: &auth.Login{Login: cfg.SASL.Login}}
-	switch cfg.SASL.Mechanism {
-	case config.Plain:
-		a.mechanism = plain.Plain(a.plain)
-	case config.ScramSHA256:
-		a.mechanism = scram.Sha256(a.scram)
-	case config.ScramSHA512:
-		a.mechanism = scram.Sha512(a.scram)
-	case config.OAuthBearer:
-		a.mechanism = oauth.Oauth(a.oauth)
-	case config.AWSMSKIAM:
-		a.mechanism = newIAM()
-	}
+	a.mechanism = map[config.Mechanism]sasl.Mechanism{
+		config.Plain:       plain.Plain(a.plain),
+		config.ScramSHA256: scram.Sha256(a.scram),
+		config.ScramSHA512: scram.Sha512(a.scram),
+		config.OAuthBearer: oauth.Oauth(a.oauth),
+		config.AWSMSKIAM:   iam(sync.OnceValues(loadAWSConfig)),
+	}[cfg.SASL.Mechanism]
 	if cfg.TLS != nil {
 		if _, err := auth.TLS(*cfg.TLS); err != nil {
 			return nil, err
@@ -104,25 +99,21 @@ func (a *access) oauth(ctx context.Context) (oauth.Auth, error) {
 	return oauth.Auth{Token: token, Extensions: a.sasl.Extensions}, err
 }
 
-// iam is AWS_MSK_IAM with the AWS SDK's usual chain of credentials.
-type iam struct {
-	load func() (aws.Config, error)
-}
+// iam is AWS_MSK_IAM with the AWS SDK's usual chain of credentials. It is the function that loads the SDK's settings.
+type iam func() (aws.Config, error)
 
-func newIAM() iam {
-	return iam{sync.OnceValues(func() (aws.Config, error) {
-		return awsconfig.LoadDefaultConfig(context.Background(),
-			awsconfig.WithLogger(logging.Nop{}),
-			// MSK ends a session when its credentials expire, so a new one should
-			// not begin with those that are about to.
-			awsconfig.WithCredentialsCacheOptions(func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = 2 * time.Minute }))
-	})}
+func loadAWSConfig() (aws.Config, error) {
+	return awsconfig.LoadDefaultConfig(context.Background(),
+		awsconfig.WithLogger(logging.Nop{}),
+		// MSK ends a session when its credentials expire, so a new one should
+		// not begin with those that are about to.
+		awsconfig.WithCredentialsCacheOptions(func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = 2 * time.Minute }))
 }
 
 func (iam) Name() string { return "AWS_MSK_IAM" }
 
-func (m iam) Authenticate(ctx context.Context, broker string) (sasl.Session, []byte, error) {
-	cfg, err := m.load()
+func (load iam) Authenticate(ctx context.Context, broker string) (sasl.Session, []byte, error) {
+	cfg, err := load()
 	if err != nil {
 		return nil, nil, health.Usagef("kafka: the AWS settings cannot be used: %v", err).
 			WithFix("check the AWS_ variables, and the profile that they name")

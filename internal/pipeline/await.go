@@ -19,7 +19,7 @@ func (p *Pipeline) CurrentLayout(source string) Layout {
 // AwaitRelay is AwaitRelayed, and also waits for the first backfill. With repairs,
 // it waits for those too, which cannot finish without an enricher.
 func (p *Pipeline) AwaitRelay(ctx context.Context, repairs bool) error {
-	if err := p.NoteUnlogged(ctx); err != nil {
+	if err := p.noteUnlogged(ctx); err != nil {
 		return err
 	}
 	if err := p.AwaitRelayed(ctx); err != nil {
@@ -29,12 +29,7 @@ func (p *Pipeline) AwaitRelay(ctx context.Context, repairs bool) error {
 	if err != nil {
 		return err
 	}
-	return until(ctx, func() (bool, error) {
-		if err := p.State.Sync(ctx); err != nil {
-			return false, err
-		}
-		return p.upToDate(p.CurrentLayout(source), repairs)
-	})
+	return until(ctx, func() (bool, error) { return p.upToDate(ctx, p.CurrentLayout(source), repairs) })
 }
 
 // AwaitRelayed returns when every change that was committed before the call is on
@@ -75,7 +70,10 @@ func (p *Pipeline) relayed(ctx context.Context, last int64) (bool, error) {
 }
 
 // upToDate reports whether the relay has stored this layout and finished the first backfill, and if asked, all repairs.
-func (p *Pipeline) upToDate(layout Layout, repairs bool) (bool, error) {
+func (p *Pipeline) upToDate(ctx context.Context, layout Layout, repairs bool) (bool, error) {
+	if err := p.State.Sync(ctx); err != nil {
+		return false, err
+	}
 	stored, err := p.State.Layout()
 	if err != nil || stored != layout {
 		return false, err

@@ -28,9 +28,9 @@ type Tally struct {
 	Unaccounted bool `json:"unaccounted,omitempty"`
 }
 
-// NoteUnlogged is TakeTally for a run that is about to end. It inspects every table, and
+// noteUnlogged is TakeTally for a run that is about to end. It inspects every table, and
 // turns a comparison that is due into a repair, which the run waits for.
-func (p *Pipeline) NoteUnlogged(ctx context.Context) error {
+func (p *Pipeline) noteUnlogged(ctx context.Context) error {
 	if err := p.tally(ctx, true); err != nil {
 		return err
 	}

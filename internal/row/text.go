@@ -28,7 +28,8 @@ func Format(t Type, v any) string {
 	case [16]byte:
 		return fmt.Sprintf("%x-%x-%x-%x-%x", v[:4], v[4:6], v[6:8], v[8:10], v[10:])
 	case *big.Int:
-		return new(big.Rat).SetFrac(v, pow10(t.Scale)).FloatString(t.Scale)
+		divisor := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(t.Scale)), nil)
+		return new(big.Rat).SetFrac(v, divisor).FloatString(t.Scale)
 	case int64:
 		switch t.Kind {
 		case Date:
@@ -158,10 +159,6 @@ func parseDecimal(t Type, text string) (*big.Int, error) {
 		return nil, errSyntax
 	}
 	return n, nil
-}
-
-func pow10(n int) *big.Int {
-	return new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(n)), nil)
 }
 
 // Key identifies an entity: one value, never nil, for each key field.

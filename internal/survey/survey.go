@@ -3,6 +3,7 @@
 package survey
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -215,11 +216,8 @@ func Open(ctx context.Context, env *flow.Env, cluster *kafka.Cluster, cfg config
 	if len(p.Topics.Missing()) == 0 {
 		err = p.State.Peek(ctx)
 	}
-	var known entity.Memory
-	if err == nil {
-		known, err = p.State.Memory()
-	}
-	if err != nil {
+	known, memoryErr := p.State.Memory()
+	if err := cmp.Or(err, memoryErr); err != nil {
 		p.State.Close()
 		return Opened{}, err
 	}

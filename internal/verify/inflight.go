@@ -25,8 +25,8 @@ type inFlight struct {
 	seed          maphash.Seed
 	repairing     bool
 	audit, public *kafka.Reader
-	audited       map[uint64]struct{} // hashes of audit keys
-	republished   map[uint64]struct{} // hashes of public keys
+	audited       map[uint64]bool // hashes of audit keys
+	republished   map[uint64]bool // hashes of public keys
 }
 
 func (f *inFlight) close() {
@@ -60,19 +60,18 @@ func (f *inFlight) check(ctx context.Context, keys []row.Key) (moving []bool, er
 	return moving, nil
 }
 
-func (f *inFlight) has(set map[uint64]struct{}, encode func(row.Key) ([]byte, error), key row.Key) bool {
+func (f *inFlight) has(set map[uint64]bool, encode func(row.Key) ([]byte, error), key row.Key) bool {
 	b, err := encode(key)
-	_, found := set[maphash.Bytes(f.seed, b)]
-	return err == nil && found
+	return err == nil && set[maphash.Bytes(f.seed, b)]
 }
 
-func (f *inFlight) noteIn(set map[uint64]struct{}) func(*kgo.Record) error {
+func (f *inFlight) noteIn(set map[uint64]bool) func(*kgo.Record) error {
 	return func(r *kgo.Record) error {
 		// Our own repairs could be every key there is, too many to remember. At worst
 		// a key that someone else has sent by hand is sent again.
 		byHand := kafka.Header(r, pipeline.ReasonHeader) == string(pipeline.Repaired) || kafka.Header(r, pipeline.AuditIDHeader) == "0"
 		if !f.repairing || !byHand {
-			set[maphash.Bytes(f.seed, r.Key)] = struct{}{}
+			set[maphash.Bytes(f.seed, r.Key)] = true
 		}
 		return nil
 	}
@@ -90,7 +89,7 @@ func (f *inFlight) readAuditTable(ctx context.Context) error {
 	}
 	_, err = f.ScanAuditTable(ctx, cursor.Unread(), math.MaxInt, f.Step, func(r source.AuditRow) {
 		if b, err := f.Codec.AuditKey(r.Key); err == nil {
-			f.audited[maphash.Bytes(f.seed, b)] = struct{}{}
+			f.audited[maphash.Bytes(f.seed, b)] = true
 		}
 	})
 	return err

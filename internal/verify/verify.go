@@ -100,7 +100,7 @@ func (v *verifier) run(ctx context.Context) (err error) {
 	}
 	v.flight = &inFlight{
 		Pipeline: v.Pipeline, seed: v.seed, repairing: v.opts.Repair, public: public,
-		audited: map[uint64]struct{}{}, republished: map[uint64]struct{}{},
+		audited: map[uint64]bool{}, republished: map[uint64]bool{},
 	}
 	defer v.flight.close()
 

@@ -11,11 +11,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/auditrelay/auditrelay/examples/marketplace"
 	"github.com/auditrelay/auditrelay/internal/dev/localpg"
@@ -71,7 +71,10 @@ func (d *Demo) Close() (err error) {
 }
 
 func (d *Demo) onClose(f func()) {
-	d.closers = append(d.closers, func() error { f(); return nil })
+	d.closers = append(d.closers, func() error {
+		f()
+		return nil
+	})
 }
 
 func (d *Demo) start(ctx context.Context, log *slog.Logger) error {
@@ -164,12 +167,15 @@ func (d *Demo) startService(ctx context.Context, log *slog.Logger) error {
 	// The service outlives ctx, since after Ctrl-C it still has to drain.
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	starting, giveUp := context.WithCancel(ctx)
-	ended := make(chan error, 1)
-	go func() {
+	var runner errgroup.Group
+	runner.Go(func() error {
 		defer giveUp()
-		ended <- d.Runner.Run(running)
-	}()
-	d.stopService = sync.OnceValue(func() error { stop(); return <-ended })
+		return d.Runner.Run(running)
+	})
+	d.stopService = func() error {
+		stop()
+		return runner.Wait()
+	}
 	d.closers = append(d.closers, d.stopService)
 
 	if err := d.drain(starting, p); err != nil {

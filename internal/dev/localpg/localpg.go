@@ -253,23 +253,3 @@ func (s *Server) StartStandby(ctx context.Context) (*Server, error) {
 			"--username", superuser, "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest")
 	})
 }
-
-// Promote makes a standby a primary, and returns once it takes writes.
-func (s *Server) Promote() error {
-	return s.run("pg_ctl", "promote", "--pgdata", s.dataDir(), "--wait")
-}
-
-// Demote restarts the server as a standby that follows no other. Its own standbys that are
-// streaming get every commit first.
-func (s *Server) Demote(ctx context.Context) error {
-	// A server that was once a standby would otherwise look for its old primary.
-	if err := os.Truncate(filepath.Join(s.dataDir(), "postgresql.auto.conf"), 0); err != nil {
-		return err
-	}
-	signal := filepath.Join(s.dataDir(), "standby.signal")
-	// The server may run as another user; the folder around the file is private.
-	if err := errors.Join(os.WriteFile(signal, nil, 0o600), os.Chmod(signal, 0o666)); err != nil {
-		return err
-	}
-	return s.Restart(ctx)
-}

@@ -156,11 +156,10 @@ func (r *Registry) versions(ctx context.Context, subject, version string) ([]sr.
 	if refused, ok := errors.AsType[*sr.ResponseError](err); ok && refused.ErrorCode == sr.ErrSubjectNotFound.Code {
 		return nil, nil
 	}
-	if err != nil || version == "" || len(all) == 0 {
-		return all, err
+	if version != "" && len(all) > 0 {
+		all = []sr.SubjectSchema{slices.MaxFunc(all, func(a, b sr.SubjectSchema) int { return a.Version - b.Version })}
 	}
-	latest := slices.MaxFunc(all, func(a, b sr.SubjectSchema) int { return a.Version - b.Version })
-	return []sr.SubjectSchema{latest}, nil
+	return all, err
 }
 
 // schemaHandler answers a request that posts a schema, or returns why it does not.

@@ -31,7 +31,7 @@ func TestOpenEntityRefusesAnotherDatabase(t *testing.T) {
 	d, server := onPrivateServer(t)
 	d.Install(plainEntity)
 	clone, link := testenv.Standby(t, server), testenv.Proxy(t, server.Addr())
-	st.Must(t, clone.Promote())
+	st.Must(t, testenv.Promote(t.Context(), clone))
 	s := d.Source(plainEntity, at(d.urlWith(func(u *url.URL) { u.Host = link.Addr() })))
 	e := s.Entity()
 	e.Poll(0, nil, 10) // so that the next poll is a glance
@@ -76,7 +76,7 @@ func TestWriteOnAStandbyWaits(t *testing.T) {
 	t.Parallel()
 	d, server := onPrivateServer(t)
 	d.Install(plainEntity)
-	st.Must(t, server.Demote(t.Context()))
+	st.Must(t, testenv.Demote(t.Context(), server))
 	wantError(t, d.Source(plainEntity).Entity().Queue.Forget(t.Context(), []int64{1}), health.Wait, "is a standby")
 }
 
