@@ -69,7 +69,7 @@ func readSink(name string, v value, withURL bool) Sink {
 		Key:        readFieldNames(m.get("key")),
 		Columns:    readFieldNames(m.get("columns")),
 		Rename:     m.get("rename").pairs(),
-		TimeUnits:  readTimeUnits(m.get("time_units")),
+		TimeUnits:  readEntries(m.get("time_units"), readTimeUnit),
 		Create:     m.get("create").boolean(true),
 		Park:       m.get("on_error").choice("park", "stop") == "park",
 		Debezium:   m.get("envelope").choice("none", "debezium") == "debezium",
@@ -156,9 +156,8 @@ type PartitionBy struct {
 	Month bool   // or else by day
 }
 
-const maxWorkers = 500
-
 func readMerge(m mapping, s *Sink, destination Backend) {
+	const maxWorkers = 500
 	for _, key := range []string{"merge", "staging", "partition_by"} {
 		if v := m.get(key); v.node != nil && s.Mode != ModeMerge {
 			v.fail("add mode: merge, or remove the key", "is only for mode: merge")
@@ -241,9 +240,4 @@ func readScales(v value) (scales []FieldSetting[int]) {
 	return scales
 }
 
-func readTimeUnits(v value) (units []FieldSetting[TimeUnit]) {
-	for _, e := range v.entries() {
-		units = append(units, FieldSetting[TimeUnit]{Name: e.key, Value: e.timeUnit()})
-	}
-	return units
-}
+func readTimeUnit(e entry) FieldSetting[TimeUnit] { return FieldSetting[TimeUnit]{e.key, e.timeUnit()} }

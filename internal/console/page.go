@@ -28,11 +28,7 @@ var contentTypes = map[string]string{
 }
 
 // asset serves the page's files. They hold no data, and ask for the token themselves.
-func (c *console) asset(w http.ResponseWriter, r *http.Request) {
-	if refused := c.checkHost(r); refused != nil {
-		refused.send(w)
-		return
-	}
+func asset(w http.ResponseWriter, r *http.Request) {
 	name := cmp.Or(r.PathValue("file"), "index.html")
 	content, err := page.ReadFile("page/" + name)
 	if err != nil {
@@ -72,8 +68,10 @@ func (c *console) trace(w http.ResponseWriter, r *http.Request) {
 	}
 	// The documents go as text, since JavaScript would round their large numbers.
 	documents := map[string]string{"database": indented(t.Database)}
-	if t.Database = nil; t.Published != nil {
-		documents["topic"], t.Published.Value = indented(t.Published.Value), nil
+	t.Database = nil
+	if t.Published != nil {
+		documents["topic"] = indented(t.Published.Value)
+		t.Published.Value = nil
 	}
 	reply(w, http.StatusOK, map[string]any{"trace": t, "documents": documents})
 }

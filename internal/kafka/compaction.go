@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -35,7 +36,7 @@ type CompactionPass struct {
 // compacted topics, so that Kafka keeps their deadlines, until all of its records are past them.
 // It goes by what the topics hold, so any number of instances may call it, and a restart delays nothing.
 func (c *Cluster) MarkIdlePartitions(ctx context.Context, compacted []Spec, settled Settled) (CompactionPass, error) {
-	topics, err := c.describeFully(ctx, compacted)
+	topics, err := c.describe(ctx, compacted)
 	if err != nil {
 		return CompactionPass{}, err
 	}
@@ -70,10 +71,7 @@ func (t description) deadline() time.Duration {
 		return lag
 	}
 	lag, _ := settings(t.spec.Config).span(maxCompactionLag)
-	if lag <= 0 {
-		return week
-	}
-	return lag
+	return cmp.Or(max(lag, 0), week)
 }
 
 // idlePartitions returns the ends of those that hold something, but nothing from after a time.
