@@ -131,7 +131,7 @@ func (p *Pipeline) storeAsPublisher(ctx context.Context, w *Witness) error {
 	if err := p.claim(ctx); err != nil {
 		return err
 	}
-	*w = Witness{Waiting: w.Waiting, workedOn: p.Identity}
+	*w = Witness{Waiting: w.Waiting, workedOn: p.Identity, lostSchema: w.lostSchema}
 	if err := p.storeMemory(ctx); err != nil {
 		return err
 	}
