@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log/slog"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -12,15 +12,14 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entityflow"
 	"github.com/auditrelay/auditrelay/internal/flow"
-	"github.com/auditrelay/auditrelay/internal/pipeline"
 	"github.com/auditrelay/auditrelay/internal/service"
 )
 
 // app is what the commands share.
 type app struct {
 	stdout, stderr io.Writer
-	log            *slog.Logger
 	configPath     string
+	logFormat      string
 	json           bool
 	began          bool // the command line was accepted
 }
@@ -53,6 +52,24 @@ func (a *app) reporting(c *cobra.Command) *cobra.Command {
 	return c
 }
 
+// choice is a flag that takes one of some words.
+type choice struct {
+	value *string
+	noun  string // stands for the value in the help
+	words []string
+}
+
+func (c choice) String() string { return *c.value }
+func (c choice) Type() string   { return c.noun }
+
+func (c choice) Set(word string) error {
+	if !slices.Contains(c.words, word) {
+		return fmt.Errorf("it must be %s", flow.OneOf(c.words))
+	}
+	*c.value = word
+	return nil
+}
+
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	c := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error {
 		var names []string
@@ -66,7 +83,7 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 }
 
 func (a *app) withService(need config.Section, use func(*service.Service) error) error {
-	s, err := service.Open(a.configPath, need, a.log)
+	s, err := service.Open(a.configPath, need, a.logger())
 	if err != nil {
 		return err
 	}
@@ -92,33 +109,24 @@ func (a *app) withFlow(ref string, need func(flow.Kind) config.Section, use func
 	kind, name := service.KindOf(ref)
 	return a.withService(need(kind), func(s *service.Service) error {
 		f, err := kind.Find(s.Env, name)
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
+		case kind.NamesItself:
+			return use(f)
+		default:
+			return kind.Blame(f.Name(), use(f))
 		}
-		return service.Flow{Flow: f, Kind: kind}.Blame(use(f))
 	})
 }
 
 // withEntity is withFlow for the commands that only entities have.
 func (a *app) withEntity(name string, need config.Section, use func(*entityflow.Entity) error) error {
-	return a.withService(need, func(s *service.Service) error { return useEntity(s, name, use) })
-}
-
-func useEntity(s *service.Service, name string, use func(*entityflow.Entity) error) error {
-	e, err := entityflow.Find(s.Env, name)
-	if err != nil {
-		return err
-	}
-	return service.Flow{Flow: e, Kind: entityflow.Kind()}.Blame(use(e))
-}
-
-func (a *app) withPipeline(ctx context.Context, name string, opts pipeline.Options, use func(*pipeline.Pipeline) error) error {
-	return a.withEntity(name, entityflow.Needs, func(e *entityflow.Entity) error {
-		p, err := e.Open(ctx, opts)
+	return a.withService(need, func(s *service.Service) error {
+		e, err := entityflow.Find(s.Env, name)
 		if err != nil {
 			return err
 		}
-		defer p.Close()
-		return use(p)
+		return use(e)
 	})
 }

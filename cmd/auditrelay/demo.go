@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,12 +12,12 @@ import (
 	"os/signal"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/auditrelay/auditrelay/internal/console"
 	"github.com/auditrelay/auditrelay/internal/dev/demo"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
@@ -44,16 +45,13 @@ func (a *app) demoCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := a.report(result, func() { a.printDemo(result) }); err != nil || result.OK {
-			return err
-		}
-		return errFound
+		return cmp.Or(a.report(result, func() { a.printDemo(result) }), foundIf(!result.OK))
 	})
 	c.Flags().DurationVar(&duration, "duration", 30*time.Second, "how long to keep writing")
 	return a.reporting(c)
 }
 
-func (a *app) runDemo(ctx context.Context, duration time.Duration) (_ demo.Result, err error) {
+func (a *app) runDemo(ctx context.Context, duration time.Duration) (result demo.Result, err error) {
 	a.notef("Starting a throwaway PostgreSQL, and an embedded Kafka broker and schema registry.")
 	d, err := demo.Start(ctx, slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelWarn})))
 	if err != nil {
@@ -61,17 +59,16 @@ func (a *app) runDemo(ctx context.Context, duration time.Duration) (_ demo.Resul
 	}
 	defer func() { err = errors.Join(err, d.Close()) }()
 
-	address, stopConsole, err := serveDemoConsole(ctx, d)
+	// The console takes a free port, so that it never clashes with a real service.
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
-		return demo.Result{}, err
+		return demo.Result{}, fmt.Errorf("starting the console: %w", err)
 	}
-	defer func() { err = errors.Join(err, stopConsole()) }()
-
-	a.notef("Watch it at http://%s, or look inside from another terminal:", address)
+	a.notef("Watch it at http://%s, or look inside from another terminal:", listener.Addr())
 	a.notef("")
-	a.notef("  %s status -c %s", shellWord(ownPath()), shellWord(d.ConfigPath))
-	a.notef("  %s trace %s 7 -c %s", shellWord(ownPath()), demo.Entity, shellWord(d.ConfigPath))
-	a.notef("  %s tail %s -c %s", shellWord(ownPath()), demo.Entity, shellWord(d.ConfigPath))
+	for _, command := range []string{"status", "trace " + demo.Entity + " 7", "tail " + demo.Entity} {
+		a.notef("  %s %s -c %s", shellWord(ownPath()), command, shellWord(d.ConfigPath))
+	}
 	a.notef("  psql %s", shellQuote(d.DatabaseURL))
 	a.notef(`  psql -c "TABLE ad_copy LIMIT 5" %s`, shellQuote(d.BookmarksURL))
 	a.notef(`  kcat -C -b %s -t %s -f '%%p/%%o %%S bytes %%h\n'`, d.Broker, demo.Entity)
@@ -79,28 +76,19 @@ func (a *app) runDemo(ctx context.Context, duration time.Duration) (_ demo.Resul
 	a.notef("")
 	a.notef("Editing ads for %s, with up to 60 separate writes an edit. Ctrl-C ends early; --duration 10m gives you longer.", duration)
 	defer showFlow(a.stderr, isTerminal(a.stderr), d.Flow)()
-
-	writing, cancel := context.WithTimeout(ctx, duration)
-	defer cancel()
-	if err := d.Write(writing); err != nil {
-		return demo.Result{}, err
-	}
-	// The signal that ended the writes does not end the check, but another one does.
-	checking, stop := signal.NotifyContext(context.WithoutCancel(ctx), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	return d.Check(checking, demoPatience)
-}
-
-// serveDemoConsole takes a free port, so that it never clashes with a real service.
-func serveDemoConsole(ctx context.Context, d *demo.Demo) (address net.Addr, stop func() error, err error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, nil, fmt.Errorf("starting the console: %w", err)
-	}
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx)) // it shows the draining too
-	ended := make(chan error, 1)
-	go func() { ended <- console.Serve(ctx, listener, consoleOf(d.Service, d.Runner)) }()
-	return listener.Addr(), func() error { cancel(); return <-ended }, nil
+	err = withConsole(ctx, listener, d.Service, d.Runner, func(ctx context.Context) error {
+		writing, cancel := context.WithTimeout(ctx, duration)
+		defer cancel()
+		if err := d.Write(writing); err != nil {
+			return err
+		}
+		// The signal that ended the writes does not end the check, but another one does.
+		checking, stop := signal.NotifyContext(context.WithoutCancel(ctx), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		result, err = d.Check(checking, demoPatience)
+		return err
+	})
+	return result, err
 }
 
 // showFlow keeps a live line on a terminal, or prints one now and then, until stopped.
@@ -111,15 +99,17 @@ func showFlow(w io.Writer, terminal bool, flow func() demo.Flow) (stop func()) {
 		interval, format, last = 100*time.Millisecond, "\r\x1b[K\x1b[?7l%4.0fs  %s\x1b[?7h\r", "\r\x1b[K\n"
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
+	var drawing sync.WaitGroup
+	drawing.Go(func() {
 		for began := time.Now(); retry.Sleep(ctx, interval) == nil; {
 			fmt.Fprintf(w, format, time.Since(began).Seconds(), flowText(flow()))
 		}
+	})
+	return func() {
+		cancel()
+		drawing.Wait()
 		fmt.Fprint(w, last)
-	}()
-	return func() { cancel(); <-ended }
+	}
 }
 
 func flowText(f demo.Flow) string {
@@ -139,9 +129,7 @@ func (a *app) printDemo(r demo.Result) {
 		a.printf("OK: so does the bookmark service's table, with %s.", flow.Count(r.Bookmarks.Rows, "row"))
 		return
 	}
-	for _, d := range v.Differences[:min(10, len(v.Differences))] {
-		a.printf("%s", strings.TrimSpace(fmt.Sprintf("%-8s %s  %s", d.Kind, d.Key, d.Reason)))
-	}
+	a.printDifferences(v, 10)
 	if !r.Drained {
 		a.printf("The pipeline did not drain within %s.", demoPatience)
 	}

@@ -65,7 +65,6 @@ func catalogOf(ctx context.Context, opts scaffold.Options) (*entity.Catalog, err
 	flags := map[string]string{"NAME": opts.Name, "URL": opts.URL}
 	cfg, err := config.Parse("--url", []byte(`{name: "${NAME}", source: {url: "${URL}"}}`), config.SourceSection,
 		func(name string) (string, bool) { return flags[name], true }, backend.All())
-
 	if err != nil {
 		return nil, err
 	}
@@ -79,15 +78,14 @@ func catalogOf(ctx context.Context, opts scaffold.Options) (*entity.Catalog, err
 
 func (a *app) printSummary(s scaffold.Summary) {
 	a.printf("Entity %s publishes: %s", s.Entity, strings.Join(s.Published, ", "))
-	if len(s.Exposed) > 0 {
-		a.printf("  take care: a key is always published, and this one may be private: %s", strings.Join(s.Exposed, ", "))
+	list := func(label string, names []string) {
+		if len(names) > 0 {
+			a.printf("  %s: %s", label, strings.Join(names, ", "))
+		}
 	}
-	if len(s.Columns) > 0 {
-		a.printf("  columns left out, since they may be private: %s", strings.Join(s.Columns, ", "))
-	}
-	if len(s.Relations) > 0 {
-		a.printf("  related tables left out: %s", strings.Join(s.Relations, ", "))
-	}
+	list("take care: a key is always published, and this one may be private", s.Exposed)
+	list("columns left out, since they may be private", s.Columns)
+	list("related tables left out", s.Relations)
 }
 
 // blameFlag rewords an error that points at the config, which does not exist yet.

@@ -25,7 +25,7 @@ func TestAMistypedCommandGetsASuggestion(t *testing.T) {
 func TestJoinedErrorsShareALineAndUsersTextStaysEscaped(t *testing.T) {
 	joined := errors.Join(errors.New("no row a\nb"), errors.Join(errors.New("second"), errors.New("third")))
 	var out strings.Builder
-	textLog.printError(&out, health.Stopf("table %s: %w", "c\nd", fmt.Errorf("reading: %w", joined)))
+	(&app{stderr: &out}).printError(health.Stopf("table %s: %w", "c\nd", fmt.Errorf("reading: %w", joined)))
 	if want := `error: table c\u000ad: reading: no row a\u000ab; second; third` + "\n"; out.String() != want {
 		t.Errorf("got %q", out.String())
 	}

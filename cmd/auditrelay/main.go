@@ -2,11 +2,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"runtime"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -14,6 +18,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/service"
 )
 
 // Exit codes.
@@ -27,6 +32,14 @@ const (
 // errFound ends a command that ran, and has already printed what it found.
 var errFound = errors.New("found a difference or a problem")
 
+// foundIf returns the outcome of a command that has printed its result.
+func foundIf(found bool) error {
+	if found {
+		return errFound
+	}
+	return nil
+}
+
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
@@ -34,17 +47,15 @@ func main() {
 }
 
 func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	a, format := &app{stdout: stdout, stderr: stderr}, textLog
+	a := &app{stdout: stdout, stderr: stderr, logFormat: "text"}
 	root := &cobra.Command{
 		Use:           "auditrelay",
 		Short:         "Keep other services in step with a relational database, through Kafka",
 		SilenceErrors: true,
 		SilenceUsage:  true,
-
-		PersistentPreRun: func(*cobra.Command, []string) { a.log = format.logger(stderr) },
 	}
 	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "auditrelay.yaml", "the config file")
-	root.PersistentFlags().Var(&format, "log-format", "text or json")
+	root.PersistentFlags().Var(choice{&a.logFormat, "format", []string{"text", "json"}}, "log-format", "text or json")
 	root.AddCommand(
 		a.demoCommand(),
 		a.initCommand(), a.triggersCommand(), a.schemasCommand(), a.kafkaCommand(), a.sinksCommand(), a.processorsCommand(),
@@ -61,7 +72,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	switch {
 	case err == nil:
 		return exitOK
-	case errors.Is(err, errFound):
+	case errors.Is(err, errFound), errors.Is(err, service.ErrParked):
 		return exitFound
 	case !a.began:
 		err = errCommandLine(command, err)
@@ -71,7 +82,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if bad, ok := errors.AsType[*config.Error](err); ok {
 		err = health.Usagef("%w", bad).WithFix("%s", bad.Fix)
 	}
-	format.printError(stderr, err)
+	a.printError(err)
 	if health.KindOf(err) == health.Usage {
 		return exitUsage
 	}
@@ -84,4 +95,32 @@ func errCommandLine(command *cobra.Command, err error) error {
 		return health.Usagef("%s", message).WithFix("did you mean %s?", strings.Join(strings.Fields(commands), " or "))
 	}
 	return health.Usagef("%w", err).WithFix("see `%s --help`", command.CommandPath())
+}
+
+// version is set by scripts/build, through the linker.
+var version string
+
+func thisVersion() string {
+	// `go install` passes no linker flags, but records the module's version.
+	var module string
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "(devel)" {
+		module = strings.TrimPrefix(info.Main.Version, "v")
+	}
+	return cmp.Or(version, module, "0.0.0+unknown")
+}
+
+// addVersion adds the version command, and --version for those who try that first.
+func (a *app) addVersion(root *cobra.Command) {
+	const platform = runtime.GOOS + "/" + runtime.GOARCH
+	root.Version = fmt.Sprintf("auditrelay %s (%s, %s)", thisVersion(), runtime.Version(), platform)
+	root.SetVersionTemplate("{{.Version}}\n")
+	root.Flags().Bool("version", false, "print the version") // Cobra's own would take -v as well.
+	root.AddCommand(a.reporting(a.command("version", "Print the version", func(context.Context, []string) error {
+		build := struct {
+			Version  string `json:"version"`
+			Go       string `json:"go"`
+			Platform string `json:"platform"`
+		}{thisVersion(), runtime.Version(), platform}
+		return a.report(build, func() { a.printf("%s", root.Version) })
+	})))
 }

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"strings"
 	"time"
@@ -11,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/auditrelay/auditrelay/internal/flow"
+	"github.com/auditrelay/auditrelay/internal/health"
 )
 
 // report prints a result as JSON or, through text, for people.
@@ -37,10 +40,7 @@ func (a *app) show(result flow.Result, err error) error {
 			a.printf("%s", line)
 		}
 	})
-	if err == nil && result.Found {
-		return errFound
-	}
-	return err
+	return cmp.Or(err, foundIf(result.Found))
 }
 
 // printf prints one line of a result.
@@ -53,6 +53,35 @@ func (a *app) notef(format string, args ...any) {
 	fmt.Fprintln(a.stderr, flow.Printable(fmt.Sprintf(format, args...)))
 }
 
+func (a *app) logger() *slog.Logger {
+	if a.logFormat == "json" {
+		return slog.New(slog.NewJSONHandler(printableLines{a.stderr}, nil))
+	}
+	return slog.New(slog.NewTextHandler(a.stderr, nil))
+}
+
+// printError prints the error that ends a command, in a form that whatever reads the log can parse.
+func (a *app) printError(err error) {
+	fix := health.FixOf(err)
+	if a.logFormat == "json" {
+		a.logger().Error("exiting", "reason", err.Error(), "fix", fix)
+		return
+	}
+	a.notef("error: %s", health.OneLine(err))
+	if fix != "" {
+		a.notef("  fix: %s", fix)
+	}
+}
+
+// printableLines escapes the control characters that slog's JSON lets through.
+// Each write is one line.
+type printableLines struct{ io.Writer }
+
+func (w printableLines) Write(line []byte) (int, error) {
+	_, err := io.WriteString(w.Writer, flow.Printable(strings.TrimSuffix(string(line), "\n"))+"\n")
+	return len(line), err
+}
+
 func isTerminal(w io.Writer) bool {
 	f, ok := w.(*os.File)
 	return ok && term.IsTerminal(int(f.Fd()))
@@ -63,7 +92,6 @@ type progress struct {
 	w        io.Writer
 	terminal bool
 	shown    time.Time
-	drawn    bool
 }
 
 func (a *app) progress() *progress {
@@ -88,7 +116,6 @@ func (p *progress) update(label string, done, total int64) {
 		bar := strings.Repeat("#", filled) + strings.Repeat("-", width-filled)
 		line = fmt.Sprintf("%s [%s] %3d%%  %d/%d", label, bar, 100*done/total, done, total)
 	}
-	p.drawn = p.terminal
 	if p.terminal {
 		fmt.Fprintf(p.w, "\r\x1b[K%s", line)
 	} else {
@@ -98,7 +125,7 @@ func (p *progress) update(label string, done, total int64) {
 
 // clear takes the bar away.
 func (p *progress) clear() {
-	if p.drawn {
+	if p.terminal && !p.shown.IsZero() {
 		fmt.Fprint(p.w, "\r\x1b[K")
 	}
 }

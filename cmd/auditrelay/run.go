@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"strings"
 
@@ -14,14 +13,13 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/console"
 	"github.com/auditrelay/auditrelay/internal/entityflow"
-	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/inspect"
 	"github.com/auditrelay/auditrelay/internal/service"
 )
 
 func (a *app) runCommand() *cobra.Command {
-	var opts service.RunOptions
+	opts := service.RunOptions{Compact: true}
 	var listen string
 	const help = "Run the relay, the enricher, the sinks and the processors; start more copies to scale or to stand by"
 	c := a.command("run", help, func(ctx context.Context, _ []string) error {
@@ -30,16 +28,15 @@ func (a *app) runCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			stopCompacting := s.KeepCompacting(ctx, opts.Once)
-			defer stopCompacting()
-			if opts.Once {
-				return a.runOnce(ctx, runner)
-			}
 			address := cmp.Or(listen, s.Config.HTTP.Listen)
-			if address == "" || address == "off" {
+			if opts.Once || address == "" || address == "off" {
 				return runner.Run(ctx)
 			}
-			return a.runServing(ctx, s, runner, address)
+			listener, err := listenForProbes(ctx, s, address)
+			if err != nil {
+				return err
+			}
+			return withConsole(ctx, listener, s, runner, runner.Run)
 		})
 	})
 	c.Flags().StringSliceVar(&opts.Only, "only", nil, "run only these stages: "+strings.Join(service.StageChoices(), ", "))
@@ -48,58 +45,43 @@ func (a *app) runCommand() *cobra.Command {
 	return c
 }
 
-// runOnce succeeds only if all that was waiting has arrived.
-func (a *app) runOnce(ctx context.Context, runner *service.Runner) error {
-	err := cmp.Or(runner.Run(ctx), ctx.Err())
-	for ref, parked := range runner.Parked {
-		const advice = "`auditrelay dead-letters list %s` says why; fix that, then `auditrelay dead-letters retry %[1]s`"
-		a.log.Error("this run parked "+flow.Count(parked, "record"), "flow", ref, "fix", fmt.Sprintf(advice, ref))
-		err = cmp.Or(err, errFound)
-	}
-	return err
-}
-
-func (a *app) runServing(ctx context.Context, s *service.Service, runner *service.Runner, address string) error {
+func listenForProbes(ctx context.Context, s *service.Service, address string) (net.Listener, error) {
 	token, err := s.Config.HTTP.ReadToken()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if malformed, ok := errors.AsType[*net.AddrError](err); ok {
-		return health.Usagef("--listen: %w", malformed).WithFix("write 127.0.0.1:9480, :9480 for every interface, or off")
+		return nil, health.Usagef("--listen: %w", malformed).WithFix("write 127.0.0.1:9480, :9480 for every interface, or off")
 	}
 	if err != nil {
-		return health.Stopf("cannot answer probes: %w", err).
+		return nil, health.Stopf("cannot answer probes: %w", err).
 			WithFix("give each copy on a machine its own --listen address, or use --listen off")
 	}
 	at := listener.Addr().String()
-	where := "http://" + at
-	if token == "" && !console.IsLoopback(listener.Addr()) {
-		where = "closed without http.token"
-	}
-	a.log.Info("answering probes", "address", at, "console", where)
-
-	// Probes are answered until the stages have drained.
-	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
-	g, ctx := errgroup.WithContext(ctx)
-	g.Go(func() error { return console.Serve(serving, listener, consoleOf(s, runner)) })
-	g.Go(func() error {
-		defer stop()
-		return runner.Run(ctx)
-	})
-	return g.Wait()
+	closed := token == "" && !console.IsLoopback(listener.Addr())
+	s.Log.Info("answering probes", "address", at, "console", either(closed, "closed without http.token", "http://"+at))
+	return listener, nil
 }
 
-func consoleOf(s *service.Service, runner *service.Runner) console.Options {
-	return console.Options{
-		Name: s.Config.Name, Version: thisBuild().Version, HTTP: s.Config.HTTP, Views: runner.Views,
-		MarkingFails: s.MarkingFails,
-		Trace: func(ctx context.Context, entity, key string) (t inspect.Trace, _ error) {
-			err := useEntity(s, entity, func(e *entityflow.Entity) (err error) {
-				t, err = e.Trace(ctx, key)
-				return err
-			})
-			return t, err
+// withConsole serves probes and the console until work has returned, so they also show the stages draining.
+func withConsole(ctx context.Context, l net.Listener, s *service.Service, r *service.Runner, work func(context.Context) error) error {
+	opts := console.Options{
+		Name: s.Config.Name, Version: thisVersion(), HTTP: s.Config.HTTP, Views: r.Views, MarkingFails: r.MarkingFails,
+		Trace: func(ctx context.Context, entity, key string) (inspect.Trace, error) {
+			e, err := entityflow.Find(s.Env, entity)
+			if err != nil {
+				return inspect.Trace{}, err
+			}
+			return e.Trace(ctx, key)
 		},
 	}
+	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error { return console.Serve(serving, l, opts) })
+	g.Go(func() error {
+		defer stop()
+		return work(ctx)
+	})
+	return g.Wait()
 }

@@ -15,21 +15,15 @@ import (
 	"github.com/auditrelay/auditrelay/internal/source"
 )
 
-const pruneHelp = "also drop the triggers of entities that have this config's name but are not in it"
-
 func (a *app) triggersCommand() *cobra.Command {
-	return group("triggers", "The audit tables, triggers and grants", a.triggersPrint(), a.triggersInstall(), a.triggersUninstall())
-}
-
-func (a *app) triggersPrint() *cobra.Command {
-	var uninstall, prune bool
-	c := a.command("print [ENTITY]", "Print the SQL, for a DBA to review", func(ctx context.Context, entities []string) error {
-		if len(entities) > 0 && !uninstall {
+	var remove, prune bool
+	show := a.command("print [ENTITY]", "Print the SQL, for a DBA to review", func(ctx context.Context, entities []string) error {
+		if len(entities) > 0 && !remove {
 			return health.Usagef("unexpected argument %q", entities[0]).WithFix("name an entity only with --uninstall")
 		}
 		return a.withSource(func(env *flow.Env, database source.Database) (err error) {
 			var script string
-			if uninstall {
+			if remove {
 				script, err = database.UninstallScript(namedOrAll(env.Config, entities))
 			} else {
 				script, err = entityflow.InstallScript(ctx, env, prune)
@@ -40,15 +34,7 @@ func (a *app) triggersPrint() *cobra.Command {
 			return err
 		})
 	})
-	c.Flags().BoolVar(&uninstall, "uninstall", false, "print the SQL that removes the triggers, of the config's entities or of ENTITY")
-	c.Flags().BoolVar(&prune, "prune", false, pruneHelp)
-	c.MarkFlagsMutuallyExclusive("uninstall", "prune")
-	return c
-}
-
-func (a *app) triggersInstall() *cobra.Command {
-	var prune bool
-	c := a.command("install", "Apply the SQL", func(ctx context.Context, _ []string) error {
+	install := a.command("install", "Apply the SQL", func(ctx context.Context, _ []string) error {
 		return a.withSource(func(env *flow.Env, database source.Database) error {
 			script, err := entityflow.InstallScript(ctx, env, prune)
 			if err != nil {
@@ -61,13 +47,8 @@ func (a *app) triggersInstall() *cobra.Command {
 			return nil
 		})
 	})
-	c.Flags().BoolVar(&prune, "prune", false, pruneHelp)
-	return c
-}
-
-func (a *app) triggersUninstall() *cobra.Command {
-	const short = "Remove the triggers of the config's entities, or of one that need not be in it"
-	return a.command("uninstall [ENTITY]", short, func(ctx context.Context, entities []string) error {
+	const uninstallHelp = "Remove the triggers of the config's entities, or of one that need not be in it"
+	uninstall := a.command("uninstall [ENTITY]", uninstallHelp, func(ctx context.Context, entities []string) error {
 		return a.withSource(func(env *flow.Env, database source.Database) error {
 			entities = namedOrAll(env.Config, entities)
 			script, err := database.UninstallScript(entities)
@@ -82,6 +63,12 @@ func (a *app) triggersUninstall() *cobra.Command {
 			return nil
 		})
 	})
+	const pruneHelp = "also drop the triggers of entities that have this config's name but are not in it"
+	install.Flags().BoolVar(&prune, "prune", false, pruneHelp)
+	show.Flags().BoolVar(&prune, "prune", false, pruneHelp)
+	show.Flags().BoolVar(&remove, "uninstall", false, "print the SQL that removes the triggers, of the config's entities or of ENTITY")
+	show.MarkFlagsMutuallyExclusive("uninstall", "prune")
+	return group("triggers", "The audit tables, triggers and grants", show, install, uninstall)
 }
 
 func namedOrAll(cfg *config.Config, entities []string) []string {

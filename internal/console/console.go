@@ -32,7 +32,7 @@ type Options struct {
 	HTTP    config.HTTP
 	Views   func() []flow.View // of the flows that run, from memory
 	Trace   func(ctx context.Context, entity, key string) (inspect.Trace, error)
-	// MarkingFails is service.Service.MarkingFails, or nil.
+	// MarkingFails is service.Runner.MarkingFails, or nil.
 	MarkingFails func() bool
 }
 

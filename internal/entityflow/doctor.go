@@ -2,7 +2,6 @@ package entityflow
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
@@ -51,7 +50,7 @@ func (e *Entity) CheckSource(ctx context.Context, schemaDir string) health.Findi
 // examineSource also returns the entity, unless it cannot be resolved.
 func (e *Entity) examineSource(ctx context.Context, known entity.Memory) (*source.Entity, health.Findings) {
 	var found health.Findings
-	resolved, err := e.Resolve(ctx, known)
+	resolved, err := e.resolve(ctx, known)
 	if found.Add("source", err) {
 		checked, _, err := resolved.Checker.Check(ctx)
 		found = append(found, checked...)
@@ -61,12 +60,11 @@ func (e *Entity) examineSource(ctx context.Context, known entity.Memory) (*sourc
 			found.Add("source", err)
 		}
 	}
-
-	if resolved != nil && e.cfg.Fetch.HTTP != nil {
-		found.Add("fetch", rest.CheckURL(resolved.Entity))
-	}
-	if e.cfg.Fetch.HTTP != nil {
-		flow.CheckFetchEncryption(&found, e.cfg.Fetch.HTTP)
+	if fetch := e.cfg.Fetch.HTTP; fetch != nil {
+		if resolved != nil {
+			found.Add("fetch", rest.CheckURL(resolved.Entity))
+		}
+		flow.CheckFetchEncryption(&found, fetch)
 	}
 	return resolved, found
 }
@@ -151,26 +149,30 @@ func checkState(ctx context.Context, found *health.Findings, p *pipeline.Pipelin
 	found.Pass("keys", "%s in %d partitions, as before", pins.Public.Keys, pins.Public.Partitions)
 
 	if p.Audit.Existing != nil {
-		cursor, _, err := p.State.Cursor()
-		if found.Add("cursor", err) && found.Add("cursor", checkCursor(ctx, p, cursor)) {
+		if cursor, err := checkCursor(ctx, p); found.Add("cursor", err) {
 			found.Pass("cursor", "after audit id %d, with %d open holes", cursor.Mark, len(cursor.Holes))
 		}
 	}
 
 	letters, err := pipeline.DeadLetters(ctx, p.Kafka, p.Topics.DeadLetters.Name, nil)
 	if found.Add("dead letters", err) && len(letters) > 0 {
-		found.Warn("dead letters", fmt.Sprintf("auditrelay dead-letters list %s", p.Name), "%d entities are parked", len(letters))
+		found.Warn("dead letters", "auditrelay dead-letters list "+p.Name, "%d entities are parked", len(letters))
 	}
 	found.Pass("dead letters", "none")
 }
 
-func checkCursor(ctx context.Context, p *pipeline.Pipeline, cursor pipeline.Cursor) error {
+// checkCursor returns the stored cursor, and an error if it does not fit the audit table.
+func checkCursor(ctx context.Context, p *pipeline.Pipeline) (pipeline.Cursor, error) {
+	cursor, _, err := p.State.Cursor()
+	if err != nil {
+		return cursor, err
+	}
 	page, err := p.Log.Poll(ctx, cursor.Mark, nil, 1)
 	if err != nil {
-		return err
+		return cursor, err
 	}
 	if err := p.CheckMarkRow(cursor, page.Rows); err != nil {
-		return err
+		return cursor, err
 	}
-	return p.CheckSequence(ctx, cursor)
+	return cursor, p.CheckSequence(ctx, cursor)
 }

@@ -33,7 +33,7 @@ const (
 // Kind describes entities to the service.
 func Kind() flow.Kind {
 	return flow.Kind{
-		Name: "entity", Plural: "entities", Placeholder: "ENTITY", Stages: []string{relayStage, enricherStage},
+		Name: "entity", Plural: "entities", Placeholder: "ENTITY", Stages: []string{relayStage, enricherStage}, NamesItself: true,
 		NeedsToList: config.EntitiesSection, NeedsToRead: NeedsKafka, Needs: Needs,
 		SeekFlags: []string{"after-audit-id"}, SeekUsage: "an entity's cursor is set with --after-audit-id, and no other flag",
 		Names: (*config.Config).EntityNames,
@@ -56,8 +56,10 @@ func Find(env *flow.Env, name string) (*Entity, error) {
 // Name implements flow.Flow.
 func (e *Entity) Name() string { return e.cfg.Name }
 
-// Resolve finds the entity's tables as they are now, and follows what has been renamed since they were known.
-func (e *Entity) Resolve(ctx context.Context, known entity.Memory) (*source.Entity, error) {
+func (e *Entity) blame(err error) error { return Kind().Blame(e.cfg.Name, err) }
+
+// resolve finds the entity's tables as they are now, and follows what has been renamed since they were known.
+func (e *Entity) resolve(ctx context.Context, known entity.Memory) (*source.Entity, error) {
 	database, err := e.env.Source()
 	if err != nil {
 		return nil, err
@@ -69,16 +71,16 @@ func (e *Entity) Resolve(ctx context.Context, known entity.Memory) (*source.Enti
 // fault, the error is the source's: a mistake in the config should not wait for Kafka.
 func (e *Entity) recall(ctx context.Context) (*source.Entity, error) {
 	if len(e.env.Config.Kafka.Brokers) == 0 { // The command needs no Kafka.
-		return e.Resolve(ctx, entity.Memory{})
+		return e.resolve(ctx, entity.Memory{})
 	}
 	known, kafkaErr := pipeline.Recall(ctx, e.env.Config, e.cfg)
-	resolved, err := e.Resolve(ctx, known)
+	resolved, err := e.resolve(ctx, known)
 	return resolved, cmp.Or(err, kafkaErr)
 }
 
-// Installed resolves an entity whose audit table must exist. It does not insist on the
+// installed resolves an entity whose audit table must exist. It does not insist on the
 // triggers, because replay and verify are most needed when something is wrong.
-func (e *Entity) Installed(ctx context.Context) (*source.Entity, error) {
+func (e *Entity) installed(ctx context.Context) (*source.Entity, error) {
 	resolved, err := e.recall(ctx)
 	if err != nil || resolved.Audit.Existing != nil {
 		return resolved, err
@@ -89,11 +91,12 @@ func (e *Entity) Installed(ctx context.Context) (*source.Entity, error) {
 
 // Open opens the entity's pipeline for a command, which closes it. Of the options, it fills in what flows share.
 func (e *Entity) Open(ctx context.Context, opts pipeline.Options) (*pipeline.Pipeline, error) {
-	resolved, err := e.Installed(ctx)
+	resolved, err := e.installed(ctx)
 	if err != nil {
-		return nil, err
+		return nil, e.blame(err)
 	}
-	return e.open(ctx, resolved, opts)
+	p, err := e.open(ctx, resolved, opts)
+	return p, e.blame(err)
 }
 
 func (e *Entity) open(ctx context.Context, resolved *source.Entity, opts pipeline.Options) (_ *pipeline.Pipeline, err error) {
@@ -116,7 +119,7 @@ func InstallScript(ctx context.Context, env *flow.Env, prune bool) (string, erro
 	for _, name := range env.Config.EntityNames() {
 		resolved, err := database.Open(ctx, name, entity.Memory{})
 		if err != nil {
-			return "", fmt.Errorf("entity %s: %w", name, err)
+			return "", Kind().Blame(name, err)
 		}
 		entities = append(entities, resolved.Entity)
 	}
@@ -126,7 +129,7 @@ func InstallScript(ctx context.Context, env *flow.Env, prune bool) (string, erro
 // Schemas implements flow.Publisher. The files that `run` would use depend on the registry once
 // a column has been retyped or dropped. If that cannot be read, the tables alone decide.
 func (e *Entity) Schemas(ctx context.Context) (files []schemas.File, note string, _ error) {
-	resolved, err := e.Resolve(ctx, entity.Memory{})
+	resolved, err := e.resolve(ctx, entity.Memory{})
 	if err != nil {
 		return nil, "", err
 	}

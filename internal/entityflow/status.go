@@ -45,13 +45,7 @@ func (e *Entity) Status(ctx context.Context, opts flow.StatusOptions) (flow.Stat
 	// An instance that runs the entity makes the other checks itself, and announces what they find.
 	if s.sourceErr == nil && s.Problem == nil && s.Relay.Copies+s.Enricher.Copies == 0 {
 		opts.EndTurn() // It takes seconds to be sure of a lost schema, and all entities lose theirs at once.
-		if err := e.checkKeys(ctx, opened.Pipeline); health.Halts(err) {
-			var found health.Findings
-			found.Add("keys", err)
-			s.Problem = found.FirstProblem()
-		} else {
-			evidence.Outage = err
-		}
+		s.Problem, evidence.Outage = flow.SplitProblem("keys", e.checkKeys(ctx, opened.Pipeline))
 	}
 	evidence.Problem, evidence.Unmeasured = s.Problem, s.sourceErr
 	judged := opts.Judge(evidence)
@@ -104,15 +98,12 @@ func (e *Entity) problem(ctx context.Context, p *pipeline.Pipeline) (*health.Fin
 	}
 	found = p.Topics.Check()
 	found.Add("topics", checkMissing(e.env.Config, p.Topics))
-	cursor, _, err := p.State.Cursor()
-	if err == nil {
-		err = checkCursor(ctx, p, cursor)
-	}
-	if err != nil && !health.Halts(err) {
+	_, err = checkCursor(ctx, p)
+	problem, err := flow.SplitProblem("cursor", err)
+	if err != nil {
 		return nil, err
 	}
-	found.Add("cursor", err)
-	return found.FirstProblem(), nil
+	return cmp.Or(found.FirstProblem(), problem), nil
 }
 
 // checkMissing refuses missing topics that `run` would not simply create.

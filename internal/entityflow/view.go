@@ -1,6 +1,7 @@
 package entityflow
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -131,10 +132,7 @@ func gauges(s *survey.Entity) (all []flow.Gauge) {
 	add := func(name, help string, value float64) {
 		all = append(all, flow.Gauge{Name: name, Help: help, Value: value})
 	}
-	var holeSeconds, sent float64
-	if s.Relay.OldestHole != nil {
-		holeSeconds = s.Relay.OldestHole.Seconds
-	}
+	var sent float64
 	for _, b := range s.Backfills {
 		if !b.Done {
 			sent += float64(b.Sent)
@@ -142,7 +140,7 @@ func gauges(s *survey.Entity) (all []flow.Gauge) {
 	}
 	add("cursor_audit_id", "The highest audit id that has been relayed.", float64(s.Relay.AfterAuditID))
 	add("holes", "Ranges of audit ids that an open transaction may yet commit.", float64(s.Relay.Holes))
-	add("oldest_hole_seconds", "For how long this copy has seen the oldest hole.", holeSeconds)
+	add("oldest_hole_seconds", "For how long this copy has seen the oldest hole.", cmp.Or(s.Relay.OldestHole, &survey.Hole{}).Seconds)
 	add("backfill_sent_keys", "Keys sent by backfills that have not finished.", sent)
 	add("repair_pending", "1 while a repair has been asked for and has not finished.", float64(min(1, len(s.Repairs))))
 	if s.AuditTable != nil {

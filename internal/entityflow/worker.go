@@ -43,7 +43,7 @@ type worker struct {
 	witness pipeline.Witness
 	known   *entity.Memory  // as of the last start; nil before the first
 	warned  health.Findings // likewise
-	parked  int             // under Once, the keys that it has left parked
+	parked  int64           // under Once, the keys that it has left parked
 
 	checks          *health.Status
 	relay, enricher *health.Status // nil if not chosen
@@ -57,14 +57,14 @@ type worker struct {
 
 // Worker implements flow.Flow.
 func (e *Entity) Worker(opts flow.RunOptions) flow.Worker {
-	status := func(stage string) *health.Status { return health.NewStatus(stage+":"+e.cfg.Name, e.env.Log) }
-	w := &worker{Entity: e, once: opts.Once, began: time.Now(), checks: status(flow.ChecksStage)}
-	if slices.Contains(opts.Stages, relayStage) {
-		w.relay = status(relayStage)
+	status := func(stage string) *health.Status {
+		if stage != flow.ChecksStage && !slices.Contains(opts.Stages, stage) {
+			return nil
+		}
+		return health.NewStatus(stage+":"+e.cfg.Name, e.env.Log)
 	}
-	if slices.Contains(opts.Stages, enricherStage) {
-		w.enricher = status(enricherStage)
-	}
+	w := &worker{Entity: e, once: opts.Once, began: time.Now()}
+	w.checks, w.relay, w.enricher = status(flow.ChecksStage), status(relayStage), status(enricherStage)
 	w.witness.Waiting = w.checks.Fail
 	w.monitor = flow.NewMonitor[survey.Entity](flow.BusySurvey, w.checks.Log())
 	return w
@@ -102,7 +102,7 @@ func (w *worker) Fail(ctx context.Context, err error) {
 	}
 }
 
-func (w *worker) Parked() int64 { return int64(w.parked) }
+func (w *worker) Parked() int64 { return w.parked }
 
 func (w *worker) Close() { w.monitor.Stop() }
 
@@ -113,17 +113,13 @@ func (w *worker) reconnect() {
 	}
 }
 
-func (w *worker) stages() []*health.Status {
-	return slices.DeleteFunc([]*health.Status{w.relay, w.enricher}, func(s *health.Status) bool { return s == nil })
-}
-
 // start opens the pipeline, and refuses whatever would lose data.
 func (w *worker) start(ctx context.Context) (_ *pipeline.Pipeline, _ pipeline.Layout, err error) {
 	var e *source.Entity
 	if w.known == nil {
 		e, err = w.recall(ctx)
 	} else {
-		e, err = w.Resolve(ctx, *w.known)
+		e, err = w.resolve(ctx, *w.known)
 	}
 	if err != nil {
 		return nil, pipeline.Layout{}, err
@@ -154,14 +150,15 @@ func (w *worker) start(ctx context.Context) (_ *pipeline.Pipeline, _ pipeline.La
 	return p, p.CurrentLayout(layout), nil
 }
 
-// blame ties an error to the status that should show it.
-type blame struct {
+// stageError ties an error to the status that should show it.
+type stageError struct {
 	error
 	status *health.Status
 }
 
-func (b blame) Unwrap() error { return b.error }
+func (e stageError) Unwrap() error { return e.error }
 
+// runStages returns the status and the error of the first stage to end, which ends the others.
 func (w *worker) runStages(ctx context.Context, p *pipeline.Pipeline, layout pipeline.Layout) (*health.Status, error) {
 	w.monitor.Stop()
 	defer w.monitor.Stop()
@@ -171,7 +168,7 @@ func (w *worker) runStages(ctx context.Context, p *pipeline.Pipeline, layout pip
 	g, ctx := errgroup.WithContext(ctx)
 	start := func(status *health.Status, run func() error) {
 		if status != nil {
-			g.Go(func() error { return blame{cmp.Or(run(), context.Canceled), status} })
+			g.Go(func() error { return stageError{cmp.Or(run(), context.Canceled), status} })
 		}
 	}
 	start(w.checks, func() error { return w.watch(ctx, p, layout) })
@@ -190,7 +187,7 @@ func (w *worker) runStages(ctx context.Context, p *pipeline.Pipeline, layout pip
 	if w.once {
 		start(w.checks, func() error { return cmp.Or(w.awaitDrained(ctx, p), errDrained) })
 	}
-	first, _ := errors.AsType[blame](g.Wait())
+	first, _ := errors.AsType[stageError](g.Wait())
 	return first.status, first.error
 }
 
@@ -238,8 +235,11 @@ func (w *worker) recheck(ctx context.Context, p *pipeline.Pipeline, layout pipel
 	if err := p.ConfirmSchemas(ctx, &w.witness); err != nil {
 		return err
 	}
-	for _, stage := range w.stages() {
-		if r := stage.Report(); w.once && r.State == health.Waiting && time.Since(r.Since) > oncePatience {
+	for _, stage := range []*health.Status{w.relay, w.enricher} {
+		if stage == nil || !w.once {
+			continue
+		}
+		if r := stage.Report(); r.State == health.Waiting && time.Since(r.Since) > oncePatience {
 			return health.Waitf("%s", r.Reason).WithFix("%s", r.Fix)
 		}
 	}
@@ -261,15 +261,11 @@ func (w *worker) awaitDrained(ctx context.Context, p *pipeline.Pipeline) error {
 			}
 		}
 	}
-	return w.countParked(ctx, p)
-}
-
-// countParked goes by the topic, since a key may have been parked twice, or cleared again.
-func (w *worker) countParked(ctx context.Context, p *pipeline.Pipeline) error {
 	if w.enricher == nil {
 		return nil
 	}
+	// What is parked is counted on the topic, since a key may have been parked twice, or cleared again.
 	letters, err := pipeline.DeadLetters(ctx, p.Kafka, p.Topics.DeadLetters.Name, nil)
-	w.parked = len(slices.DeleteFunc(letters, func(l pipeline.DeadLetter) bool { return l.At.Before(w.began) }))
+	w.parked = int64(len(slices.DeleteFunc(letters, func(l pipeline.DeadLetter) bool { return l.At.Before(w.began) })))
 	return err
 }

@@ -5,10 +5,16 @@ package flow
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/registry"
+	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/schemas"
 )
 
@@ -33,7 +39,7 @@ type Flow interface {
 	Retry(ctx context.Context, kind string, failed func(line string)) (Result, error)
 }
 
-// Dropper is a flow whose dead letters can be given up.
+// Dropper is a flow whose dead letters can be given up. Every flow whose kind has LetterKinds is one.
 type Dropper interface {
 	DropLetters(ctx context.Context, kind string) (Result, error)
 }
@@ -78,6 +84,8 @@ type Kind struct {
 	Stages              []string // that `run --only` can choose
 	// Chained says that one flow may read what the one before it writes, so under Once they take turns.
 	Chained bool
+	// NamesItself says that its commands put the flow's name in those errors that need it. Otherwise the caller does.
+	NamesItself bool
 
 	// These are the parts of the config that it takes to list the flows, to read a cursor or dead letters, and to do the rest.
 	NeedsToList, NeedsToRead, Needs config.Section
@@ -91,6 +99,14 @@ type Kind struct {
 	Names func(*config.Config) []string
 	// Find returns the flow with a name, or an error that lists the names.
 	Find func(env *Env, name string) (Flow, error)
+}
+
+// Blame puts the name of a flow of this kind before an error, which may be nil.
+func (k Kind) Blame(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s %s: %w", k.Name, name, err)
 }
 
 // Seek holds the flags of `cursor set`. Only the SeekFlags of the flow's kind can have been given.
@@ -107,3 +123,48 @@ const (
 	Earliest int64 = -2
 	Latest   int64 = -1
 )
+
+// Env is what the flows of one process share.
+type Env struct {
+	Config   *config.Config
+	Registry *registry.Client
+	Log      *slog.Logger
+	// Budget limits the load of all entities together on the source.
+	Budget *source.Budget
+
+	// Load reads other parts of the same config, for a step that can do without them if they are wrong.
+	Load func(config.Section) (*config.Config, error)
+	// OpenSource makes the pool of connections to the source, without connecting.
+	OpenSource func(*config.Config) (source.Database, error)
+
+	mu     sync.Mutex
+	source source.Database
+}
+
+// Source returns the one pool of connections to the source. If that cannot be made, as when a certificate
+// file is missing, each call tries again. So the fault stops the entities alone, and only until it is fixed.
+func (e *Env) Source() (source.Database, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.source == nil {
+		opened, err := e.OpenSource(e.Config)
+		if err != nil {
+			return nil, err
+		}
+		e.source = opened
+	}
+	return e.source, nil
+}
+
+// Kafka returns a client that has not connected yet. Each use makes its own, because
+// a client cannot follow a topic that was made again. The caller closes it.
+func (e *Env) Kafka() (*kafka.Cluster, error) { return kafka.New(e.Config.Name, e.Config.Kafka) }
+
+// Close releases the source.
+func (e *Env) Close() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.source != nil {
+		e.source.Close()
+	}
+}

@@ -83,7 +83,10 @@ func Judge(e Evidence) Verdict {
 		found = append(found, Verdict{State: Waiting, Reason: health.OneLine(err), Fix: health.FixOf(err)})
 	}
 	if e.Tables != nil && len(e.Tables.Tables) > 0 && e.Tables.Tables[0].Trouble != nil {
-		found = append(found, judgeTable(e.Tables.Tables[0], e.Stages))
+		table, writer := e.Tables.Tables[0], e.Stages[len(e.Stages)-1].Kind
+		t := table.Trouble
+		reason := fmt.Sprintf("table %s: %s", table.Name, t.Reason)
+		found = append(found, Verdict{State: State(table.State), Stage: writer, Reason: reason, Fix: t.Fix, Since: t.Since})
 	}
 	if len(e.Missing) > 0 {
 		reason := "there is no topic " + strings.Join(e.Missing[:min(3, len(e.Missing))], " or ")
@@ -188,10 +191,4 @@ func (e Evidence) judgeProgress(s Stage) Verdict {
 func (e Evidence) runs(s Stage) bool {
 	announced := func(n Notice) bool { return strings.EqualFold(n.Flow, e.Flow) && n.Stage == s.Kind }
 	return s.Report != nil || s.Instances != nil && *s.Instances > 0 || slices.ContainsFunc(e.Notices, announced)
-}
-
-// judgeTable blames the last stage, which is the one that writes the tables.
-func judgeTable(t Table, stages []Stage) Verdict {
-	reason := fmt.Sprintf("table %s: %s", t.Name, t.Trouble.Reason)
-	return Verdict{State: State(t.State), Stage: stages[len(stages)-1].Kind, Reason: reason, Fix: t.Trouble.Fix, Since: t.Trouble.Since}
 }

@@ -31,10 +31,8 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	if d <= 0 {
 		return ctx.Err()
 	}
-	timer := time.NewTimer(d)
-	defer timer.Stop()
 	select {
-	case <-timer.C:
+	case <-time.After(d):
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -49,7 +47,10 @@ func Linger(ctx context.Context, grace time.Duration) (context.Context, context.
 		_ = Sleep(late, grace) // cut short when the work is done
 		cancel()
 	})
-	return late, func() { stop(); cancel() }
+	return late, func() {
+		stop()
+		cancel()
+	}
 }
 
 // Do calls work until it succeeds or halts, or the context ends. It hands

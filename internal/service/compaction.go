@@ -2,9 +2,10 @@ package service
 
 import (
 	"context"
-	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/processorflow"
@@ -17,47 +18,39 @@ const (
 	compactionPatience = 10 * time.Minute
 )
 
-// KeepCompacting has Kafka keep the deadlines of the compacted topics that the config
-// writes, also while their entities are stopped. It works until finish is called.
-// With once, finish makes the only pass, when the topics have been created.
-func (s *Service) KeepCompacting(ctx context.Context, once bool) (finish func()) {
-	processors, _ := processorflow.Topics(s.Config) // A processor reports the mistake in its own statement.
-	c := &compactor{service: s, topics: kafka.CompactedSpecs(s.Config, processors...), warned: map[string]bool{}, settled: kafka.Settled{}}
-	if len(c.topics) == 0 {
-		return func() {}
-	}
-	if once {
-		return func() {
-			if _, err := c.pass(ctx); err != nil && ctx.Err() == nil {
-				c.logFailure(err)
-			}
-		}
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	running.Go(func() { c.run(ctx) })
-	return func() {
-		cancel()
-		running.Wait()
-	}
-}
-
-// MarkingFails reports whether the last pass of KeepCompacting has failed.
-func (s *Service) MarkingFails() bool { return s.markingFails.Load() }
-
-// compactor marks idle partitions, and logs what is wrong with the topics' settings.
+// compactor has Kafka keep the deadlines of the compacted topics that the config writes, also while their
+// flows are stopped. It marks idle partitions, and logs what is wrong with the topics' settings.
 type compactor struct {
-	service *Service
-	topics  []kafka.Spec
+	env     *flow.Env
+	topics  []kafka.Spec // with none, it does nothing
 	settled kafka.Settled
 	warned  map[string]bool // by message
+	failing atomic.Bool
+}
+
+func newCompactor(env *flow.Env) compactor {
+	processors, _ := processorflow.Topics(env.Config) // A processor reports the mistake in its own statement.
+	topics := kafka.CompactedSpecs(env.Config, processors...)
+	return compactor{env: env, topics: topics, settled: kafka.Settled{}, warned: map[string]bool{}}
+}
+
+// MarkingFails reports whether the last attempt to mark idle partitions has failed.
+func (r *Runner) MarkingFails() bool { return r.compactor.failing.Load() }
+
+func (c *compactor) runOnce(ctx context.Context) {
+	if len(c.topics) == 0 {
+		return
+	}
+	if _, err := c.pass(ctx); err != nil && ctx.Err() == nil {
+		c.logFailure(err)
+	}
 }
 
 func (c *compactor) run(ctx context.Context) {
 	quietUntil := time.Now().Add(compactionPatience)
-	for ctx.Err() == nil {
+	for len(c.topics) > 0 && ctx.Err() == nil {
 		next, err := c.pass(ctx)
-		c.service.markingFails.Store(err != nil)
+		c.failing.Store(err != nil)
 		switch {
 		case err == nil:
 			quietUntil = time.Now().Add(next + compactionPatience)
@@ -74,7 +67,7 @@ func (c *compactor) run(ctx context.Context) {
 
 // pass connects afresh, since passes are as a rule an hour apart.
 func (c *compactor) pass(ctx context.Context) (next time.Duration, _ error) {
-	cluster, err := c.service.Kafka()
+	cluster, err := c.env.Kafka()
 	if err != nil {
 		return 0, err
 	}
@@ -83,13 +76,13 @@ func (c *compactor) pass(ctx context.Context) (next time.Duration, _ error) {
 	for _, f := range pass.Findings {
 		if f.Level == health.Warning && !c.warned[f.Message] {
 			c.warned[f.Message] = true
-			c.service.Log.Warn(f.Message, "fix", f.Fix)
+			c.env.Log.Warn(f.Message, "fix", f.Fix)
 		}
 	}
 	return pass.Next, err
 }
 
 func (c *compactor) logFailure(err error) {
-	c.service.Log.Warn("idle partitions cannot be marked, so deleted data may outlast its deadline",
+	c.env.Log.Warn("idle partitions cannot be marked, so deleted data may outlast its deadline",
 		"reason", err.Error(), "fix", health.FixOf(err))
 }

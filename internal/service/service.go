@@ -2,13 +2,9 @@
 package service
 
 import (
-	"context"
-	"fmt"
 	"log/slog"
 	"os"
-	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/auditrelay/auditrelay/internal/backend"
 	"github.com/auditrelay/auditrelay/internal/config"
@@ -18,7 +14,6 @@ import (
 	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/sinkflow"
 	"github.com/auditrelay/auditrelay/internal/source"
-	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // Kinds lists the kinds of flow, in the order that records take.
@@ -36,15 +31,13 @@ func Needs() (need config.Section) {
 
 // KindOf splits a flow as commands take it, such as ad or sink:orders, into its kind and its name.
 func KindOf(ref string) (flow.Kind, string) {
-	kind := slices.MaxFunc(Kinds(), func(a, b flow.Kind) int { return prefixLength(ref, a) - prefixLength(ref, b) })
-	return kind, strings.TrimPrefix(ref, kind.Prefix)
-}
-
-func prefixLength(ref string, kind flow.Kind) int {
-	if !strings.HasPrefix(ref, kind.Prefix) {
-		return -1
+	kinds := Kinds()
+	for _, kind := range kinds[1:] { // Only the first kind has no prefix.
+		if name, ok := strings.CutPrefix(ref, kind.Prefix); ok {
+			return kind, name
+		}
 	}
-	return len(kind.Prefix)
+	return kinds[0], ref
 }
 
 // Load reads the parts of a config that are needed.
@@ -53,10 +46,7 @@ func Load(path string, need config.Section) (*config.Config, error) {
 }
 
 // Service is a config, with what its flows share. The caller closes it.
-type Service struct {
-	*flow.Env
-	markingFails atomic.Bool
-}
+type Service struct{ *flow.Env }
 
 // Open reads the parts of a config that are needed, and connects to nothing.
 func Open(path string, need config.Section, log *slog.Logger) (*Service, error) {
@@ -90,16 +80,11 @@ type Flow struct {
 // Ref is what commands call the flow.
 func (f Flow) Ref() string { return f.Kind.Prefix + f.Name() }
 
-// Title names the flow in headings and errors.
+// Title names the flow in headings.
 func (f Flow) Title() string { return f.Kind.Name + " " + f.Name() }
 
 // Blame names the flow in an error, which may be nil.
-func (f Flow) Blame(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", f.Title(), err)
-}
+func (f Flow) Blame(err error) error { return f.Kind.Blame(f.Name(), err) }
 
 // Flows lists the config's flows, kind by kind.
 func (s *Service) Flows() (all []Flow) {
@@ -110,23 +95,4 @@ func (s *Service) Flows() (all []Flow) {
 		}
 	}
 	return all
-}
-
-// Schemas returns the files that the flows need in the registry, and hands any note on them to a function.
-func (s *Service) Schemas(ctx context.Context, note func(string)) (all []schemas.File, _ error) {
-	for _, f := range s.Flows() {
-		publisher, publishes := f.Flow.(flow.Publisher)
-		if !publishes {
-			continue
-		}
-		files, text, err := publisher.Schemas(ctx)
-		if err != nil {
-			return nil, f.Blame(err)
-		}
-		if text != "" {
-			note(text)
-		}
-		all = append(all, files...)
-	}
-	return all, nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/schemas"
 )
 
 // flowsAtOnce keeps a config with many flows from opening as many clients and pools at once.
@@ -88,4 +89,21 @@ func (s *Service) Doctor(check func(flow.Flow) health.Findings) (result flow.Res
 	}
 	result.JSON = all
 	return result
+}
+
+// Schemas returns the files that the flows need in the registry, and hands any note on them to a function.
+func (s *Service) Schemas(ctx context.Context, note func(string)) (all []schemas.File, _ error) {
+	for _, f := range s.Flows() {
+		if publisher, ok := f.Flow.(flow.Publisher); ok {
+			files, text, err := publisher.Schemas(ctx)
+			if err != nil {
+				return nil, f.Blame(err)
+			}
+			if text != "" {
+				note(text)
+			}
+			all = append(all, files...)
+		}
+	}
+	return all, nil
 }
