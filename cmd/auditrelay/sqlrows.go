@@ -57,7 +57,7 @@ func (p *rowPrinter) add(results []processor.Result) error {
 		if r.Retracted {
 			mark = "-"
 		}
-		p.hold(mark, func(i int) string { return cellText(p.fields[i].Type, r.Value[p.fields[i].At]) })
+		p.hold(mark, func(i int) string { return cellText(p.fields[i].Type, r.Value[i]) })
 	}
 	if p.follow || len(p.held) >= heldRows || p.size >= heldBytes {
 		return p.flush()
@@ -101,8 +101,8 @@ func (p *rowPrinter) object(r processor.Result) string {
 	if r.Retracted {
 		members = append(members, `"_retracted":true`)
 	}
-	for _, f := range p.fields {
-		members = append(members, jsonText(f.Name)+":"+cellJSON(f, r.Value[f.At]))
+	for i, f := range p.fields {
+		members = append(members, jsonText(f.Name)+":"+cellJSON(f, r.Value[i]))
 	}
 	return "{" + strings.Join(members, ",") + "}"
 }

@@ -3,8 +3,10 @@ package processor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -64,7 +66,7 @@ func (p *Processor) checkCreate(ctx context.Context) error {
 }
 
 func (p *Processor) checkStatement(ctx context.Context, found *health.Findings, cluster *kafka.Cluster) *Job {
-	plan, status, err := p.Plan(ctx, cluster)
+	plan, _, err := p.Plan(ctx, cluster)
 	if _, missing := errors.AsType[MissingInputError](err); missing {
 		found.Warn("statement", health.FixOf(err), "`run` will wait, and check it then: %v", err)
 		return nil
@@ -74,11 +76,8 @@ func (p *Processor) checkStatement(ctx context.Context, found *health.Findings, 
 	}
 	found.Pass("statement", "fits the fields of its topics")
 	found.Add("schemas", p.CheckOutput(ctx, plan))
-	var job *Job
-	if status == Current {
-		job, err = p.Attach(ctx, cluster)
-		found.Add("state", err)
-	}
+	job, err := p.Attach(ctx, cluster)
+	found.Add("state", err)
 	if job != nil {
 		found.Add("schemas", job.checkSchemas(ctx, cluster))
 	}
@@ -142,4 +141,38 @@ func (p *Processor) checkLetters(found *health.Findings, progress Progress) {
 		}
 	}
 	found.Pass("dead letters", "none")
+}
+
+func (p *Processor) checkRetention(found *health.Findings, t kafka.Topic) {
+	if p.Output.Compacted {
+		return
+	}
+	has, wanted := t.Dating.Retention, p.cfg.Output.Retention
+	switch fix := retentionFix(t, wanted) + ", or set output.retention to what the topic has"; {
+	case t.Hidden:
+		found.Skip("retention", "allow DescribeConfigs on it",
+			"the retention.ms of topic %s may not be read, and a short one drops results of old records", t.Name)
+	case has == wanted || !strings.Contains(t.Policy, "delete"):
+	case has == 0:
+		found.Warn("retention", fix, "topic %s keeps results for ever: output.retention applies only when it is created", t.Name)
+	case t.Dating.Replaced:
+		found.Warn("retention", fix, "topic %s keeps a result for %s", t.Name, DurationText(has, ""))
+	default:
+		found.Warn("retention", fix, "topic %s keeps a result for %s from the time of its record, and may delete an older one at once",
+			t.Name, DurationText(has, ""))
+	}
+}
+
+func retentionFix(t kafka.Topic, retention time.Duration) string {
+	return t.AlterCommand("retention.ms", kafka.RetentionMs(retention))
+}
+
+// DurationText writes a duration in the largest unit that divides it, with a separator between the number and the unit.
+func DurationText(d time.Duration, separator string) string {
+	for i, unit := range []time.Duration{24 * time.Hour, time.Hour, time.Minute, time.Second} {
+		if d%unit == 0 {
+			return fmt.Sprintf("%d%s%c", d/unit, separator, "dhms"[i])
+		}
+	}
+	return fmt.Sprintf("%d%sms", d.Milliseconds(), separator)
 }

@@ -38,7 +38,7 @@ func (p *Processor) Positions(ctx context.Context, cluster *kafka.Cluster, progr
 				continue
 			}
 			extent := extents[partition]
-			next, stored := progress.offsets[inputPartition{compile.InputName(i), partition}]
+			next, stored := progress.offsets[compile.InputName(i)][partition.Number]
 			if i == 0 && p.cfg.Latest && progress.State == Absent {
 				next = extent.Stable
 			} else if !stored {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -100,4 +101,33 @@ func (e *encoder) record(r *Result) (_ *kgo.Record, err error) {
 		return record, fmt.Errorf("its record had no key, and topic %s is compacted", e.topic.Name)
 	}
 	return record, nil
+}
+
+// fitTimestamps gives the present time to results whose own the topic would refuse, since one of them would
+// hold up all the others. Without GROUP BY a result has the time of its record, which may be any time.
+func (p *publisher) fitTimestamps(records []*kgo.Record) {
+	now, refused, expired := time.Now(), 0, 0
+	for _, r := range records {
+		switch age := now.Sub(r.Timestamp); {
+		case r.Timestamp.IsZero():
+		case p.topic.Dating.Refuses(age):
+			r.Timestamp = now
+			refused++
+		case p.topic.Dating.Expires(age):
+			expired++
+		}
+	}
+	if refused > 0 && now.Sub(p.warnedOfRefused) >= time.Minute {
+		p.warnedOfRefused = now
+		p.stage.Status.Log().Warn("results get the present time, since their topic would refuse that of their records",
+			"topic", p.topic.Name, "results", refused,
+			"fix", "check the clock of the stream's producer, or raise the topic's message.timestamp.after.max.ms or before.max.ms")
+	}
+	if expired > 0 && now.Sub(p.warnedOfExpired) >= time.Minute {
+		p.warnedOfExpired = now
+		p.stage.Status.Log().Warn("results are older than their topic's retention, so Kafka may delete them at once",
+			"topic", p.topic.Name, "results", expired,
+			"fix", "if they are needed, run "+retentionFix(p.topic, 0)+"; with start: earliest, "+
+				string(p.job.rebuildCommand())+" then publishes every result again")
+	}
 }

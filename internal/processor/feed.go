@@ -57,11 +57,10 @@ func NewStages(name string, log *slog.Logger) *Stages {
 // Run reads the inputs and publishes the results until a stage halts. With once, it returns when it has done what is waiting.
 func (j *Job) Run(ctx context.Context, cluster *kafka.Cluster, stages *Stages, once bool) error {
 	j.Plan.Inputs[0].Feed.Ready = func(ctx context.Context) error { return j.awaitRoom(ctx, stages, once) }
-	publish := func(ctx context.Context) error { return j.publish(ctx, &stages.Results, once) }
 	if once {
 		// What came before a record that halts the stream is still published.
 		fed := j.Feed(ctx, cluster, stages, true)
-		if err := cmp.Or(fed, publish(ctx)); err != nil {
+		if err := cmp.Or(fed, j.publish(ctx, &stages.Results, true)); err != nil {
 			return err
 		}
 		stream := &stages.Stream
@@ -71,7 +70,13 @@ func (j *Job) Run(ctx context.Context, cluster *kafka.Cluster, stages *Stages, o
 	}
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return j.Feed(ctx, cluster, stages, false) })
-	g.Go(func() error { return retry.Do(ctx, stages.Results.Status.Fail, func() error { return publish(ctx) }) })
+	failed := func(err error) {
+		j.publishFailure.Store(&err)
+		stages.Results.Status.Fail(err)
+	}
+	g.Go(func() error {
+		return retry.Do(ctx, failed, func() error { return j.publish(ctx, &stages.Results, false) })
+	})
 	return g.Wait()
 }
 

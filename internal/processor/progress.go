@@ -2,11 +2,13 @@ package processor
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/flow"
 )
 
 // Progress is how far a processor has come, by its state.
@@ -14,63 +16,121 @@ type Progress struct {
 	State StateStatus
 	// Horizon is the time up to which windows are closed, or nil.
 	Horizon *time.Time
-	// Unpublished counts the outbox. Waiting is the age of its oldest result, by the database's clock.
-	Unpublished int64
-	Waiting     time.Duration
+	// Unpublished is the outbox, and the age of its oldest result by the database's clock.
+	Unpublished flow.Lag
 
 	Parked map[LetterKind]int
 	Oldest []Letter // late records come last, since many of them would hide those that can be fixed
 
-	offsets map[inputPartition]int64
+	offsets map[string]map[int32]int64 // the next to read, by input and then by partition
 }
 
-type inputPartition struct {
-	input     string
-	partition kafka.Partition
-}
+// selectProgress is one statement, so it sees one moment: no lag then means that no record is on its way.
+const selectProgress = `SELECT (SELECT horizon FROM %s),
+	(SELECT json_object_agg(sink, o) FROM (SELECT sink, json_object_agg(kafka_partition, next_offset) AS o FROM %s GROUP BY 1) listed),
+	(SELECT json_object_agg(kind, n) FROM (SELECT ` + letterKind + ` AS kind, count(*) AS n FROM %s GROUP BY 1) counted),
+	count(*), greatest(0, round(extract(epoch FROM clock_timestamp() - min(made_at))::numeric, 3))::float8 FROM %s`
 
 // Progress reads the state, with at most so many letters. It compiles nothing, and does not wait for a batch.
-func (p *Processor) Progress(ctx context.Context, letters int) (Progress, error) {
-	v := Progress{Parked: map[LetterKind]int{}, offsets: map[inputPartition]int64{}}
-	err := p.Transact(ctx, func(conn *pgx.Conn) (err error) {
-		_, v.State, err = p.readState(ctx, conn)
+func (p *Processor) Progress(ctx context.Context, letters int) (v Progress, _ error) {
+	err := p.Transact(ctx, func(conn *pgx.Conn) error {
+		s, err := p.readState(ctx, conn)
+		v.State = s.Status
 		if v.State == Absent {
 			return err
 		}
-		// The tables are read in the order in which records pass them, so that no lag means that none is on its way.
-		var at inputPartition
-		var next int64
-		rows, _ := conn.Query(ctx, "SELECT sink, topic, kafka_partition, next_offset FROM "+p.Table("offsets"))
-		_, err = pgx.ForEachRow(rows, []any{&at.input, &at.partition.Topic, &at.partition.Number, &next}, func() error {
-			v.offsets[at] = next
-			return nil
-		})
+		var horizon int64
+		query := fmt.Sprintf(selectProgress, p.Table("processor"), p.Table("offsets"), p.Table("dead_letters"), p.Table("outbox"))
+		err = conn.QueryRow(ctx, query).Scan(&horizon, &v.offsets, &v.Parked, &v.Unpublished.Records, &v.Unpublished.Seconds)
 		if err != nil {
 			return err
 		}
-		if err := p.readOutbox(ctx, conn, &v); err != nil {
-			return err
+		// Until a window closes, the horizon is the least number, which is in no year that JSON has.
+		if at := time.UnixMicro(horizon).UTC(); at.Year() > 0 {
+			v.Horizon = &at
 		}
-		count := "SELECT coalesce(json_object_agg(kind, n), '{}') FROM (SELECT " + letterKind + " AS kind, count(*) AS n FROM " +
-			p.Table("dead_letters") + " GROUP BY 1) counted"
-		if err := conn.QueryRow(ctx, count).Scan(&v.Parked); err != nil || len(v.Parked) == 0 || letters == 0 {
-			return err
+		if len(v.Parked) > 0 && letters > 0 {
+			v.Oldest, err = p.readLetters(ctx, conn, "ORDER BY "+letterKind+" = 'late', id LIMIT $1", letters)
 		}
-		v.Oldest, err = p.readLetters(ctx, conn, "ORDER BY "+letterKind+" = 'late', id LIMIT $1", letters)
 		return err
 	})
 	return v, err
 }
 
-func (p *Processor) readOutbox(ctx context.Context, conn *pgx.Conn, v *Progress) error {
-	var horizon, waiting int64
-	query := "SELECT (SELECT horizon FROM " + p.Table("processor") + "), count(*), " +
-		"coalesce(extract(epoch FROM clock_timestamp() - min(made_at)) * 1000, 0)::bigint FROM " + p.Table("outbox")
-	err := conn.QueryRow(ctx, query).Scan(&horizon, &v.Unpublished, &waiting)
-	// Until a window closes, the horizon is the least number, which is in no year that JSON has.
-	if at := time.UnixMicro(horizon).UTC(); at.Year() > 0 {
-		v.Horizon = &at
+// LetterKind says why something is parked, and so what can be done about it.
+type LetterKind string
+
+// The kinds.
+const (
+	BadRecord     LetterKind = "bad"
+	LateRecord    LetterKind = "late"
+	RefusedResult LetterKind = "result"
+)
+
+const (
+	// outputLetters is the name under which results that Kafka cannot take are parked.
+	outputLetters = "output"
+	// letterKind is a row's LetterKind, in SQL.
+	letterKind = "CASE WHEN sink = '" + outputLetters + "' THEN 'result' " +
+		"WHEN starts_with(reason, '" + dest.LatePrefix + "') THEN 'late' ELSE 'bad' END"
+	// pageOfLetters follows the table's key, so no page reads the rows of an earlier one again.
+	pageOfLetters = "WHERE (sink, id) > ($1, $2) AND $3 IN ('', " + letterKind + ") ORDER BY sink, id LIMIT $4"
+	// lettersPage is small, because a letter holds its record.
+	lettersPage = 50
+)
+
+// Letter is a parked record or result. A result has the partition and the offset -1.
+type Letter struct {
+	dest.Letter
+	Input string // "output" for a result
+	Kind  LetterKind
+}
+
+// readLetters selects letters with the clauses that follow FROM.
+func (p *Processor) readLetters(ctx context.Context, conn *pgx.Conn, clauses string, args ...any) ([]Letter, error) {
+	rows, _ := conn.Query(ctx, "SELECT id, parked_at, topic, kafka_partition, kafka_offset, record_key, record_value, "+
+		"reason, superseded, sink, "+letterKind+" FROM "+p.Table("dead_letters")+" "+clauses, args...) // CollectRows reports its error.
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (l Letter, _ error) {
+		err := row.Scan(&l.ID, &l.At, &l.Topic, &l.Partition, &l.Offset, &l.Key, &l.Value, &l.Reason, &l.Superseded, &l.Input, &l.Kind)
+		l.At = l.At.UTC()
+		return l, err
+	})
+}
+
+// Letters hands over the letters of a kind, or with "" of all: input by input, the oldest
+// first. They may be those of an earlier statement.
+func (p *Processor) Letters(ctx context.Context, kind LetterKind, each func(Letter) error) error {
+	s, err := p.storedState(ctx)
+	var last Letter
+	for more := s.Status != Absent; more && err == nil; {
+		var page []Letter
+		err = p.Transact(ctx, func(conn *pgx.Conn) (err error) {
+			page, err = p.readLetters(ctx, conn, pageOfLetters, last.Input, last.ID, string(kind), lettersPage)
+			return err
+		})
+		for i := 0; i < len(page) && err == nil; i++ {
+			last = page[i]
+			err = each(last)
+		}
+		more = len(page) == lettersPage
 	}
-	v.Waiting = time.Duration(max(0, waiting)) * time.Millisecond
 	return err
+}
+
+// DropLetters removes the letters of a kind, in transactions that are short however many there are.
+func (p *Processor) DropLetters(ctx context.Context, kind LetterKind) (dropped int64, _ error) {
+	statement := fmt.Sprintf(`WITH gone AS (DELETE FROM %[1]s WHERE (sink, id) IN (SELECT sink, id FROM %[1]s %s) RETURNING sink, id)
+		SELECT count(*), coalesce(max(sink), ''), coalesce(max(id) FILTER (WHERE sink = (SELECT max(sink) FROM gone)), 0) FROM gone`,
+		p.Table("dead_letters"), pageOfLetters)
+	s, err := p.storedState(ctx)
+	var last Letter
+	for more := s.Status != Absent; more && err == nil; {
+		var n int64
+		err = p.Transact(ctx, func(conn *pgx.Conn) error {
+			return conn.QueryRow(ctx, statement, last.Input, last.ID, string(kind), sweepRows).Scan(&n, &last.Input, &last.ID)
+		})
+		dropped += n
+		more = n == sweepRows
+	}
+	return dropped, err
 }

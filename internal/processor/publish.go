@@ -40,12 +40,7 @@ type publisher struct {
 
 // publish moves results from the outbox to the topic, each exactly once, and closes windows. It returns after any
 // error. Instances elect one of them to do it, but with once it publishes what is waiting without an election.
-func (j *Job) publish(ctx context.Context, stage *ResultStage, once bool) (err error) {
-	defer func() {
-		if err != nil {
-			j.publishFailure.Store(&err)
-		}
-	}()
+func (j *Job) publish(ctx context.Context, stage *ResultStage, once bool) error {
 	// It has a client of its own each time, because a client cannot follow a topic that was made again.
 	cluster, err := kafka.New(j.service.Name, j.service.Kafka)
 	if err != nil {
@@ -69,7 +64,7 @@ func (j *Job) publish(ctx context.Context, stage *ResultStage, once bool) (err e
 	if err != nil {
 		return err
 	}
-	lead := func(ctx context.Context) error {
+	lead := func(ctx context.Context) (err error) {
 		p := &publisher{job: j, stage: stage, encoder: e, topic: output, letters: guarded{letters, j}, cluster: cluster}
 		p.state = j.stateIn(cluster, state)
 		defer p.state.Close()

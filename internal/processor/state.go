@@ -5,16 +5,22 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/pgurl"
 	"github.com/auditrelay/auditrelay/internal/processor/compile"
+	"github.com/auditrelay/auditrelay/internal/record"
+	"github.com/auditrelay/auditrelay/internal/row"
 )
 
 // stateVersion covers every table in a processor's schema, and how a statement and a
@@ -23,6 +29,7 @@ const stateVersion = 1
 
 // state is what never changes in the one row of the table processor.
 type state struct {
+	Status     StateStatus // if it is Absent, the other fields are zero
 	Version    int
 	Generation string // new with each rebuild
 	Signature  string
@@ -39,49 +46,46 @@ const (
 	Changed StateStatus = "changed" // the state is of another statement
 )
 
-// readState returns a nil state if it is Absent.
-func (p *Processor) readState(ctx context.Context, conn *pgx.Conn) (*state, StateStatus, error) {
+func (p *Processor) readState(ctx context.Context, conn *pgx.Conn) (state, error) {
 	const query = "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'processor')"
 	var exists bool
 	if err := conn.QueryRow(ctx, query, p.Schema).Scan(&exists); err != nil || !exists {
-		return nil, Absent, err
+		return state{Status: Absent}, err
 	}
-	var s state
+	s := state{Status: Changed}
 	var fields []byte
 	stored := conn.QueryRow(ctx, "SELECT version, generation, meaning, catalog FROM "+p.Table("processor"))
 	switch err := stored.Scan(&s.Version, &s.Generation, &s.Signature, &fields); {
 	case err != nil:
-		return nil, Absent, err
+		return state{Status: Absent}, err
 	case s.Version != stateVersion || json.Unmarshal(fields, &s.Catalog) != nil:
-		return nil, Absent, health.Stopf("the state in schema %s was written by a newer auditrelay, or by hand", p.Schema).
+		return state{Status: Absent}, health.Stopf("the state in schema %s was written by a newer auditrelay, or by hand", p.Schema).
 			WithFix("upgrade auditrelay")
 	case p.owns(&s):
-		return &s, Current, nil
-	default:
-		return &s, Changed, nil
+		s.Status = Current
 	}
+	return s, nil
 }
 
-func (p *Processor) storedState(ctx context.Context) (s *state, status StateStatus, _ error) {
+func (p *Processor) storedState(ctx context.Context) (s state, _ error) {
 	err := p.Transact(ctx, func(conn *pgx.Conn) (err error) {
-		s, status, err = p.readState(ctx, conn)
+		s, err = p.readState(ctx, conn)
 		return err
 	})
-	return s, status, err
+	return s, err
 }
 
 // Plan compiles the statement, and changes nothing.
 func (p *Processor) Plan(ctx context.Context, cluster *kafka.Cluster) (*compile.Plan, StateStatus, error) {
-	s, status, err := p.storedState(ctx)
+	s, err := p.storedState(ctx)
 	if err != nil {
 		return nil, "", err
 	}
-	known := catalog{}
-	if status == Current {
-		known = s.Catalog
+	if s.Status != Current {
+		s.Catalog = catalog{}
 	}
-	plan, err := p.compile(ctx, cluster, known)
-	return plan, status, err
+	plan, err := p.compile(ctx, cluster, s.Catalog)
+	return plan, s.Status, err
 }
 
 // ErrChanged is the refusal of a statement that is not the one of the stored state.
@@ -93,11 +97,11 @@ func (p *Processor) ErrChanged() error {
 
 // Attach opens the stored state, and returns nil if there is none.
 func (p *Processor) Attach(ctx context.Context, cluster *kafka.Cluster) (*Job, error) {
-	s, status, err := p.storedState(ctx)
-	if err != nil || status == Absent {
+	s, err := p.storedState(ctx)
+	if err != nil || s.Status == Absent {
 		return nil, err
 	}
-	if status == Changed {
+	if s.Status == Changed {
 		return nil, p.ErrChanged()
 	}
 	plan, err := p.compile(ctx, cluster, s.Catalog)
@@ -169,11 +173,11 @@ func (p *Processor) build(ctx context.Context, cluster *kafka.Cluster, replace, 
 		if _, err := conn.Exec(ctx, lock, p.Schema); err != nil {
 			return err
 		}
-		old, _, err := p.readState(ctx, conn)
-		if err != nil || old != nil && !replace {
+		old, err := p.readState(ctx, conn)
+		if err != nil || old.Status != Absent && !replace {
 			return err
 		}
-		if old != nil {
+		if old.Status != Absent {
 			if err := DropTables(ctx, conn, p.Schema); err != nil {
 				return err
 			}
@@ -191,12 +195,12 @@ func (p *Processor) build(ctx context.Context, cluster *kafka.Cluster, replace, 
 }
 
 func (p *Processor) explainBuildError(err error) error {
-	switch {
-	case sqlState(err) == codeNoPrivilege && p.isQuery(): // Nobody can make a query's schema beforehand.
+	switch code := pgurl.SQLState(err); {
+	case code == pgerrcode.InsufficientPrivilege && p.isQuery(): // Nobody can make a query's schema beforehand.
 		return health.Stopf("%w", err).WithFix("grant the role CREATE on the database, or name another PostgreSQL with --url")
-	case sqlState(err) == codeNoPrivilege:
+	case code == pgerrcode.InsufficientPrivilege:
 		return health.Stopf("%w", err).WithFix("grant the role CREATE on the database, or create the schema %s for it to own", p.Schema)
-	case sqlState(err) == codeNotImmutable:
+	case code == pgerrcode.InvalidObjectDefinition:
 		return health.Usagef("a join compares a JSON field whose declared type cannot be indexed, such as an interval or an enum").
 			WithFix("declare it as text")
 	case errors.Is(err, dest.ErrChanged):
@@ -239,3 +243,71 @@ const processorColumns = ` (
   horizon bigint NOT NULL,
   clocks jsonb NOT NULL
 )`
+
+// signature is a text of all that decides what the state holds. It is stored, so how it is made may never change.
+func (p *Processor) signature() string { return p.signatureWith(p.cfg.Inputs) }
+
+func (p *Processor) signatureWith(settings []config.Input) string {
+	var inputs []string
+	for _, in := range settings {
+		var columns []string
+		for _, c := range in.Columns {
+			columns = append(columns, fmt.Sprintf("%q %q", c.From, strings.ToLower(strings.ReplaceAll(c.To, " ", ""))))
+		}
+		if in.Format != config.FormatAvro || in.KeyFormat != "" {
+			inputs = append(inputs, fmt.Sprintf("\n%s %s %s %s", in.Topic, in.Format, in.KeyFormat, strings.Join(columns, " ")))
+		}
+	}
+	slices.Sort(inputs)
+	time := p.cfg.Time
+	// A state that names no unit has counted milliseconds.
+	if unit := p.cfg.TimeUnit; unit != "" && unit != config.Milliseconds {
+		time += " in " + string(unit)
+	}
+	return p.Statement.Canonical() + "\n" + time + strings.Join(inputs, "")
+}
+
+// owns reports whether a stored state is this processor's. A key_format may have been added
+// since, if it only says how the state has been reading those keys.
+func (p *Processor) owns(s *state) bool {
+	settings := slices.Clone(p.cfg.Inputs)
+	for i, in := range settings {
+		if fields := s.Catalog[in.Topic]; !s.hasFormats(in) && fields != nil && keysAreReadAs(fields, in.KeyFormat) {
+			settings[i].KeyFormat = ""
+		}
+	}
+	return s.Signature == p.signatureWith(settings)
+}
+
+// hasFormats reports whether the state was made with an input's present formats.
+func (s *state) hasFormats(in config.Input) bool {
+	return strings.Contains(s.Signature, fmt.Sprintf("\n%s %s %s ", in.Topic, in.Format, in.KeyFormat))
+}
+
+// unwrappedJSON reports whether key_format: string has come after keys such as "a" or {"id":"a"} may have been read as a.
+func (s *state) unwrappedJSON(in config.Input) bool {
+	fields := s.Catalog[in.Topic]
+	return in.KeyFormat == config.FormatString && !s.hasFormats(in) && fields != nil && fields.KeyFormat != config.FormatString
+}
+
+// keysAreReadAs reports whether a key that was found without a key_format has that format. What was
+// taken for text in any other format has left wrong keys in the state.
+func keysAreReadAs(t *compile.Topic, format config.Format) bool {
+	if t.KeyFormat != "" && t.KeyFormat != record.FormatUnknown {
+		return t.KeyFormat == format
+	}
+	key := t.Key
+	single := len(key) == 1 && key[0].Name == ""
+	switch format {
+	case config.FormatString:
+		return single
+	case config.FormatLong:
+		return single && key[0].Type.Kind == row.Long
+	case config.FormatAvro:
+		return !single || key[0].Type.Kind != row.String
+	case config.FormatJSON: // A state that stores no format has read JSON strings as text.
+		return t.KeyFormat == "" || !single || key[0].Type.Kind != row.String
+	default:
+		return false
+	}
+}

@@ -171,7 +171,7 @@ func (f *Processor) survey(ctx context.Context, p *processor.Processor, cluster 
 	v.State = progress.State
 	v.ClosedThrough = progress.Horizon
 	v.DeadLetters = lettersOf(progress)
-	v.Publisher.Lag = &flow.Lag{Records: progress.Unpublished, Seconds: progress.Waiting.Seconds()}
+	v.Publisher.Lag = &progress.Unpublished
 	if progress.State == processor.Changed {
 		v.Problem = flow.ProblemOf("state", p.ErrChanged())
 		return v, nil

@@ -11,10 +11,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
@@ -39,8 +41,9 @@ type compiler struct {
 
 	checking bool // inputs are written as typed NULLs, since their tables may not exist
 	scope    scope
-	joins    []join
+	on       []sql // the condition of each join
 	where    sql
+	values   []sql // the select list, as it is published
 }
 
 // Compile makes the plan of a statement. A mistake in the statement is a *streamsql.Error.
@@ -49,11 +52,14 @@ func Compile(ctx context.Context, stmt *streamsql.Statement, opts Options) (*Pla
 	if err := c.readFrom(ctx); err != nil {
 		return nil, err
 	}
-	items, err := c.scope.items(c.stmt.Items)
+	listed, err := c.scope.items(c.stmt.Items)
 	if err != nil {
 		return nil, err
 	}
-	items = c.withSortItems(items)
+	items, err := c.withSortItems(withBounds(listed, stmt.Window))
+	if err != nil {
+		return nil, err
+	}
 	aggregates := slices.IndexFunc(items, func(it item) bool { return hasAggregate(it.expr) })
 	switch grouped := c.stmt.GroupBy != nil || c.stmt.Window != nil; {
 	case !grouped && c.stmt.Into.Text != "" && aggregates >= 0:
@@ -66,10 +72,7 @@ func Compile(ctx context.Context, stmt *streamsql.Statement, opts Options) (*Pla
 	default:
 		err = c.project(ctx, items)
 	}
-	if err != nil {
-		return nil, err
-	}
-	if err := cmp.Or(c.checkNames(items), c.resolveSortNumbers()); err != nil {
+	if err := cmp.Or(err, c.checkNames(listed)); err != nil {
 		return nil, err
 	}
 	if stream := c.plan.Inputs[0]; len(stream.Feed.Takes) == 0 { // count(*) takes nothing, and a row needs a column
@@ -83,20 +86,13 @@ func Compile(ctx context.Context, stmt *streamsql.Statement, opts Options) (*Pla
 
 // project compiles a statement without groups.
 func (c *compiler) project(ctx context.Context, items []item) error {
-	values := make([]sql, len(items))
-	for i, it := range items {
-		var err error
-		if values[i], err = (rewriter{scope: c.scope}).value(it); err != nil {
-			return err
-		}
-	}
-	key, at, partition, offset := c.own(keyBytesField), c.own(timestampField), c.own(partitionField), c.own(offsetField)
-	types, err := c.check(ctx, scalarQuery(values, c.fromClause("")))
+	values, err := rewriter{scope: c.scope}.values(items)
 	if err != nil {
 		return err
 	}
-	for i, it := range items {
-		values[i] = c.plan.addValue(it.name, types[i], values[i])
+	key, at, partition, offset := c.own(keyBytesField), c.own(timestampField), c.own(partitionField), c.own(offsetField)
+	if err := c.addValues(ctx, items, values, scalarQuery(values, c.fromClause(""))); err != nil {
+		return err
 	}
 	c.checking = false
 	c.plan.Batch = sqlf(`WITH results AS (
@@ -104,7 +100,7 @@ func (c *compiler) project(ctx context.Context, items []item) error {
   %s
   ORDER BY %s, %s)
 INSERT INTO %s (%s) SELECT * FROM results`,
-		key, at, partition, values, c.fromClause("  "), partition, offset, c.table("outbox"), c.createOutbox()).String()
+		key, at, partition, c.values, c.fromClause("  "), partition, offset, c.table("outbox"), c.createOutbox()).String()
 	return nil
 }
 
@@ -117,58 +113,41 @@ func (c *compiler) own(name string) string {
 // scalarQuery selects expressions that must give one value for each row. PostgreSQL refuses any
 // other kind in a WHERE clause, so they are repeated in the one with which from ends.
 func scalarQuery(exprs []sql, from sql) sql {
-	var list, tests []sql
-	for _, e := range exprs {
-		list = append(list, sqlf("(%s)", e))
-		tests = append(tests, sqlf(" AND (%s) IS NULL", e))
-	}
-	return sqlf("SELECT %s %s%s", list, from, joined(tests, ""))
+	return sqlf("SELECT %s %s%s", formatted("(%s)", exprs), from, slices.Concat(formatted(" AND (%s) IS NULL", exprs)...))
 }
-
-// SQLSTATE codes that are put in the statement's own terms.
-const (
-	codeUnsupported = "0A000"
-	codeNoPrivilege = "42501"
-	codeAmbiguous   = "42702"
-	codeNoColumn    = "42703"
-	codeGrouping    = "42803"
-)
 
 // asMistake returns PostgreSQL's error if the text of a query is to blame for it, and otherwise nil.
 func asMistake(err error) *pgconn.PgError {
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok || !slices.Contains([]string{"0A", "22", "3F", "42", "54"}, pgErr.Code[:2]) || pgErr.Code == codeNoPrivilege {
+	if !ok || !slices.Contains([]string{"0A", "22", "3F", "42", "54"}, pgErr.Code[:2]) || pgErr.Code == pgerrcode.InsufficientPrivilege {
 		return nil
 	}
 	return pgErr
 }
 
 // check returns the types of a query's columns. It points PostgreSQL's complaint at the statement, and rewords it where that helps.
-func (c *compiler) check(ctx context.Context, query sql) (types []pgType, _ error) {
+func (c *compiler) check(ctx context.Context, query sql) ([]pgType, error) {
 	columns, err := c.opts.Describe(ctx, query.String())
-	for _, column := range columns {
-		types = append(types, typeOf(column))
-	}
 	pgErr := asMistake(err)
 	if pgErr == nil {
-		return types, err
+		return sqldest.Map(columns, typeOf), err
 	}
 	mistake := streamsql.Errorf(query.origin(int(pgErr.Position)), "%s", pgErr.Message)
 	tokens := streamsql.Expr(c.stmt.Tokens)
 	at := slices.IndexFunc(tokens, func(t streamsql.Token) bool { return t.Pos == mistake.Pos })
 	switch t, isCall := tokens.At(at), tokens.At(at+1).Is("("); {
-	case pgErr.Code == codeNoColumn && t.IsName():
+	case pgErr.Code == pgerrcode.UndefinedColumn && t.IsName():
 		return nil, c.scope.errNoField(t)
-	case pgErr.Code == codeAmbiguous:
+	case pgErr.Code == pgerrcode.AmbiguousColumn:
 		return nil, mistake.WithFix("put its input's alias before it, as in p.%s", t.Text)
-	case pgErr.Code == codeGrouping && isCall && !isAggregate(t):
+	case pgErr.Code == pgerrcode.GroupingError && isCall && !isAggregate(t):
 		return nil, streamsql.Errorf(t.Pos, "the aggregate %s is not supported", t.Text).WithFix("use count, sum, min, max or avg")
-	case pgErr.Code == codeGrouping && isCall:
+	case pgErr.Code == pgerrcode.GroupingError && isCall:
 		return nil, streamsql.Errorf(t.Pos, "an aggregate is not allowed here").WithFix("use it in the select list, or in HAVING")
-	case pgErr.Code == codeGrouping && t.IsName():
+	case pgErr.Code == pgerrcode.GroupingError && t.IsName():
 		return nil, streamsql.Errorf(t.Pos, "this field is neither in GROUP BY nor in an aggregate").
 			WithFix("group by it, or take its min or max")
-	case pgErr.Code == codeUnsupported && pgErr.Routine == "check_srf_call_placement":
+	case pgErr.Code == pgerrcode.FeatureNotSupported && pgErr.Routine == "check_srf_call_placement":
 		return nil, streamsql.Errorf(t.Pos, "a function that returns several rows is not supported").
 			WithFix("use one that returns a single value")
 	case pgErr.Hint == "":

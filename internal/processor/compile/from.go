@@ -3,20 +3,15 @@ package compile
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
-
-// join is a table in the FROM clause.
-type join struct {
-	*relation
-	left bool
-	on   sql
-}
 
 // readFrom makes the relations of FROM and its joins, and the filter of WHERE.
 func (c *compiler) readFrom(ctx context.Context) error {
@@ -46,7 +41,7 @@ func (c *compiler) readFrom(ctx context.Context) error {
 		if err := c.scope.index(table, j.On); err != nil {
 			return err
 		}
-		c.joins = append(c.joins, join{table, j.Left, on})
+		c.on = append(c.on, on)
 	}
 	c.where, err = rewriter{scope: c.scope}.rewrite(c.stmt.Where)
 	return err
@@ -103,21 +98,19 @@ func (r *relation) derive(inner *relation, query streamsql.Select) error {
 			return streamsql.Errorf(item.pos, "%s is the record's own, and cannot be replaced", item.name).
 				WithFix("choose another name; to window by a field, name it in the processor's key time")
 		}
-		c := &column{name: item.name}
 		if item.column != nil {
-			c = inner.pass(item.column, item.name)
-			c.hidden = false
-		} else {
-			value, err := rewriter{scope: within}.rewrite(item.expr)
-			if err != nil {
-				return err
-			}
-			c.value = func() sql { return sqlf("(%s)", value) }
+			passed := inner.pass(item.column, item.name)
+			passed.hidden = false
+			r.columns = append(r.columns, passed)
+			continue
 		}
-		r.columns = append(r.columns, c)
-		if item.column == nil {
-			r.use(c) // PostgreSQL checks only what is used.
+		value, err := rewriter{scope: within}.rewrite(item.expr)
+		if err != nil {
+			return err
 		}
+		computed := &column{name: item.name, value: func() sql { return sqlf("(%s)", value) }}
+		r.columns = append(r.columns, computed)
+		r.use(computed) // PostgreSQL checks only what is used.
 	}
 	for _, c := range inner.columns {
 		if c.hidden && !slices.Contains(namesOf(r.columns), c.name) {
@@ -151,7 +144,7 @@ func (s scope) index(table *relation, on streamsql.Expr) error {
 			continue
 		}
 		end := i + 2*len(pathAt(on, i)) - 1
-		if ref, ok := s.plain(on[i:end]); ok && ref.relation == table && ref.lookup != nil && (isEquals(i-1) || isEquals(end)) {
+		if ref := s.plain(on[i:end]); ref.relation == table && ref.lookup != nil && (isEquals(i-1) || isEquals(end)) {
 			if lookup := ref.lookup(); !slices.Contains(table.input.Indexes, lookup) {
 				table.input.Indexes = append(table.input.Indexes, lookup)
 			}
@@ -163,12 +156,12 @@ func (s scope) index(table *relation, on streamsql.Expr) error {
 // fromClause writes FROM with its joins and WHERE, once every column has been used.
 func (c *compiler) fromClause(indent string) sql {
 	from := sqlf("FROM %s", c.scope[0].subquery())
-	for _, j := range c.joins {
+	for i, j := range c.stmt.Joins {
 		kind := "JOIN"
-		if j.left {
+		if j.Left {
 			kind = "LEFT JOIN"
 		}
-		from = sqlf("%s\n%s%s %s ON (%s)", from, indent, kind, j.subquery(), j.on)
+		from = sqlf("%s\n%s%s %s ON (%s)", from, indent, kind, c.scope[i+1].subquery(), c.on[i])
 	}
 	if c.where == nil {
 		return sqlf("%s\n%sWHERE true", from, indent)
@@ -190,4 +183,105 @@ func (c *compiler) source(in *Input) sql {
 	default:
 		return sqlf("%s", c.table(in.Name))
 	}
+}
+
+// relation is what an alias stands for: a topic, or an entry of WITH over one.
+// It becomes a subquery that has the columns that were used.
+type relation struct {
+	alias   string // as the statement has it
+	input   *Input
+	columns []*column
+	from    func() sql
+	used    []*column
+}
+
+// column is something that a relation offers.
+type column struct {
+	name   string
+	hidden bool       // * leaves it out
+	value  func() sql // over the relation's source; nil if only its members have one
+	// member finds a nested field, and lists those that there are. It may be nil.
+	member func(name string) (*column, []string)
+	// lookup is its value over the input's own table, if an index can have that.
+	lookup func() string
+
+	// These are set once it is used.
+	sqlName    string
+	definition sql
+	members    map[string]*column
+}
+
+// match finds a name exactly, or else ignoring case.
+func match(names []string, name string) int {
+	if at := slices.Index(names, name); at >= 0 {
+		return at
+	}
+	return slices.IndexFunc(names, func(n string) bool { return strings.EqualFold(n, name) })
+}
+
+func namesOf(columns []*column) []string {
+	return sqldest.Map(columns, func(c *column) string { return c.name })
+}
+
+func pick(columns []*column, name string) *column {
+	if at := match(namesOf(columns), name); at >= 0 {
+		return columns[at]
+	}
+	return nil
+}
+
+// child returns the same column each time that a member is asked for.
+func (c *column) child(name string) (found *column, among []string) {
+	if c.member != nil {
+		found, among = c.member(name)
+	}
+	if found == nil {
+		return nil, among
+	}
+	if c.members == nil {
+		c.members = map[string]*column{}
+	}
+	if c.members[found.name] == nil {
+		c.members[found.name] = found
+	}
+	return c.members[found.name], among
+}
+
+// use adds a column to the subquery, and returns how to refer to it. Where it can,
+// it names the column so that PostgreSQL finds it by the user's own spelling.
+func (r *relation) use(c *column) string {
+	if c.sqlName == "" {
+		const longest = 63
+		c.sqlName = fold(c.name)
+		twin := func(other *column) bool { return other != c && fold(other.name) == c.sqlName }
+		unfit := len(c.name) > longest || strings.ContainsAny(c.name, "#\x00")
+		if unfit || !slices.Contains(r.columns, c) || slices.ContainsFunc(r.columns, twin) {
+			c.sqlName = fmt.Sprintf("#%d", len(r.used)+1)
+		}
+		c.definition = c.value()
+		r.used = append(r.used, c)
+	}
+	return r.sqlAlias() + "." + quote(c.sqlName)
+}
+
+func (r *relation) sqlAlias() string { return quote(fold(r.alias)) }
+
+func (r *relation) subquery() sql {
+	list := sqldest.Map(r.used, func(c *column) sql { return sqlf("%s AS %s", c.definition, quote(c.sqlName)) })
+	return sqlf("(SELECT %s FROM %s) %s", list, r.from(), r.sqlAlias())
+}
+
+// pass offers a column of r to the relation that is built on it.
+func (r *relation) pass(c *column, name string) *column {
+	passed := &column{name: name, hidden: c.hidden, lookup: c.lookup, member: func(name string) (*column, []string) {
+		found, among := c.child(name)
+		if found != nil {
+			found = r.pass(found, found.name)
+		}
+		return found, among
+	}}
+	if c.value != nil {
+		passed.value = func() sql { return sqlf("%s", r.use(c)) }
+	}
+	return passed
 }

@@ -34,10 +34,7 @@ type grouper struct {
 	partials    []partial
 	samples     []reference // the fields that are used outside aggregates
 	sampleTypes []pgType
-
-	pane   sql   // the time by which a batch's records are gathered first
-	values []sql // the select list, as it is published
-	having sql
+	having      sql
 }
 
 func (g *grouper) compile(ctx context.Context) error {
@@ -47,7 +44,6 @@ func (g *grouper) compile(ctx context.Context) error {
 		if err := g.c.takeTime(ctx); err != nil {
 			return err
 		}
-		g.addBounds()
 	}
 	if err := g.readKeys(); err != nil {
 		return err
@@ -69,18 +65,11 @@ func (g *grouper) compile(ctx context.Context) error {
 			values[i] = a.published.at(it.pos)
 		}
 	}
-	g.pane = sqlf("0::bigint")
-	if g.window != nil {
-		g.pane = sqlf("%s", g.c.own(paneField))
-	}
-	types, err := g.c.check(ctx, g.typedResult(values))
-	if err != nil {
+	if err := g.c.addValues(ctx, g.items, values, g.typedResult(values)); err != nil {
 		return err
 	}
-	for i, it := range g.items {
-		g.values = append(g.values, g.c.plan.addValue(it.name, types[i], values[i]))
-	}
-	g.c.create("CREATE TABLE %s AS %s WITH NO DATA", g.c.table("windows"), g.typedState())
+	g.c.create("CREATE TABLE %s AS SELECT id, pane AS start, pane AS finish%s FROM (%s) fresh GROUP BY id, pane WITH NO DATA",
+		g.c.table("windows"), g.combined(""), g.fresh())
 	g.c.create("ALTER TABLE %s ADD PRIMARY KEY (id, start), SET (fillfactor = 70)", g.c.table("windows"))
 	if g.window != nil {
 		g.c.create("CREATE INDEX ON %s (finish)", g.c.table("windows"))
@@ -90,26 +79,10 @@ func (g *grouper) compile(ctx context.Context) error {
 	return nil
 }
 
-// addBounds puts the window in the value, unless the select list has it.
-func (g *grouper) addBounds() {
-	for i, it := range g.items {
-		if len(it.expr) == 1 && it.expr[0].Is(windowStart, windowEnd) { // The bound hides an input's field of that name.
-			g.items[i].reference = reference{}
-		}
-	}
-	for _, name := range []string{windowStart, windowEnd} {
-		if !slices.ContainsFunc(g.items, func(it item) bool { return it.name == name }) {
-			word := streamsql.Token{Kind: streamsql.Word, Text: name, Pos: g.window.Pos}
-			g.items = append(g.items, item{name: name, pos: word.Pos, expr: streamsql.Expr{word}})
-		}
-	}
-}
-
 // readKeys names each entry of GROUP BY after the item that has it, or else after its field.
 func (g *grouper) readKeys() error {
 	for _, e := range g.c.stmt.GroupBy {
-		key := item{pos: e[0].Pos, expr: e}
-		key.reference, _ = g.c.scope.plain(e)
+		key := item{pos: e[0].Pos, expr: e, reference: g.c.scope.plain(e)}
 		ordinal, _ := strconv.Atoi(e.String())
 		at := slices.IndexFunc(g.items, func(it item) bool {
 			if key.column != nil {
@@ -176,12 +149,8 @@ func (g *grouper) rewrite(result func(*aggregate) sql, bound func(name string) s
 		}
 		return result(g.aggregateAt(a.pos)), size, nil
 	}
-	for _, it := range g.items {
-		value, err := w.value(it)
-		if err != nil {
-			return nil, err
-		}
-		values = append(values, value)
+	if values, err = w.values(g.items); err != nil {
+		return nil, err
 	}
 	g.having, err = w.rewrite(g.c.stmt.Having)
 	return values, err
@@ -201,10 +170,8 @@ func (g *grouper) checkGrouping(ctx context.Context) error {
 			groups = append(groups, sqlf("(%s)", e))
 		}
 	}
-	for i, e := range values {
-		values[i] = sqlf("(%s)", e)
-	}
-	_, err = g.c.check(ctx, sqlf("SELECT %s %s GROUP BY %s%s", values, g.c.fromClause(""), groups, clause("HAVING", g.having)))
+	query := sqlf("SELECT %s %s GROUP BY %s%s", formatted("(%s)", values), g.c.fromClause(""), groups, clause("HAVING", g.having))
+	_, err = g.c.check(ctx, query)
 	return err
 }
 

@@ -1,10 +1,12 @@
 package compile
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
 
@@ -21,11 +23,8 @@ func (s scope) items(list []streamsql.Item) (items []item, _ error) {
 	for _, entry := range list {
 		first := entry.Expr[0]
 		if !entry.Star {
-			it := item{name: entry.Alias.Text, pos: first.Pos, expr: entry.Expr}
-			it.reference, _ = s.plain(entry.Expr)
-			if it.name == "" {
-				it.name = nameOf(it)
-			}
+			it := item{name: entry.Alias.Text, pos: first.Pos, expr: entry.Expr, reference: s.plain(entry.Expr)}
+			it.name = cmp.Or(it.name, nameOf(it))
 			items = append(items, it)
 			continue
 		}
@@ -83,41 +82,57 @@ func (w rewriter) value(it item) (sql, error) {
 	return sql{{name, it.pos}}, nil
 }
 
-// sortPrefix begins the name of a field that a query has only to sort by. No statement can write it.
-const sortPrefix = "\x00sort"
-
-// withSortItems adds to the select list each entry of ORDER BY that is not an item's name or number.
-func (c *compiler) withSortItems(items []item) []item {
-	var names []string
+// values rewrites a select list.
+func (w rewriter) values(items []item) (values []sql, _ error) {
 	for _, it := range items {
-		names = append(names, it.name)
+		value, err := w.value(it)
+		if err != nil {
+			return nil, err
+		}
+		values = append(values, value)
 	}
-	for i, o := range c.stmt.OrderBy {
-		at := -1
-		if len(o.Expr) == 1 && o.Expr[0].IsName() {
-			at = match(names, o.Expr[0].Name())
+	return values, nil
+}
+
+// withBounds adds the bounds of a window, which may be nil, to a select list that lacks them.
+func withBounds(items []item, window *streamsql.Window) []item {
+	if window == nil {
+		return items
+	}
+	for i, it := range items {
+		if len(it.expr) == 1 && it.expr[0].Is(windowStart, windowEnd) { // The bound hides an input's field of that name.
+			items[i].reference = reference{}
 		}
-		if _, err := strconv.Atoi(o.Expr.String()); err != nil && at < 0 {
-			at = len(items)
-			ref, _ := c.scope.plain(o.Expr)
-			items = append(items, item{name: sortPrefix + strconv.Itoa(i), pos: o.Expr[0].Pos, expr: o.Expr, reference: ref})
+	}
+	for _, name := range []string{windowStart, windowEnd} {
+		if !slices.ContainsFunc(items, func(it item) bool { return it.name == name }) {
+			word := streamsql.Token{Kind: streamsql.Word, Text: name, Pos: window.Pos}
+			items = append(items, item{name: name, pos: word.Pos, expr: streamsql.Expr{word}})
 		}
-		c.plan.OrderBy = append(c.plan.OrderBy, at)
 	}
 	return items
 }
 
-// resolveSortNumbers finds the entries of ORDER BY that are numbers. It comes last, since they count a window's bounds too.
-func (c *compiler) resolveSortNumbers() error {
+// withSortItems adds to the select list each entry of ORDER BY that is not an item's name or number.
+// Those get names that no statement can write.
+func (c *compiler) withSortItems(items []item) ([]item, error) {
+	names := sqldest.Map(items, func(it item) string { return it.name })
+	c.plan.Selected = len(names)
 	for i, o := range c.stmt.OrderBy {
-		n, err := strconv.Atoi(o.Expr.String())
-		if err != nil {
-			continue
+		first, at := o.Expr[0], -1
+		switch n, err := strconv.Atoi(o.Expr.String()); {
+		case err == nil && (n < 1 || n > len(names)):
+			return nil, streamsql.Errorf(first.Pos, "the result has no field %d", n).WithFix("count its fields from 1 to %d", len(names))
+		case err == nil:
+			at = n - 1
+		case len(o.Expr) == 1 && first.IsName():
+			at = match(names, first.Name())
 		}
-		if most := len(c.plan.Selected); n < 1 || n > most {
-			return streamsql.Errorf(o.Expr[0].Pos, "the result has no field %d", n).WithFix("count its fields from 1 to %d", most)
+		if at < 0 {
+			at = len(items)
+			items = append(items, item{"\x00sort" + strconv.Itoa(i), first.Pos, o.Expr, c.scope.plain(o.Expr)})
 		}
-		c.plan.OrderBy[i] = c.plan.Selected[n-1]
+		c.plan.OrderBy = append(c.plan.OrderBy, at)
 	}
-	return nil
+	return items, nil
 }

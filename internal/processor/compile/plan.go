@@ -1,12 +1,14 @@
 package compile
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
 
@@ -16,8 +18,8 @@ type Plan struct {
 	// Key is nil without GROUP BY, when each result has its record's key.
 	Key, Value []row.Field
 	ValueOIDs  []uint32 // the types that the values had in PostgreSQL, before some were made text
-	// These are positions in Value: of the fields that the statement asks for, and of each entry of ORDER BY.
-	Selected, OrderBy []int
+	Selected   int      // how many of Value the statement asks for; a query has the rest only to sort by
+	OrderBy    []int    // the position in Value of each entry of ORDER BY
 
 	Window *streamsql.Window
 	// With a Window, these are the positions of the stream's columns that hold a record's
@@ -63,21 +65,21 @@ func Topics(stmt *streamsql.Statement) []string {
 
 // OutboxNames lists the columns of Outbox, for use in SQL.
 func (p *Plan) OutboxNames() string {
-	var names []string
-	for _, column := range p.Outbox {
-		names = append(names, column.Name)
-	}
-	return strings.Join(names, ", ")
+	return sqltext.Join(p.Outbox, ", ", func(_ int, column dest.Column) string { return column.Name })
 }
 
-// addValue adds a field to the result, and returns its expression as it is published.
-func (p *Plan) addValue(name string, t pgType, e sql) sql {
-	if !strings.HasPrefix(name, sortPrefix) {
-		p.Selected = append(p.Selected, len(p.Value))
+// addValues adds the select list to the result, with the types that it has in a query.
+func (c *compiler) addValues(ctx context.Context, items []item, values []sql, query sql) error {
+	types, err := c.check(ctx, query)
+	if err != nil {
+		return err
 	}
-	p.Value = append(p.Value, row.Field{Name: name, Type: t.Type})
-	p.ValueOIDs = append(p.ValueOIDs, t.oid)
-	return t.published(e)
+	for i, it := range items {
+		c.plan.Value = append(c.plan.Value, row.Field{Name: it.name, Type: types[i].Type})
+		c.plan.ValueOIDs = append(c.plan.ValueOIDs, types[i].oid)
+		c.values = append(c.values, types[i].published(values[i]))
+	}
+	return nil
 }
 
 func (c *compiler) table(name string) string { return quote(c.opts.Schema) + "." + name }
@@ -117,9 +119,6 @@ func (c *compiler) createOutbox() string {
 	return c.plan.OutboxNames()
 }
 
-func definitions(columns []dest.Column) (list []sql) {
-	for _, column := range columns {
-		list = append(list, sqlf("%s %s", column.Name, SQLType(column.Type)))
-	}
-	return list
+func definitions(columns []dest.Column) string {
+	return sqltext.Join(columns, ", ", func(_ int, column dest.Column) string { return column.Name + " " + SQLType(column.Type) })
 }

@@ -46,7 +46,10 @@ func (w rewriter) rewrite(e streamsql.Expr) (out sql, _ error) {
 
 func (w rewriter) step(e streamsql.Expr, i int) (sql, int, error) {
 	t, before := e[i], e.At(i-1)
-	asIs := sql{written(t)}
+	asIs := sql{{t.Text, t.Pos}}
+	if t.Kind == streamsql.Quoted {
+		asIs[0].text = quote(t.Name())
+	}
 	if !t.IsName() || t.IsReserved() || before.Is(".", "::", "as", "collate") {
 		return asIs, 1, nil
 	}
@@ -104,14 +107,14 @@ func pathAt(e streamsql.Expr, i int) []streamsql.Token {
 	return path
 }
 
-// plain returns the field that an expression is, if it is nothing else.
-func (s scope) plain(e streamsql.Expr) (_ reference, ok bool) {
+// plain returns the field that an expression is, or the zero reference if it is anything else.
+func (s scope) plain(e streamsql.Expr) reference {
 	if path := pathAt(e, 0); e[0].IsName() && !e[0].IsReserved() && 2*len(path)-1 == len(e) {
 		if found, _ := s.find(path); len(found) == 1 { // rewrite reports the error
-			return found[0], true
+			return found[0]
 		}
 	}
-	return reference{}, false
+	return reference{}
 }
 
 func (s scope) named(alias string) *relation {

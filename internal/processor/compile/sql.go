@@ -5,9 +5,12 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/auditrelay/auditrelay/internal/streamsql"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
+	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // sql is generated text that remembers which of its pieces the user wrote, so that
@@ -19,13 +22,6 @@ type piece struct {
 	pos  int // in the statement, or -1
 }
 
-func written(t streamsql.Token) piece {
-	if t.Kind == streamsql.Quoted {
-		return piece{quote(t.Name()), t.Pos}
-	}
-	return piece{t.Text, t.Pos}
-}
-
 // sqlf replaces each %s with an sql, a list of them, or anything that prints as our own text.
 func sqlf(format string, args ...any) (s sql) {
 	for i, text := range strings.Split(format, "%s") {
@@ -34,7 +30,7 @@ func sqlf(format string, args ...any) (s sql) {
 			case sql:
 				s = append(s, arg...)
 			case []sql:
-				s = append(s, joined(arg, ", ")...)
+				s = append(s, commaList(arg)...)
 			default:
 				s = append(s, piece{fmt.Sprint(arg), -1})
 			}
@@ -44,14 +40,19 @@ func sqlf(format string, args ...any) (s sql) {
 	return s
 }
 
-func joined(parts []sql, separator string) (s sql) {
+func commaList(parts []sql) (s sql) {
 	for i, part := range parts {
 		if i > 0 {
-			s = append(s, piece{separator, -1})
+			s = append(s, piece{", ", -1})
 		}
 		s = append(s, part...)
 	}
 	return s
+}
+
+// formatted puts each of some expressions into a format.
+func formatted(format string, exprs []sql) []sql {
+	return sqldest.Map(exprs, func(e sql) sql { return sqlf(format, e) })
 }
 
 // at marks generated text as standing for something in the statement.
@@ -80,7 +81,7 @@ func (s sql) origin(n int) (pos int) {
 	return pos
 }
 
-func quote(name string) string { return pgx.Identifier{name}.Sanitize() }
+func quote(name string) string { return sqltext.Postgres.Ident(name) }
 
 // literal means the same whatever standard_conforming_strings is.
 func literal(text string) string {
@@ -95,4 +96,86 @@ func fold(name string) string {
 		}
 		return r
 	}, name)
+}
+
+const (
+	maxPrecision = 1000 // PostgreSQL's
+	// sumDigits is the least precision of a sum, and what most Avro readers can hold.
+	sumDigits = 38
+	// avgDigits are the decimals that an average has beyond its input's.
+	avgDigits = 6
+	// countDigits are those of the largest count. With that many more places, rounding a
+	// quotient twice gives what rounding it once would.
+	countDigits = 19
+)
+
+// pgType is the type of an expression.
+type pgType struct {
+	row.Type // a String for whatever has no kind of its own, a numeric without a scale included
+	oid      uint32
+}
+
+func typeOf(f pgconn.FieldDescription) pgType {
+	if modifier := int(f.TypeModifier) - 4; f.DataTypeOID == pgtype.NumericOID && modifier >= 0 {
+		precision, scale := modifier>>16, (modifier&0x7ff^0x400)-0x400 // 11 bits, signed
+		precision = max(precision, scale, precision-scale)
+		return pgType{row.Type{Kind: row.Decimal, Precision: precision, Scale: max(scale, 0)}, f.DataTypeOID}
+	}
+	kind, ok := map[uint32]row.Kind{
+		pgtype.BoolOID: row.Bool, pgtype.Int2OID: row.Long, pgtype.Int4OID: row.Long, pgtype.Int8OID: row.Long,
+		pgtype.Float4OID: row.Float, pgtype.Float8OID: row.Double, pgtype.ByteaOID: row.Bytes, pgtype.UUIDOID: row.UUID,
+		pgtype.DateOID: row.Date, pgtype.TimeOID: row.Time, pgtype.TimestamptzOID: row.Timestamp, pgtype.TimestampOID: row.LocalTimestamp,
+	}[f.DataTypeOID]
+	if !ok {
+		kind = row.String
+	}
+	return pgType{row.Type{Kind: kind}, f.DataTypeOID}
+}
+
+func (t pgType) isArray() bool {
+	known, ok := pgtype.NewMap().TypeForOID(t.oid)
+	return ok && known.Name[0] == '_'
+}
+
+// published casts an expression to what its kind is read as.
+func (t pgType) published(e sql) sql {
+	if t.Kind == row.String || t.Kind == row.Long {
+		return sqlf("(%s)::%s", e, baseType(t.Kind))
+	}
+	return sqlf("(%s)", e)
+}
+
+// canonical is like published, but gives one form for values that are equal.
+func (t pgType) canonical(e sql) sql {
+	switch {
+	case t.Kind == row.Float || t.Kind == row.Double:
+		return sqlf("((%s) + 0::%s)", e, baseType(t.Kind)) // Adding zero turns -0 into 0.
+	case t.Kind == row.String && t.oid == pgtype.NumericOID:
+		return sqlf("trim_scale(%s)::text", e)
+	default:
+		return t.published(e)
+	}
+}
+
+// baseType names a kind as the destination describes it.
+func baseType(kind row.Kind) string {
+	return map[row.Kind]string{
+		row.Bool: "boolean", row.Long: "bigint", row.Float: "real", row.Double: "double precision", row.Decimal: "numeric",
+		row.Bytes: "bytea", row.String: "text", row.UUID: "uuid", row.Record: "jsonb", row.Date: "date",
+		row.Time: "time without time zone", row.Timestamp: "timestamp with time zone", row.LocalTimestamp: "timestamp without time zone",
+	}[kind]
+}
+
+// SQLType names a type as a column of the state has it.
+func SQLType(t row.Type) string {
+	if t.Kind == row.Decimal && t.Precision > 0 && t.Precision <= maxPrecision {
+		return fmt.Sprintf("numeric(%d,%d)", t.Precision, t.Scale)
+	}
+	return baseType(t.Kind)
+}
+
+// wider returns a decimal type with more digits before and after its point.
+func wider(t row.Type, before, after int) string {
+	precision := min(max(sumDigits, t.Precision+before+after), maxPrecision)
+	return SQLType(row.Type{Kind: row.Decimal, Precision: precision, Scale: t.Scale + after})
 }

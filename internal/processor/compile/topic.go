@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
@@ -47,11 +48,8 @@ type Field struct {
 	Default  string   `json:"default,omitempty"` // of a nested field, as JSON
 }
 
-func fieldNames(fields []Field) (names []string) {
-	for _, f := range fields {
-		names = append(names, f.Name)
-	}
-	return names
+func fieldNames(fields []Field) []string {
+	return sqldest.Map(fields, func(f Field) string { return f.Name })
 }
 
 // FieldsOf lists the fields of all branches of a union. A field whose type differs between them gets one that can hold them all.

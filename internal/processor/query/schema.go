@@ -1,12 +1,8 @@
 package query
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
-	"net"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -21,8 +17,8 @@ import (
 const (
 	// querySchemas matches the schemas of ad hoc queries. No processor's name has a $.
 	querySchemas = `_sql\$[a-z2-7]{16}$`
-	// queryLock is held by a session for as long as the query with that schema lives.
-	queryLock = "(hashtext('auditrelay queries'), hashtext($1))"
+	// queryLocks is the class of the locks that a session holds for as long as the query with some schema lives.
+	queryLocks = "hashtext('auditrelay queries')"
 )
 
 func newName() string { return "sql$" + strings.ToLower(rand.Text()[:16]) }
@@ -39,7 +35,7 @@ func claimSchema(ctx context.Context, p *processor.Processor, url string, lost f
 		return nil, err
 	}
 	const neverIdle = "(SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout')"
-	_, err = conn.Exec(ctx, "SELECT pg_advisory_lock"+queryLock+", "+neverIdle, p.Schema)
+	_, err = conn.Exec(ctx, "SELECT pg_advisory_lock("+queryLocks+", hashtext($1)), "+neverIdle, p.Schema)
 	if err == nil {
 		err = dropAbandoned(ctx, p, conn)
 	}
@@ -69,24 +65,19 @@ func connect(ctx context.Context, url string) (*pgx.Conn, error) {
 		return nil, err
 	}
 	conn, err := pgx.ConnectConfig(ctx, pool.ConnConfig)
-	if err == nil {
-		return conn, nil
+	if err != nil {
+		return nil, pgurl.Classify(err, pgurl.Address(&pool.ConnConfig.Config), "the url")
 	}
-	attempts := strings.Join(strings.Fields(err.Error()), " ") // The driver gives each attempt a line.
-	server := net.JoinHostPort(pool.ConnConfig.Host, strconv.Itoa(int(pool.ConnConfig.Port)))
-	return nil, cmp.Or(pgurl.ExplainTLS(err, server, "the url"), errors.New(attempts))
+	return conn, nil
 }
 
 func dropAbandoned(ctx context.Context, p *processor.Processor, conn *pgx.Conn) error {
-	rows, _ := conn.Query(ctx, "SELECT nspname::text FROM pg_namespace WHERE nspname ~ $1 AND pg_has_role(nspowner, 'USAGE')", querySchemas)
+	// The CASE keeps the planner from trying the lock of any other schema.
+	rows, _ := conn.Query(ctx, `SELECT nspname::text FROM pg_namespace WHERE CASE WHEN nspname ~ $1 AND pg_has_role(nspowner, 'USAGE')
+		THEN pg_try_advisory_lock(`+queryLocks+`, hashtext(nspname::text)) END`, querySchemas)
 	names, err := pgx.CollectRows(rows, pgx.RowTo[string]) // It reports Query's error too.
-	for i := 0; i < len(names) && err == nil; i++ {
-		var abandoned bool
-		err = conn.QueryRow(ctx, "SELECT pg_try_advisory_lock"+queryLock, names[i]).Scan(&abandoned)
-		if abandoned {
-			// One that someone has built on stays, and is no reason to refuse this query.
-			_ = dropSchema(ctx, p, names[i])
-		}
+	for _, name := range names {
+		_ = dropSchema(ctx, p, name) // One that someone has built on stays, and is no reason to refuse this query.
 	}
 	return err
 }
