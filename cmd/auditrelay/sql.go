@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -144,7 +145,7 @@ func (a *app) runSQL(ctx context.Context, f *sqlFlags) error {
 }
 
 func (a *app) printQuery(ctx context.Context, s *service.Service, q query.Query) error {
-	rows := &rowPrinter{w: interruptible{ctx, a.stdout}, json: a.json, follow: q.Follow}
+	rows := &rowPrinter{w: bufio.NewWriter(interruptible{ctx, a.stdout}), json: a.json, follow: q.Follow}
 	q.Begin = rows.begin
 	q.Show = rows.add
 	q.Warn = func(first string) { a.notef("Leaving out records that are bad or late. The first is %s", first) }

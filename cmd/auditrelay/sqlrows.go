@@ -25,7 +25,7 @@ const (
 
 // rowPrinter prints a query's results, as a table or as lines of JSON.
 type rowPrinter struct {
-	w            io.Writer
+	w            *bufio.Writer // Flush reports the failure of any write.
 	json, follow bool
 
 	fields []query.Column
@@ -45,21 +45,18 @@ func (p *rowPrinter) begin(columns []query.Column, keyed bool) {
 }
 
 func (p *rowPrinter) add(results []processor.Result) error {
-	if p.json {
-		w := bufio.NewWriter(p.w)
-		for _, r := range results {
-			_, _ = w.WriteString(flow.Printable(p.object(r)) + "\n") // Flush reports a failure.
-		}
-		return w.Flush()
-	}
 	for _, r := range results {
+		if p.json {
+			_, _ = p.w.WriteString(flow.Printable(p.object(r)) + "\n")
+			continue
+		}
 		mark := "+"
 		if r.Retracted {
 			mark = "-"
 		}
 		p.hold(mark, func(i int) string { return cellText(p.fields[i].Type, r.Value[i]) })
 	}
-	if p.follow || len(p.held) >= heldRows || p.size >= heldBytes {
+	if p.json || p.follow || len(p.held) >= heldRows || p.size >= heldBytes {
 		return p.flush()
 	}
 	return nil
@@ -77,7 +74,6 @@ func (p *rowPrinter) hold(mark string, cell func(int) string) {
 }
 
 func (p *rowPrinter) flush() error {
-	w := bufio.NewWriter(p.w)
 	for _, cells := range p.held {
 		for i, text := range cells[1:] {
 			padding := strings.Repeat(" ", max(0, p.widths[i]-utf8.RuneCountInString(text)))
@@ -90,10 +86,10 @@ func (p *rowPrinter) flush() error {
 		if !p.marked {
 			cells = cells[1:]
 		}
-		_, _ = w.WriteString(strings.Join(cells, "  ") + "\n") // Flush reports a failure.
+		_, _ = p.w.WriteString(strings.Join(cells, "  ") + "\n")
 	}
 	p.held, p.size = nil, 0
-	return w.Flush()
+	return p.w.Flush()
 }
 
 func (p *rowPrinter) object(r processor.Result) string {

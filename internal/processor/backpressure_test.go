@@ -26,6 +26,10 @@ func TestLargeResultsFillTheOutboxByTheirBytes(t *testing.T) {
 	exec("CREATE TABLE " + p.Table("processor") + " AS SELECT 'first' AS generation")
 	exec(plan.Tables[0])
 	job, outbox := p.newJob(plan, "first"), p.Table("outbox")
+	type fullness struct {
+		full   bool
+		oldest int64
+	}
 	for _, step := range []struct {
 		statement string
 		want      fullness
@@ -38,9 +42,9 @@ func TestLargeResultsFillTheOutboxByTheirBytes(t *testing.T) {
 		{"DELETE FROM " + outbox + " WHERE id = 1", fullness{oldest: 2}},
 	} {
 		exec(step.statement)
-		got, err := job.measureOutbox(t.Context())
+		full, oldest, err := job.measureOutbox(t.Context())
 		must(t, err)
-		if got != step.want {
+		if got := (fullness{full, oldest}); got != step.want {
 			t.Errorf("after %s: got %+v", step.statement, got)
 		}
 	}

@@ -35,7 +35,13 @@ func (p *Processor) Check(ctx context.Context, cluster *kafka.Cluster) (distinct
 	}
 	p.checkTopics(ctx, &found, cluster, job)
 	if reachable {
-		p.checkLetters(&found, progress)
+		for _, kind := range []LetterKind{BadRecord, LateRecord, RefusedResult} {
+			if n := progress.Parked[kind]; n > 0 {
+				list := "auditrelay dead-letters list processor:" + p.cfg.Name + " --kind " + string(kind)
+				found.Warn("dead letters", list, "%d parked as %s", n, kind)
+			}
+		}
+		found.Pass("dead letters", "none")
 	}
 	if job != nil {
 		job.checkOffsets(ctx, &found, cluster)
@@ -109,7 +115,7 @@ func (p *Processor) checkTopics(ctx context.Context, found *health.Findings, clu
 	}
 	p.checkRetention(found, output)
 	if job != nil && job.Plan.Key != nil {
-		found.Add("topics", job.checkPartitions(ctx, cluster, output, state))
+		found.Add("topics", job.checkPartitions(ctx, cluster))
 	}
 	if output.Partitions == 0 {
 		found.Pass("topics", "`run` will create %s", output.Name)
@@ -124,23 +130,13 @@ func (p *Processor) checkTopics(ctx context.Context, found *health.Findings, clu
 }
 
 // checkPartitions finds a change to the result's topic that the publisher would stop for.
-func (j *Job) checkPartitions(ctx context.Context, cluster *kafka.Cluster, output, state kafka.Topic) error {
-	old, err := j.peekCursor(ctx, cluster, state)
+func (j *Job) checkPartitions(ctx context.Context, cluster *kafka.Cluster) error {
+	old, output, err := j.peekCursor(ctx, cluster)
 	if err == nil && old.Generation == j.generation && !old.fits(output) {
 		return health.Stopf("topic %s was deleted, or its partitions have changed, so new results would not replace the old", output.Name).
 			WithFix("start again with %s", j.rebuildCommand())
 	}
 	return err
-}
-
-func (p *Processor) checkLetters(found *health.Findings, progress Progress) {
-	for _, kind := range []LetterKind{BadRecord, LateRecord, RefusedResult} {
-		if n := progress.Parked[kind]; n > 0 {
-			list := "auditrelay dead-letters list processor:" + p.cfg.Name + " --kind " + string(kind)
-			found.Warn("dead letters", list, "%d parked as %s", n, kind)
-		}
-	}
-	found.Pass("dead letters", "none")
 }
 
 func (p *Processor) checkRetention(found *health.Findings, t kafka.Topic) {

@@ -3,11 +3,16 @@ package processor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/processor/compile"
@@ -16,6 +21,52 @@ import (
 
 // seekTries bounds how often a running instance may commit under a seek.
 const seekTries = 20
+
+// Progress is how far a processor has come, by its state.
+type Progress struct {
+	State StateStatus
+	// Horizon is the time up to which windows are closed, or nil.
+	Horizon *time.Time
+	// Unpublished is the outbox, and the age of its oldest result by the database's clock.
+	Unpublished flow.Lag
+
+	Parked map[LetterKind]int
+	Oldest []Letter // late records come last, since many of them would hide those that can be fixed
+
+	offsets map[string]map[int32]int64 // the next to read, by input and then by partition
+}
+
+// selectProgress is one statement, so it sees one moment: no lag then means that no record is on its way.
+const selectProgress = `SELECT (SELECT horizon FROM %s),
+	(SELECT json_object_agg(sink, o) FROM (SELECT sink, json_object_agg(kafka_partition, next_offset) AS o FROM %s GROUP BY 1) listed),
+	(SELECT json_object_agg(kind, n) FROM (SELECT ` + letterKind + ` AS kind, count(*) AS n FROM %s GROUP BY 1) counted),
+	count(*), greatest(0, round(extract(epoch FROM clock_timestamp() - min(made_at))::numeric, 3))::float8 FROM %s`
+
+// Progress reads the state, with at most so many letters. It compiles nothing, and does not wait for a batch.
+func (p *Processor) Progress(ctx context.Context, letters int) (v Progress, _ error) {
+	err := p.Transact(ctx, func(conn *pgx.Conn) error {
+		s, err := p.readState(ctx, conn)
+		v.State = s.Status
+		if v.State == Absent {
+			return err
+		}
+		var horizon int64
+		query := fmt.Sprintf(selectProgress, p.Table("processor"), p.Table("offsets"), p.Table("dead_letters"), p.Table("outbox"))
+		err = conn.QueryRow(ctx, query).Scan(&horizon, &v.offsets, &v.Parked, &v.Unpublished.Records, &v.Unpublished.Seconds)
+		if err != nil {
+			return err
+		}
+		// Until a window closes, the horizon is the least number, which is in no year that JSON has.
+		if at := time.UnixMicro(horizon).UTC(); at.Year() > 0 {
+			v.Horizon = &at
+		}
+		if len(v.Parked) > 0 && letters > 0 {
+			v.Oldest, err = p.readLetters(ctx, conn, "ORDER BY "+letterKind+" = 'late', id LIMIT $1", letters)
+		}
+		return err
+	})
+	return v, err
+}
 
 // Positions lists, for each input, the partitions that exist. Kafka is asked after the
 // progress was read, so no offset in that seems to be past an end.
@@ -69,11 +120,17 @@ func (p *Processor) Seek(ctx context.Context, cluster *kafka.Cluster, input stri
 		return nil, err
 	}
 	defer s.Close()
+	harm := "their results would be published again" // if the input went back
+	if chosen > 0 {
+		harm = "the stream would join old rows until the table has caught up"
+	} else if job.Plan.Key != nil {
+		harm = "the aggregates would count them again"
+	}
 	moved := make([][]sink.Position, len(p.Topics))
 	for range seekTries {
 		moved[chosen], err = s.Seek(ctx, cluster, to)
 		if errors.Is(err, sink.ErrRewind) {
-			return nil, health.Usagef("%w: %s", err, harmOfRewind(job, chosen)).
+			return nil, health.Usagef("%w: %s", err, harm).
 				WithFix("start again with `auditrelay processors rebuild %s`, or add --force to go back all the same", p.cfg.Name)
 		}
 		if !errors.Is(err, dest.ErrMoved) {
@@ -81,17 +138,6 @@ func (p *Processor) Seek(ctx context.Context, cluster *kafka.Cluster, input stri
 		}
 	}
 	return nil, health.Waitf("a running copy keeps moving the offsets").WithFix("stop the copies, or set one partition at a time")
-}
-
-func harmOfRewind(job *Job, input int) string {
-	switch {
-	case input > 0:
-		return "the stream would join old rows until the table has caught up"
-	case job.Plan.Key != nil:
-		return "the aggregates would count them again"
-	default:
-		return "their results would be published again"
-	}
 }
 
 // chooseInput never moves two at once: an offset that skips one record of a table would

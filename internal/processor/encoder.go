@@ -3,6 +3,7 @@ package processor
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,8 +16,8 @@ import (
 	"github.com/auditrelay/auditrelay/schemas"
 )
 
-// writers returns the writer of the values, and then that of the keys if there is one.
-func (p *Processor) writers(plan *compile.Plan) ([]*schemas.Writer, error) {
+// Writers returns the Avro writer of a plan's values, and then that of its keys if it has any.
+func (p *Processor) Writers(plan *compile.Plan) ([]*schemas.Writer, error) {
 	name := strings.ReplaceAll(p.cfg.Name, "-", "_")
 	value, err := schemas.NewWriter(p.Output.Name+"-value", "auditrelay."+name, name, plan.Value)
 	writers := []*schemas.Writer{value}
@@ -31,18 +32,9 @@ func (p *Processor) writers(plan *compile.Plan) ([]*schemas.Writer, error) {
 	return writers, nil
 }
 
-// Schemas returns the Avro schemas of a plan's results.
-func (p *Processor) Schemas(plan *compile.Plan) (files []schemas.File, _ error) {
-	writers, err := p.writers(plan)
-	for _, w := range writers {
-		files = append(files, w.File)
-	}
-	return files, err
-}
-
 // CheckOutput refuses results that the topic's subscribers could not read. It changes nothing.
 func (p *Processor) CheckOutput(ctx context.Context, plan *compile.Plan) error {
-	writers, err := p.writers(plan)
+	writers, err := p.Writers(plan)
 	for i := 0; i < len(writers) && err == nil; i++ {
 		err = writers[i].Check(ctx, p.registry)
 	}
@@ -58,7 +50,7 @@ type encoder struct {
 }
 
 func (j *Job) newEncoder(ctx context.Context, topic kafka.Topic) (*encoder, error) {
-	writers, err := j.writers(j.Plan)
+	writers, err := j.Writers(j.Plan)
 	if err != nil {
 		return nil, err
 	}
@@ -130,4 +122,76 @@ func (p *publisher) fitTimestamps(records []*kgo.Record) {
 			"fix", "if they are needed, run "+retentionFix(p.topic, 0)+"; with start: earliest, "+
 				string(p.job.rebuildCommand())+" then publishes every result again")
 	}
+}
+
+// usedSchema is a schema that results on the topic may carry.
+type usedSchema struct {
+	registry.SchemaID
+	// Until is where the topic ended when the schema went out of use, or nil while it is in use.
+	Until kafka.Offsets `json:"until,omitempty"`
+}
+
+// withPresent adds the present schemas to the list, and notes that the others went out of use at the topic's ends.
+func withPresent(earlier []usedSchema, present []registry.SchemaID, ends kafka.Offsets) []usedSchema {
+	all := without(earlier, present)
+	for i := range all {
+		if all[i].Until == nil {
+			all[i].Until = ends
+		}
+	}
+	for _, id := range present {
+		all = append(all, usedSchema{SchemaID: id})
+	}
+	return all
+}
+
+func without(used []usedSchema, ids []registry.SchemaID) []usedSchema {
+	return slices.DeleteFunc(used, func(c usedSchema) bool { return slices.Contains(ids, c.SchemaID) })
+}
+
+// lostSchemas returns those that the registry has lost, unless retention has removed all their results.
+func (j *Job) lostSchemas(ctx context.Context, cluster *kafka.Cluster, used []usedSchema) (_ []registry.SchemaID, err error) {
+	var starts kafka.Offsets
+	if slices.ContainsFunc(used, func(c usedSchema) bool { return c.Until != nil }) {
+		if starts, err = cluster.Starts(ctx, j.Output.Name); err != nil {
+			return nil, err
+		}
+	}
+	var ids []registry.SchemaID
+	for _, c := range used {
+		if c.Until == nil || starts.Behind(c.Until) > 0 {
+			ids = append(ids, c.SchemaID)
+		}
+	}
+	return j.registry.Lost(ctx, ids)
+}
+
+// checkSchemas returns a Stop error if the registry has lost a schema that published results carry. It changes nothing.
+func (j *Job) checkSchemas(ctx context.Context, cluster *kafka.Cluster) error {
+	old, output, err := j.peekCursor(ctx, cluster)
+	if err != nil || old.Generation != j.generation || old.Topic != output.ID {
+		return err
+	}
+	lost, err := j.lostSchemas(ctx, cluster, old.Schemas)
+	if err != nil {
+		return err
+	}
+	return j.errLostSchema(lost)
+}
+
+func (j *Job) errLostSchema(lost []registry.SchemaID) error {
+	if len(lost) == 0 {
+		return nil
+	}
+	return health.Stopf("the schema registry has lost a schema: id %d no longer stands for what it did in subject %s, "+
+		"so results on topic %s cannot be read", lost[0].ID, lost[0].Subject, j.Output.Name).
+		WithFix("restore the registry with its ids, or start again with %s", j.rebuildCommand())
+}
+
+// LostSchema is checkSchemas for callers that can do without the registry. One that does not answer is no error here.
+func (j *Job) LostSchema(ctx context.Context, cluster *kafka.Cluster) error {
+	if err := j.checkSchemas(ctx, cluster); health.Halts(err) {
+		return err
+	}
+	return nil
 }

@@ -161,17 +161,12 @@ const (
 	outboxStall = 2 * time.Second
 )
 
-// fullness says whether the outbox has room for another batch.
-type fullness struct {
-	full   bool
-	oldest int64 // the id of the oldest result, which changes as long as any instance publishes
-}
-
-func (j *Job) measureOutbox(ctx context.Context) (f fullness, _ error) {
+// measureOutbox also returns the id of the oldest result, which changes as long as any instance publishes.
+func (j *Job) measureOutbox(ctx context.Context) (full bool, oldest int64, _ error) {
 	query := fmt.Sprintf(`SELECT count(*) >= %d OR coalesce(sum(size), 0) >= %d, coalesce(min(id), 0)
 		FROM (SELECT id, %s AS size FROM %s ORDER BY id LIMIT %[1]d) waiting`, outboxRows, outboxBytes, j.resultSize(), j.Table("outbox"))
-	err := j.Scan(ctx, query, &f.full, &f.oldest)
-	return f, err
+	err := j.Scan(ctx, query, &full, &oldest)
+	return full, oldest, err
 }
 
 // errFull says why the stream waits, with this instance's last failure to publish if it has one.
@@ -200,16 +195,16 @@ func (j *Job) awaitRoom(ctx context.Context, stages *Stages, once bool) (err err
 	var oldest int64
 	var movedAt time.Time
 	for {
-		outbox, err := j.measureOutbox(ctx)
-		if err != nil || !outbox.full {
+		full, id, err := j.measureOutbox(ctx)
+		if err != nil || !full {
 			return err
 		}
 		if once {
 			return j.publish(ctx, &stages.Results, once)
 		}
 		pause := pollInterval
-		if outbox.oldest != oldest {
-			oldest = outbox.oldest
+		if id != oldest {
+			oldest = id
 			movedAt = time.Now()
 		} else if time.Since(movedAt) >= outboxStall {
 			stages.Stream.Status.Fail(j.errFull())

@@ -22,6 +22,44 @@ const (
 	lingerTime = 3 * time.Second
 )
 
+const cursorKey = "cursor"
+
+// publishCursor is stored in the state topic, in the transaction that has the records it covers.
+type publishCursor struct {
+	outboxPosition
+	Generation string `json:"generation"`
+	// A key's results must keep their bytes and their partition, or they would not replace one another.
+	Topic      string `json:"topic"`
+	Partitions int    `json:"partitions"`
+	KeySchema  int    `json:"keySchema,omitempty"`
+	// Schemas are the ids that results on the topic may carry, those of earlier statements included.
+	Schemas []usedSchema `json:"schemas,omitempty"`
+}
+
+// fits reports whether a key would still go to the partition that has its earlier results.
+func (c publishCursor) fits(t kafka.Topic) bool {
+	return c.Topic == t.ID && c.Partitions == t.Partitions
+}
+
+func (j *Job) stateIn(cluster *kafka.Cluster, topic kafka.Topic) *kafka.State {
+	return cluster.State(topic, "processor/"+j.cfg.Name+"/")
+}
+
+// peekCursor returns the stored cursor, which is zero if there is none, and the result's topic as it is now.
+func (j *Job) peekCursor(ctx context.Context, cluster *kafka.Cluster) (c publishCursor, _ kafka.Topic, _ error) {
+	output, stateTopic, err := cluster.DescribeOutput(ctx, j.Output)
+	if err != nil || stateTopic.Partitions == 0 {
+		return c, output, err
+	}
+	state := j.stateIn(cluster, stateTopic)
+	defer state.Close()
+	err = state.Peek(ctx)
+	if err == nil {
+		_, err = state.Get(cursorKey, &c)
+	}
+	return c, output, err
+}
+
 // publisher is one term of a leader.
 type publisher struct {
 	job     *Job

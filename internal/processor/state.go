@@ -21,6 +21,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/processor/compile"
 	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // stateVersion covers every table in a processor's schema, and how a statement and a
@@ -222,7 +223,7 @@ func (p *Processor) createTables(ctx context.Context, conn *pgx.Conn, plan *comp
 	}
 	statements := slices.Concat(p.db.Setup(), []string{"CREATE TABLE " + p.Table("processor") + processorColumns}, plan.Tables)
 	if !hasSchema { // A DBA who has made the schema need not grant the right to make one.
-		statements = slices.Insert(statements, 0, "CREATE SCHEMA "+pgx.Identifier{p.Schema}.Sanitize())
+		statements = slices.Insert(statements, 0, "CREATE SCHEMA "+sqltext.Postgres.Ident(p.Schema))
 	}
 	for _, statement := range statements {
 		// Without arguments, conn.Exec would take several statements for one.
@@ -250,12 +251,11 @@ func (p *Processor) signature() string { return p.signatureWith(p.cfg.Inputs) }
 func (p *Processor) signatureWith(settings []config.Input) string {
 	var inputs []string
 	for _, in := range settings {
-		var columns []string
-		for _, c := range in.Columns {
-			columns = append(columns, fmt.Sprintf("%q %q", c.From, strings.ToLower(strings.ReplaceAll(c.To, " ", ""))))
-		}
+		columns := sqltext.Join(in.Columns, " ", func(_ int, c config.Pair) string {
+			return fmt.Sprintf("%q %q", c.From, strings.ToLower(strings.ReplaceAll(c.To, " ", "")))
+		})
 		if in.Format != config.FormatAvro || in.KeyFormat != "" {
-			inputs = append(inputs, fmt.Sprintf("\n%s %s %s %s", in.Topic, in.Format, in.KeyFormat, strings.Join(columns, " ")))
+			inputs = append(inputs, fmt.Sprintf("\n%s %s %s %s", in.Topic, in.Format, in.KeyFormat, columns))
 		}
 	}
 	slices.Sort(inputs)

@@ -129,8 +129,12 @@ func (f *Processor) Check(ctx context.Context) (found health.Findings) {
 func (f *Processor) Schemas(ctx context.Context) (files []schemas.File, note string, _ error) {
 	err := f.with(nil, func(p *processor.Processor, cluster *kafka.Cluster) error {
 		plan, _, err := p.Plan(ctx, cluster)
-		if err == nil {
-			files, err = p.Schemas(plan)
+		if err != nil {
+			return err
+		}
+		writers, err := p.Writers(plan)
+		for _, w := range writers {
+			files = append(files, w.File)
 		}
 		return err
 	})

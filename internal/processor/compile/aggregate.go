@@ -86,8 +86,8 @@ func (a *aggregate) call(function, cast string) sql {
 
 // split adds the partials that the aggregate needs, and says how they give its result.
 func (a *aggregate) split(t pgType, partials *[]partial) {
-	keep := func(function, cast, combine string) sql {
-		p := partial{a.call(function, cast), combine}
+	keep := func(function, cast string) sql {
+		p := partial{a.call(function, cast), strings.Replace(function, "count", "sum", 1)} // Counts combine by their sum.
 		at := slices.IndexFunc(*partials, func(other partial) bool { return other.initial.String() == p.initial.String() })
 		if at < 0 {
 			at = len(*partials)
@@ -97,32 +97,31 @@ func (a *aggregate) split(t pgType, partials *[]partial) {
 	}
 	switch {
 	case a.function == "count":
-		a.result = sqlf("%s::bigint", keep("count", "", "sum"))
+		a.result = sqlf("%s::bigint", keep("count", ""))
 	case a.function == "avg" && (t.Kind == row.Float || t.Kind == row.Double):
-		a.result = sqlf("(%s / nullif(%s, 0)::float8)", keep("sum", "::float8", "sum"), keep("count", "", "sum"))
+		a.result = sqlf("(%s / nullif(%s, 0)::float8)", keep("sum", "::float8"), keep("count", ""))
 	case a.function == "avg" && t.oid == pgtype.IntervalOID:
-		a.result = sqlf("(%s / nullif(%s, 0)::float8)", keep("sum", "", "sum"), keep("count", "", "sum"))
+		a.result = sqlf("(%s / nullif(%s, 0)::float8)", keep("sum", ""), keep("count", ""))
 	case a.function == "avg":
-		sum, count := keep("sum", "", "sum"), keep("count", "", "sum")
+		sum, count := keep("sum", ""), keep("count", "")
 		a.result = sqlf("(%s::numeric / nullif(%s, 0))", sum, count)
 		if t.Kind == row.Long || t.Kind == row.Decimal {
 			// A quotient stops at about 16 digits, unless its dividend has more places.
 			places := t.Scale + avgDigits + countDigits
 			a.published = sqlf("(round(%s::numeric, %s) / nullif(%s, 0))::%s", sum, places, count, wider(t.Type, 0, avgDigits))
 		}
+	case a.function != "sum" && t.Kind == row.Decimal:
+		a.result = sqlf("%s::%s", keep(a.function, ""), SQLType(t.Type))
 	case a.function != "sum":
-		a.result = keep(a.function, "", a.function)
-		if t.Kind == row.Decimal {
-			a.result = sqlf("%s::%s", a.result, SQLType(t.Type))
-		}
+		a.result = keep(a.function, "")
 	case t.Kind == row.Decimal:
-		a.result = sqlf("%s::%s", keep("sum", "", "sum"), wider(t.Type, 10, 0))
+		a.result = sqlf("%s::%s", keep("sum", ""), wider(t.Type, 10, 0))
 	case t.oid == pgtype.Int8OID: // PostgreSQL makes its sum a numeric.
-		a.result = keep("sum", "", "sum")
+		a.result = keep("sum", "")
 		a.published = sqlf("%s::bigint", a.result)
 	case t.Kind == row.Long:
-		a.result = sqlf("%s::bigint", keep("sum", "", "sum"))
+		a.result = sqlf("%s::bigint", keep("sum", ""))
 	default:
-		a.result = keep("sum", "", "sum")
+		a.result = keep("sum", "")
 	}
 }

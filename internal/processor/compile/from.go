@@ -208,7 +208,7 @@ type column struct {
 	// These are set once it is used.
 	sqlName    string
 	definition sql
-	members    map[string]*column
+	members    []*column
 }
 
 // match finds a name exactly, or else ignoring case.
@@ -238,13 +238,11 @@ func (c *column) child(name string) (found *column, among []string) {
 	if found == nil {
 		return nil, among
 	}
-	if c.members == nil {
-		c.members = map[string]*column{}
+	if at := slices.Index(namesOf(c.members), found.name); at >= 0 {
+		return c.members[at], among
 	}
-	if c.members[found.name] == nil {
-		c.members[found.name] = found
-	}
-	return c.members[found.name], among
+	c.members = append(c.members, found)
+	return found, among
 }
 
 // use adds a column to the subquery, and returns how to refer to it. Where it can,

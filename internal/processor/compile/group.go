@@ -127,12 +127,7 @@ func (g *grouper) aggregateAt(pos int) *aggregate {
 
 // rewrite returns the select list and sets having, with the given forms of aggregates and bounds.
 func (g *grouper) rewrite(result func(*aggregate) sql, bound func(name string) sql) (values []sql, err error) {
-	w := rewriter{scope: g.c.scope}
-	w.seen = func(ref reference) {
-		if !slices.Contains(g.samples, ref) {
-			g.samples = append(g.samples, ref)
-		}
-	}
+	w := rewriter{scope: g.c.scope, seen: &g.samples}
 	w.special = func(e streamsql.Expr, i int) (sql, int, error) {
 		if g.window != nil && e[i].Is(windowStart, windowEnd) && !e.At(i+1).Is(".") {
 			return bound(strings.ToLower(e[i].Text)), 1, nil

@@ -25,8 +25,16 @@ type rewriter struct {
 	scope
 	// special, if set, may replace the tokens from i on, and says how many they are.
 	special func(e streamsql.Expr, i int) (sql, int, error)
-	// seen, if set, is called with each field.
-	seen func(reference)
+	// seen, if set, gathers the fields, each once.
+	seen *[]reference
+}
+
+// use returns how to refer to a field.
+func (w rewriter) use(ref reference) string {
+	if w.seen != nil && !slices.Contains(*w.seen, ref) {
+		*w.seen = append(*w.seen, ref)
+	}
+	return ref.use(ref.column)
 }
 
 func (w rewriter) rewrite(e streamsql.Expr) (out sql, _ error) {
@@ -72,10 +80,7 @@ func (w rewriter) step(e streamsql.Expr, i int) (sql, int, error) {
 	}
 	var name string
 	for _, ref := range found {
-		name = ref.use(ref.column)
-		if w.seen != nil {
-			w.seen(ref)
-		}
+		name = w.use(ref)
 	}
 	switch {
 	case len(path) == 1 && t.Kind == streamsql.Word && fold(t.Text) == found[0].sqlName && !needsAlias(t):

@@ -30,22 +30,17 @@ func sqlf(format string, args ...any) (s sql) {
 			case sql:
 				s = append(s, arg...)
 			case []sql:
-				s = append(s, commaList(arg)...)
+				for n, part := range arg {
+					if n > 0 {
+						s = append(s, piece{", ", -1})
+					}
+					s = append(s, part...)
+				}
 			default:
 				s = append(s, piece{fmt.Sprint(arg), -1})
 			}
 		}
 		s = append(s, piece{text, -1})
-	}
-	return s
-}
-
-func commaList(parts []sql) (s sql) {
-	for i, part := range parts {
-		if i > 0 {
-			s = append(s, piece{", ", -1})
-		}
-		s = append(s, part...)
 	}
 	return s
 }
@@ -59,11 +54,7 @@ func formatted(format string, exprs []sql) []sql {
 func (s sql) at(pos int) sql { return append(sql{{"", pos}}, s...) }
 
 func (s sql) String() string {
-	var b strings.Builder
-	for _, p := range s {
-		b.WriteString(p.text)
-	}
-	return b.String()
+	return sqltext.Join(s, "", func(_ int, p piece) string { return p.text })
 }
 
 // origin returns the place in the statement of the text's nth character, counted from 1
@@ -83,10 +74,7 @@ func (s sql) origin(n int) (pos int) {
 
 func quote(name string) string { return sqltext.Postgres.Ident(name) }
 
-// literal means the same whatever standard_conforming_strings is.
-func literal(text string) string {
-	return "E'" + strings.NewReplacer(`\`, `\\`, "'", "''").Replace(text) + "'"
-}
+func literal(text string) string { return sqltext.Postgres.Literal(text) }
 
 // fold does to a name what PostgreSQL does to one without quotes.
 func fold(name string) string {

@@ -2,22 +2,25 @@
 package query
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/processor"
 	"github.com/auditrelay/auditrelay/internal/processor/compile"
-	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/sink"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
@@ -44,22 +47,6 @@ type Query struct {
 	Show  func([]processor.Result) error
 	// Warn is told of the first record that is left out, unless the query ends soon.
 	Warn func(first string)
-}
-
-// Column is a field that the statement has asked for. The columns are the first of a Result's Value.
-type Column struct {
-	row.Field
-	// These say what its text is, whatever its Type.
-	Number, JSON bool
-}
-
-func columnsOf(plan *compile.Plan) (columns []Column) {
-	for i, f := range plan.Value[:plan.Selected] {
-		oid := plan.ValueOIDs[i]
-		number := oid == pgtype.NumericOID || slices.Contains([]row.Kind{row.Long, row.Float, row.Double}, f.Type.Kind)
-		columns = append(columns, Column{Field: f, Number: number, JSON: oid == pgtype.JSONOID || oid == pgtype.JSONBOID})
-	}
-	return columns
 }
 
 // LeftOut is the records that a query found bad or late, or could not see.
@@ -143,6 +130,98 @@ func (h troubleOnly) Handle(ctx context.Context, r slog.Record) error {
 	return h.Handler.Handle(ctx, r)
 }
 
+// run is a query that has its state.
+type run struct {
+	query     Query
+	job       *processor.Job
+	cluster   *kafka.Cluster
+	stages    *processor.Stages
+	remaining int64            // how many more results the LIMIT allows
+	last      processor.Result // that was shown
+	hidden    []string
+	// draining holds the stream back, or a reader that has paused would have the whole topic copied to PostgreSQL.
+	draining sync.Mutex
+}
+
+func (r *run) run(ctx context.Context) error {
+	r.query.Begin(columnsOf(r.job.Plan), r.job.Plan.Key != nil)
+	r.remaining = math.MaxInt64
+	if limit := r.job.Statement.Limit; limit != nil {
+		r.remaining = limit.Rows
+	}
+	if r.remaining == 0 {
+		return nil
+	}
+	last, err := r.measure(ctx)
+	if err != nil {
+		return err
+	}
+	if r.query.Follow { // A total shows its value over no records at once, if it has one.
+		if err := r.addTotal(ctx); err != nil && health.KindOf(err) != health.Park {
+			return err
+		}
+	}
+	r.job.Plan.Inputs[0].Feed.Skip = func(partition int32, offset int64) bool {
+		r.draining.Lock()
+		defer r.draining.Unlock()
+		return r.query.Compacted && last[partition].skips(offset, r.query.Follow)
+	}
+	if r.query.Follow || !r.needsSort() {
+		return r.feedWhile(ctx, r.drain)
+	}
+	if err := r.feedWhile(ctx, func(context.Context) error { return nil }); err != nil {
+		return err
+	}
+	if err := r.sortResults(ctx); err != nil {
+		return err
+	}
+	return r.drain(ctx)
+}
+
+// feedWhile feeds the job until its inputs end or the LIMIT is reached, and calls show now and then.
+func (r *run) feedWhile(ctx context.Context, show func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	fed := make(chan error, 1)
+	var feeding sync.WaitGroup
+	feeding.Go(func() { fed <- r.job.Feed(ctx, r.cluster, r.stages, !r.query.Follow) })
+	defer feeding.Wait()
+	defer cancel()
+
+	began, sweptAt := time.Now(), time.Now()
+	warned := false
+	for {
+		select {
+		case err := <-fed:
+			return cmp.Or(show(ctx), err)
+		case <-time.After(pollInterval):
+		}
+		if err := show(ctx); err != nil || r.remaining == 0 {
+			return err
+		}
+		if !warned && r.stages.Parked() > 0 && time.Since(began) >= warnAfter {
+			warned = true
+			r.query.Warn(r.firstParked(ctx))
+		}
+		if r.query.Follow && time.Since(sweptAt) >= time.Second {
+			// While Kafka is away the stream says so, and the windows can close later.
+			if err := r.job.Sweep(ctx, r.cluster); health.Halts(err) {
+				return err
+			}
+			sweptAt = time.Now()
+		}
+	}
+}
+
+// firstParked describes the first record that was parked.
+func (r *run) firstParked(ctx context.Context) (text string) {
+	query := "SELECT coalesce((SELECT concat(topic, ' partition ', kafka_partition, ' offset ', kafka_offset, ': ', reason) FROM " +
+		r.job.Table("dead_letters") + " ORDER BY id LIMIT 1), '')"
+	if err := r.job.Scan(ctx, query, &text); err != nil {
+		return "not known: " + err.Error()
+	}
+	return text
+}
+
 // Topics lists the topics that a query reads, the stream first. It needs no config.
 func Topics(statement string) ([]string, error) {
 	s, err := streamsql.Parse(statement)
@@ -162,10 +241,7 @@ func Inputs(topics []string, processors []config.Processor, columns, keyFormats 
 	for _, p := range processors {
 		declaring.Inputs = append(declaring.Inputs, p.Inputs...)
 	}
-	var inputs []config.Input
-	for _, topic := range topics {
-		inputs = append(inputs, declaring.Input(topic))
-	}
+	inputs := sqldest.Map(topics, declaring.Input)
 	named := func(flag, text string) (*config.Input, string, error) {
 		topic, rest, qualified := strings.Cut(text, ":")
 		if !qualified {

@@ -26,13 +26,13 @@ func newName() string { return "sql$" + strings.ToLower(rand.Text()[:16]) }
 // claimSchema marks a query's schema as in use until release is called, and drops those of
 // queries that have died. It comes before the schema is made. If the claim is lost, it calls lost.
 func claimSchema(ctx context.Context, p *processor.Processor, url string, lost func(error)) (release func(), _ error) {
-	// The pool goes first, because it has the better explanation of a server that cannot be reached.
-	if err := p.Transact(ctx, func(*pgx.Conn) error { return nil }); err != nil {
-		return nil, err
-	}
-	conn, err := connect(ctx, url)
+	pool, err := pgurl.Parse("the url", url) // The url may have settings for a pool, which no server knows.
 	if err != nil {
 		return nil, err
+	}
+	conn, err := pgx.ConnectConfig(ctx, pool.ConnConfig)
+	if err != nil {
+		return nil, pgurl.Classify(err, pgurl.Address(&pool.ConnConfig.Config), "the url")
 	}
 	const neverIdle = "(SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout')"
 	_, err = conn.Exec(ctx, "SELECT pg_advisory_lock("+queryLocks+", hashtext($1)), "+neverIdle, p.Schema)
@@ -56,19 +56,6 @@ func claimSchema(ctx context.Context, p *processor.Processor, url string, lost f
 		cancel()
 		watcher.Wait()
 	}, nil
-}
-
-// connect takes the pool's form of the url, which may have settings that no server knows.
-func connect(ctx context.Context, url string) (*pgx.Conn, error) {
-	pool, err := pgurl.Parse("the url", url)
-	if err != nil {
-		return nil, err
-	}
-	conn, err := pgx.ConnectConfig(ctx, pool.ConnConfig)
-	if err != nil {
-		return nil, pgurl.Classify(err, pgurl.Address(&pool.ConnConfig.Config), "the url")
-	}
-	return conn, nil
 }
 
 func dropAbandoned(ctx context.Context, p *processor.Processor, conn *pgx.Conn) error {

@@ -1,10 +1,6 @@
 package query
 
 import (
-	"github.com/auditrelay/auditrelay/internal/kafka"
-	"time"
-	"sync"
-	"math"
 	"cmp"
 	"context"
 	"fmt"
@@ -21,101 +17,20 @@ import (
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
-
-
-// run is a query that has its state.
-type run struct {
-	query     Query
-	job       *processor.Job
-	cluster   *kafka.Cluster
-	stages    *processor.Stages
-	remaining int64            // how many more results the LIMIT allows
-	last      processor.Result // that was shown
-	hidden    []string
-	// draining holds the stream back, or a reader that has paused would have the whole topic copied to PostgreSQL.
-	draining sync.Mutex
+// Column is a field that the statement has asked for. The columns are the first of a Result's Value.
+type Column struct {
+	row.Field
+	// These say what its text is, whatever its Type.
+	Number, JSON bool
 }
 
-func (r *run) run(ctx context.Context) error {
-	r.query.Begin(columnsOf(r.job.Plan), r.job.Plan.Key != nil)
-	r.remaining = math.MaxInt64
-	if limit := r.job.Statement.Limit; limit != nil {
-		r.remaining = limit.Rows
+func columnsOf(plan *compile.Plan) (columns []Column) {
+	for i, f := range plan.Value[:plan.Selected] {
+		oid := plan.ValueOIDs[i]
+		number := oid == pgtype.NumericOID || slices.Contains([]row.Kind{row.Long, row.Float, row.Double}, f.Type.Kind)
+		columns = append(columns, Column{Field: f, Number: number, JSON: oid == pgtype.JSONOID || oid == pgtype.JSONBOID})
 	}
-	if r.remaining == 0 {
-		return nil
-	}
-	last, err := r.measure(ctx)
-	if err != nil {
-		return err
-	}
-	if r.query.Follow { // A total shows its value over no records at once, if it has one.
-		if err := r.addTotal(ctx); err != nil && health.KindOf(err) != health.Park {
-			return err
-		}
-	}
-	r.job.Plan.Inputs[0].Feed.Skip = func(partition int32, offset int64) bool {
-		r.draining.Lock()
-		defer r.draining.Unlock()
-		return r.query.Compacted && last[partition].skips(offset, r.query.Follow)
-	}
-	if r.query.Follow || !r.needsSort() {
-		return r.feedWhile(ctx, r.drain)
-	}
-	if err := r.feedWhile(ctx, func(context.Context) error { return nil }); err != nil {
-		return err
-	}
-	if err := r.sortResults(ctx); err != nil {
-		return err
-	}
-	return r.drain(ctx)
-}
-
-// feedWhile feeds the job until its inputs end or the LIMIT is reached, and calls show now and then.
-func (r *run) feedWhile(ctx context.Context, show func(context.Context) error) error {
-	ctx, cancel := context.WithCancel(ctx)
-	var fed error
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		fed = r.job.Feed(ctx, r.cluster, r.stages, !r.query.Follow)
-	}()
-	defer func() { <-ended }()
-	defer cancel()
-
-	began, sweptAt := time.Now(), time.Now()
-	warned := false
-	for {
-		select {
-		case <-ended:
-			return cmp.Or(show(ctx), fed)
-		case <-time.After(pollInterval):
-		}
-		if err := show(ctx); err != nil || r.remaining == 0 {
-			return err
-		}
-		if !warned && r.stages.Parked() > 0 && time.Since(began) >= warnAfter {
-			warned = true
-			r.query.Warn(r.firstParked(ctx))
-		}
-		if r.query.Follow && time.Since(sweptAt) >= time.Second {
-			// While Kafka is away the stream says so, and the windows can close later.
-			if err := r.job.Sweep(ctx, r.cluster); health.Halts(err) {
-				return err
-			}
-			sweptAt = time.Now()
-		}
-	}
-}
-
-// firstParked describes the first record that was parked.
-func (r *run) firstParked(ctx context.Context) (text string) {
-	query := "SELECT coalesce((SELECT concat(topic, ' partition ', kafka_partition, ' offset ', kafka_offset, ': ', reason) FROM " +
-		r.job.Table("dead_letters") + " ORDER BY id LIMIT 1), '')"
-	if err := r.job.Scan(ctx, query, &text); err != nil {
-		return "not known: " + err.Error()
-	}
-	return text
+	return columns
 }
 
 // isTotal reports whether the statement has aggregates and no GROUP BY, and so one result.

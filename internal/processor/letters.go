@@ -3,59 +3,11 @@ package processor
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/internal/flow"
 )
-
-// Progress is how far a processor has come, by its state.
-type Progress struct {
-	State StateStatus
-	// Horizon is the time up to which windows are closed, or nil.
-	Horizon *time.Time
-	// Unpublished is the outbox, and the age of its oldest result by the database's clock.
-	Unpublished flow.Lag
-
-	Parked map[LetterKind]int
-	Oldest []Letter // late records come last, since many of them would hide those that can be fixed
-
-	offsets map[string]map[int32]int64 // the next to read, by input and then by partition
-}
-
-// selectProgress is one statement, so it sees one moment: no lag then means that no record is on its way.
-const selectProgress = `SELECT (SELECT horizon FROM %s),
-	(SELECT json_object_agg(sink, o) FROM (SELECT sink, json_object_agg(kafka_partition, next_offset) AS o FROM %s GROUP BY 1) listed),
-	(SELECT json_object_agg(kind, n) FROM (SELECT ` + letterKind + ` AS kind, count(*) AS n FROM %s GROUP BY 1) counted),
-	count(*), greatest(0, round(extract(epoch FROM clock_timestamp() - min(made_at))::numeric, 3))::float8 FROM %s`
-
-// Progress reads the state, with at most so many letters. It compiles nothing, and does not wait for a batch.
-func (p *Processor) Progress(ctx context.Context, letters int) (v Progress, _ error) {
-	err := p.Transact(ctx, func(conn *pgx.Conn) error {
-		s, err := p.readState(ctx, conn)
-		v.State = s.Status
-		if v.State == Absent {
-			return err
-		}
-		var horizon int64
-		query := fmt.Sprintf(selectProgress, p.Table("processor"), p.Table("offsets"), p.Table("dead_letters"), p.Table("outbox"))
-		err = conn.QueryRow(ctx, query).Scan(&horizon, &v.offsets, &v.Parked, &v.Unpublished.Records, &v.Unpublished.Seconds)
-		if err != nil {
-			return err
-		}
-		// Until a window closes, the horizon is the least number, which is in no year that JSON has.
-		if at := time.UnixMicro(horizon).UTC(); at.Year() > 0 {
-			v.Horizon = &at
-		}
-		if len(v.Parked) > 0 && letters > 0 {
-			v.Oldest, err = p.readLetters(ctx, conn, "ORDER BY "+letterKind+" = 'late', id LIMIT $1", letters)
-		}
-		return err
-	})
-	return v, err
-}
 
 // LetterKind says why something is parked, and so what can be done about it.
 type LetterKind string
