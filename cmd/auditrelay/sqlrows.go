@@ -146,17 +146,16 @@ func (i interruptible) Write(p []byte) (int, error) {
 	if err := i.ctx.Err(); err != nil {
 		return 0, err
 	}
+	var n int
 	done, text := make(chan error, 1), bytes.Clone(p)
 	go func() {
-		_, err := i.w.Write(text)
+		var err error
+		n, err = i.w.Write(text)
 		done <- err
 	}()
 	select {
 	case err := <-done:
-		if err != nil {
-			return 0, err
-		}
-		return len(p), nil
+		return n, err
 	case <-i.ctx.Done():
 		return 0, i.ctx.Err()
 	}

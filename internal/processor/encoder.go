@@ -1,6 +1,7 @@
 package processor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -173,10 +174,7 @@ func (j *Job) checkSchemas(ctx context.Context, cluster *kafka.Cluster) error {
 		return err
 	}
 	lost, err := j.lostSchemas(ctx, cluster, old.Schemas)
-	if err != nil {
-		return err
-	}
-	return j.errLostSchema(lost)
+	return cmp.Or(err, j.errLostSchema(lost))
 }
 
 func (j *Job) errLostSchema(lost []registry.SchemaID) error {

@@ -110,18 +110,14 @@ func (a *aggregate) split(t pgType, partials *[]partial) {
 			places := t.Scale + avgDigits + countDigits
 			a.published = sqlf("(round(%s::numeric, %s) / nullif(%s, 0))::%s", sum, places, count, wider(t.Type, 0, avgDigits))
 		}
-	case a.function != "sum" && t.Kind == row.Decimal:
-		a.result = sqlf("%s::%s", keep(a.function, ""), SQLType(t.Type))
-	case a.function != "sum":
-		a.result = keep(a.function, "")
-	case t.Kind == row.Decimal:
+	case a.function == "sum" && t.Kind == row.Decimal:
 		a.result = sqlf("%s::%s", keep("sum", ""), wider(t.Type, 10, 0))
-	case t.oid == pgtype.Int8OID: // PostgreSQL makes its sum a numeric.
+	case a.function == "sum" && t.oid == pgtype.Int8OID: // PostgreSQL makes its sum a numeric.
 		a.result = keep("sum", "")
 		a.published = sqlf("%s::bigint", a.result)
-	case t.Kind == row.Long:
-		a.result = sqlf("%s::bigint", keep("sum", ""))
+	case a.function == "sum" && t.Kind == row.Long, t.Kind == row.Decimal: // A sum would be a numeric, and a min or max lose its scale.
+		a.result = sqlf("%s::%s", keep(a.function, ""), SQLType(t.Type))
 	default:
-		a.result = keep("sum", "")
+		a.result = keep(a.function, "")
 	}
 }

@@ -79,6 +79,7 @@ func (c *compiler) relation(ctx context.Context, source streamsql.Source, in *In
 		return nil, err
 	}
 	in.Topic = name
+	in.fields = topic.Value
 	r.columns = in.columns(topic)
 	r.from = func() sql { return c.source(in) }
 	return r, nil

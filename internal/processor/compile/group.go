@@ -41,7 +41,7 @@ func (g *grouper) compile(ctx context.Context) error {
 	g.c.plan.Window = g.window
 	g.c.plan.Key = []row.Field{}
 	if g.window != nil {
-		if err := g.c.takeTime(ctx); err != nil {
+		if err := g.c.takeTime(); err != nil {
 			return err
 		}
 	}

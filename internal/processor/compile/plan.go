@@ -37,6 +37,7 @@ type Input struct {
 	// Feed tells the input's sink to take only what the statement uses, into the columns c1, c2 and so on.
 	Feed    dest.Tap
 	Indexes []string // the expressions that a join looks up
+	fields  []Field  // of the topic's values
 }
 
 // InputName returns "stream", "table1", "table2" and so on. It names an input's table, its offsets and its group.

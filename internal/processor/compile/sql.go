@@ -1,6 +1,7 @@
 package compile
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"unicode/utf8"
@@ -109,15 +110,12 @@ func typeOf(f pgconn.FieldDescription) pgType {
 		precision = max(precision, scale, precision-scale)
 		return pgType{row.Type{Kind: row.Decimal, Precision: precision, Scale: max(scale, 0)}, f.DataTypeOID}
 	}
-	kind, ok := map[uint32]row.Kind{
+	kind := map[uint32]row.Kind{
 		pgtype.BoolOID: row.Bool, pgtype.Int2OID: row.Long, pgtype.Int4OID: row.Long, pgtype.Int8OID: row.Long,
 		pgtype.Float4OID: row.Float, pgtype.Float8OID: row.Double, pgtype.ByteaOID: row.Bytes, pgtype.UUIDOID: row.UUID,
 		pgtype.DateOID: row.Date, pgtype.TimeOID: row.Time, pgtype.TimestamptzOID: row.Timestamp, pgtype.TimestampOID: row.LocalTimestamp,
 	}[f.DataTypeOID]
-	if !ok {
-		kind = row.String
-	}
-	return pgType{row.Type{Kind: kind}, f.DataTypeOID}
+	return pgType{row.Type{Kind: cmp.Or(kind, row.String)}, f.DataTypeOID}
 }
 
 func (t pgType) isArray() bool {

@@ -1,7 +1,6 @@
 package compile
 
 import (
-	"context"
 	"slices"
 	"strings"
 
@@ -11,10 +10,9 @@ import (
 	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
 
-// This file writes the one statement that applies a batch to the windows. Each kind of
-// window says which stored ones the batch touches (old) and what they
-// become (new). Every old one that has a result and no successor is then retracted,
-// which serves both HAVING and sessions that merge.
+// This file writes the one statement that applies a batch to the windows. Each kind of window says
+// which stored ones the batch touches (old) and what they become (new). Every old one that has
+// a result and no successor is then retracted, which serves both HAVING and sessions that merge.
 //
 // Times are microseconds, and rows are (id, start, finish, a1, a2, …).
 
@@ -238,7 +236,7 @@ func (g *grouper) slide(ticks string) sql {
 }
 
 // takeTime has the stream's partition and times taken from each record, for the clocks that say which records are late.
-func (c *compiler) takeTime(ctx context.Context) error {
+func (c *compiler) takeTime() error {
 	in := c.plan.Inputs[0]
 	c.plan.PartitionColumn = in.take(dest.Take{From: dest.FromPartition}, row.Type{Kind: row.Long})
 	own := Field{Name: timestampField, Type: row.Type{Kind: row.Timestamp}}
@@ -248,16 +246,12 @@ func (c *compiler) takeTime(ctx context.Context) error {
 		return c.checkTimeField(own)
 	}
 	c.plan.ProducedColumn = in.take(dest.Take{From: dest.FromProduced}, own.Type)
-	topic, err := c.opts.Topic(ctx, streamsql.Name{Text: in.Topic})
-	if err != nil {
-		return err
-	}
-	names := fieldNames(topic.Value)
+	names := fieldNames(in.fields)
 	at := match(names, c.opts.Time)
 	if at < 0 {
 		return health.Usagef("time: topic %s has no field %s", in.Topic, c.opts.Time).WithFix("%s", suggest(c.opts.Time, names))
 	}
-	f := topic.Value[at]
+	f := in.fields[at]
 	c.plan.TimeColumn = in.take(dest.Take{From: dest.FromValue, Field: f.Name}, f.Type)
 	return c.checkTimeField(f)
 }
