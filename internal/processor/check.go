@@ -3,8 +3,10 @@ package processor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -33,7 +35,13 @@ func (p *Processor) Check(ctx context.Context, cluster *kafka.Cluster) (distinct
 	}
 	p.checkTopics(ctx, &found, cluster, job)
 	if reachable {
-		p.checkLetters(&found, progress)
+		for _, kind := range []LetterKind{BadRecord, LateRecord, RefusedResult} {
+			if n := progress.Parked[kind]; n > 0 {
+				list := "auditrelay dead-letters list processor:" + p.cfg.Name + " --kind " + string(kind)
+				found.Warn("dead letters", list, "%d parked as %s", n, kind)
+			}
+		}
+		found.Pass("dead letters", "none")
 	}
 	if job != nil {
 		job.checkOffsets(ctx, &found, cluster)
@@ -64,7 +72,7 @@ func (p *Processor) checkCreate(ctx context.Context) error {
 }
 
 func (p *Processor) checkStatement(ctx context.Context, found *health.Findings, cluster *kafka.Cluster) *Job {
-	plan, status, err := p.Plan(ctx, cluster)
+	plan, _, err := p.Plan(ctx, cluster)
 	if _, missing := errors.AsType[MissingInputError](err); missing {
 		found.Warn("statement", health.FixOf(err), "`run` will wait, and check it then: %v", err)
 		return nil
@@ -74,11 +82,8 @@ func (p *Processor) checkStatement(ctx context.Context, found *health.Findings, 
 	}
 	found.Pass("statement", "fits the fields of its topics")
 	found.Add("schemas", p.CheckOutput(ctx, plan))
-	var job *Job
-	if status == Current {
-		job, err = p.Attach(ctx, cluster)
-		found.Add("state", err)
-	}
+	job, err := p.Attach(ctx, cluster)
+	found.Add("state", err)
 	if job != nil {
 		found.Add("schemas", job.checkSchemas(ctx, cluster))
 	}
@@ -110,7 +115,7 @@ func (p *Processor) checkTopics(ctx context.Context, found *health.Findings, clu
 	}
 	p.checkRetention(found, output)
 	if job != nil && job.Plan.Key != nil {
-		found.Add("topics", job.checkPartitions(ctx, cluster, output, state))
+		found.Add("topics", job.checkPartitions(ctx, cluster))
 	}
 	if output.Partitions == 0 {
 		found.Pass("topics", "`run` will create %s", output.Name)
@@ -125,8 +130,8 @@ func (p *Processor) checkTopics(ctx context.Context, found *health.Findings, clu
 }
 
 // checkPartitions finds a change to the result's topic that the publisher would stop for.
-func (j *Job) checkPartitions(ctx context.Context, cluster *kafka.Cluster, output, state kafka.Topic) error {
-	old, err := j.peekCursor(ctx, cluster, state)
+func (j *Job) checkPartitions(ctx context.Context, cluster *kafka.Cluster) error {
+	old, output, err := j.peekCursor(ctx, cluster)
 	if err == nil && old.Generation == j.generation && !old.fits(output) {
 		return health.Stopf("topic %s was deleted, or its partitions have changed, so new results would not replace the old", output.Name).
 			WithFix("start again with %s", j.rebuildCommand())
@@ -134,12 +139,36 @@ func (j *Job) checkPartitions(ctx context.Context, cluster *kafka.Cluster, outpu
 	return err
 }
 
-func (p *Processor) checkLetters(found *health.Findings, progress Progress) {
-	for _, kind := range []LetterKind{BadRecord, LateRecord, RefusedResult} {
-		if n := progress.Parked[kind]; n > 0 {
-			list := "auditrelay dead-letters list processor:" + p.cfg.Name + " --kind " + string(kind)
-			found.Warn("dead letters", list, "%d parked as %s", n, kind)
+func (p *Processor) checkRetention(found *health.Findings, t kafka.Topic) {
+	if p.Output.Compacted {
+		return
+	}
+	has, wanted := t.Dating.Retention, p.cfg.Output.Retention
+	switch fix := retentionFix(t, wanted) + ", or set output.retention to what the topic has"; {
+	case t.Hidden:
+		found.Skip("retention", "allow DescribeConfigs on it",
+			"the retention.ms of topic %s may not be read, and a short one drops results of old records", t.Name)
+	case has == wanted || !strings.Contains(t.Policy, "delete"):
+	case has == 0:
+		found.Warn("retention", fix, "topic %s keeps results for ever: output.retention applies only when it is created", t.Name)
+	case t.Dating.Replaced:
+		found.Warn("retention", fix, "topic %s keeps a result for %s", t.Name, DurationText(has, ""))
+	default:
+		found.Warn("retention", fix, "topic %s keeps a result for %s from the time of its record, and may delete an older one at once",
+			t.Name, DurationText(has, ""))
+	}
+}
+
+func retentionFix(t kafka.Topic, retention time.Duration) string {
+	return t.AlterCommand("retention.ms", kafka.RetentionMs(retention))
+}
+
+// DurationText writes a duration in the largest unit that divides it, with a separator between the number and the unit.
+func DurationText(d time.Duration, separator string) string {
+	for i, unit := range []time.Duration{24 * time.Hour, time.Hour, time.Minute, time.Second} {
+		if d%unit == 0 {
+			return fmt.Sprintf("%d%s%c", d/unit, separator, "dhms"[i])
 		}
 	}
-	found.Pass("dead letters", "none")
+	return fmt.Sprintf("%d%sms", d.Milliseconds(), separator)
 }

@@ -4,13 +4,16 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/pgurl"
 	"github.com/auditrelay/auditrelay/internal/processor/compile"
 )
 
@@ -47,7 +50,8 @@ func (g guarded) Write(ctx context.Context, do func(dest.Tx) error) error {
 		var generation string
 		query := "SELECT generation, ROW(" + sessionSettings + ") FROM " + g.job.Table("processor")
 		err := tx.(dest.SQL).Conn().QueryRow(ctx, query).Scan(&generation, nil)
-		if code := sqlState(err); code == codeNoTable || code == codeNoSchema || err == nil && generation != g.job.generation {
+		dropped := slices.Contains([]string{pgerrcode.UndefinedTable, pgerrcode.InvalidSchemaName}, pgurl.SQLState(err))
+		if dropped || err == nil && generation != g.job.generation {
 			return health.Stopf("%w", ErrRebuilt)
 		}
 		if err != nil {
@@ -108,7 +112,7 @@ func (j *Job) process(ctx context.Context, tx dest.Tx, rows dest.Rows) (refused 
 func (j *Job) apply(ctx context.Context, session dest.SQL, rows dest.Rows) error {
 	err := session.Over(ctx, rows, j.Plan.Batch)
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	if ok && pgErr.Position == 0 && (pgErr.Code == codeSyntax || pgErr.Code == codeUnsupported) {
+	if ok && pgErr.Position == 0 && (pgErr.Code == pgerrcode.SyntaxError || pgErr.Code == pgerrcode.FeatureNotSupported) {
 		return health.Parkf("PostgreSQL: %w", pgErr)
 	}
 	return err

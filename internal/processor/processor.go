@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
@@ -24,6 +23,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/processor/compile"
 	"github.com/auditrelay/auditrelay/internal/registry"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
 
@@ -92,9 +92,7 @@ func (p *Processor) dbOptions(input string) dest.Options {
 func (p *Processor) Group(input int) string { return p.ID + "." + compile.InputName(input) }
 
 // Table returns the qualified name of one of the state's tables.
-func (p *Processor) Table(name string) string {
-	return pgx.Identifier{p.Schema}.Sanitize() + "." + name
-}
+func (p *Processor) Table(name string) string { return sqltext.Postgres.Ident(p.Schema) + "." + name }
 
 func (p *Processor) isQuery() bool { return p.Output.Name == "" }
 
@@ -116,23 +114,6 @@ func (p *Processor) Transact(ctx context.Context, do func(*pgx.Conn) error) erro
 		}
 		return do(conn)
 	})
-}
-
-// SQLSTATE codes that we put in our own terms.
-const (
-	codeUnsupported  = "0A000"
-	codeNoSchema     = "3F000"
-	codeNoPrivilege  = "42501"
-	codeSyntax       = "42601"
-	codeNoTable      = "42P01"
-	codeNotImmutable = "42P17"
-)
-
-func sqlState(err error) string {
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return pgErr.Code
-	}
-	return ""
 }
 
 func (p *Processor) rebuildCommand() health.Plain {

@@ -22,6 +22,44 @@ const (
 	lingerTime = 3 * time.Second
 )
 
+const cursorKey = "cursor"
+
+// publishCursor is stored in the state topic, in the transaction that has the records it covers.
+type publishCursor struct {
+	outboxPosition
+	Generation string `json:"generation"`
+	// A key's results must keep their bytes and their partition, or they would not replace one another.
+	Topic      string `json:"topic"`
+	Partitions int    `json:"partitions"`
+	KeySchema  int    `json:"keySchema,omitempty"`
+	// Schemas are the ids that results on the topic may carry, those of earlier statements included.
+	Schemas []usedSchema `json:"schemas,omitempty"`
+}
+
+// fits reports whether a key would still go to the partition that has its earlier results.
+func (c publishCursor) fits(t kafka.Topic) bool {
+	return c.Topic == t.ID && c.Partitions == t.Partitions
+}
+
+func (j *Job) stateIn(cluster *kafka.Cluster, topic kafka.Topic) *kafka.State {
+	return cluster.State(topic, "processor/"+j.cfg.Name+"/")
+}
+
+// peekCursor returns the stored cursor, which is zero if there is none, and the result's topic as it is now.
+func (j *Job) peekCursor(ctx context.Context, cluster *kafka.Cluster) (c publishCursor, _ kafka.Topic, _ error) {
+	output, stateTopic, err := cluster.DescribeOutput(ctx, j.Output)
+	if err != nil || stateTopic.Partitions == 0 {
+		return c, output, err
+	}
+	state := j.stateIn(cluster, stateTopic)
+	defer state.Close()
+	err = state.Peek(ctx)
+	if err == nil {
+		_, err = state.Get(cursorKey, &c)
+	}
+	return c, output, err
+}
+
 // publisher is one term of a leader.
 type publisher struct {
 	job     *Job
@@ -40,12 +78,7 @@ type publisher struct {
 
 // publish moves results from the outbox to the topic, each exactly once, and closes windows. It returns after any
 // error. Instances elect one of them to do it, but with once it publishes what is waiting without an election.
-func (j *Job) publish(ctx context.Context, stage *ResultStage, once bool) (err error) {
-	defer func() {
-		if err != nil {
-			j.publishFailure.Store(&err)
-		}
-	}()
+func (j *Job) publish(ctx context.Context, stage *ResultStage, once bool) error {
 	// It has a client of its own each time, because a client cannot follow a topic that was made again.
 	cluster, err := kafka.New(j.service.Name, j.service.Kafka)
 	if err != nil {
@@ -69,7 +102,7 @@ func (j *Job) publish(ctx context.Context, stage *ResultStage, once bool) (err e
 	if err != nil {
 		return err
 	}
-	lead := func(ctx context.Context) error {
+	lead := func(ctx context.Context) (err error) {
 		p := &publisher{job: j, stage: stage, encoder: e, topic: output, letters: guarded{letters, j}, cluster: cluster}
 		p.state = j.stateIn(cluster, state)
 		defer p.state.Close()

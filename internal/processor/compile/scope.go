@@ -25,8 +25,16 @@ type rewriter struct {
 	scope
 	// special, if set, may replace the tokens from i on, and says how many they are.
 	special func(e streamsql.Expr, i int) (sql, int, error)
-	// seen, if set, is called with each field.
-	seen func(reference)
+	// seen, if set, gathers the fields, each once.
+	seen *[]reference
+}
+
+// use returns how to refer to a field.
+func (w rewriter) use(ref reference) string {
+	if w.seen != nil && !slices.Contains(*w.seen, ref) {
+		*w.seen = append(*w.seen, ref)
+	}
+	return ref.use(ref.column)
 }
 
 func (w rewriter) rewrite(e streamsql.Expr) (out sql, _ error) {
@@ -46,7 +54,10 @@ func (w rewriter) rewrite(e streamsql.Expr) (out sql, _ error) {
 
 func (w rewriter) step(e streamsql.Expr, i int) (sql, int, error) {
 	t, before := e[i], e.At(i-1)
-	asIs := sql{written(t)}
+	asIs := sql{{t.Text, t.Pos}}
+	if t.Kind == streamsql.Quoted {
+		asIs[0].text = quote(t.Name())
+	}
 	if !t.IsName() || t.IsReserved() || before.Is(".", "::", "as", "collate") {
 		return asIs, 1, nil
 	}
@@ -69,10 +80,7 @@ func (w rewriter) step(e streamsql.Expr, i int) (sql, int, error) {
 	}
 	var name string
 	for _, ref := range found {
-		name = ref.use(ref.column)
-		if w.seen != nil {
-			w.seen(ref)
-		}
+		name = w.use(ref)
 	}
 	switch {
 	case len(path) == 1 && t.Kind == streamsql.Word && fold(t.Text) == found[0].sqlName && !needsAlias(t):
@@ -104,14 +112,14 @@ func pathAt(e streamsql.Expr, i int) []streamsql.Token {
 	return path
 }
 
-// plain returns the field that an expression is, if it is nothing else.
-func (s scope) plain(e streamsql.Expr) (_ reference, ok bool) {
+// plain returns the field that an expression is, or the zero reference if it is anything else.
+func (s scope) plain(e streamsql.Expr) reference {
 	if path := pathAt(e, 0); e[0].IsName() && !e[0].IsReserved() && 2*len(path)-1 == len(e) {
 		if found, _ := s.find(path); len(found) == 1 { // rewrite reports the error
-			return found[0], true
+			return found[0]
 		}
 	}
-	return reference{}, false
+	return reference{}
 }
 
 func (s scope) named(alias string) *relation {

@@ -7,14 +7,20 @@ import (
 	"errors"
 	"log/slog"
 	"math"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/processor"
+	"github.com/auditrelay/auditrelay/internal/processor/compile"
 	"github.com/auditrelay/auditrelay/internal/sink"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
@@ -175,21 +181,18 @@ func (r *run) run(ctx context.Context) error {
 // feedWhile feeds the job until its inputs end or the LIMIT is reached, and calls show now and then.
 func (r *run) feedWhile(ctx context.Context, show func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
-	var fed error
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		fed = r.job.Feed(ctx, r.cluster, r.stages, !r.query.Follow)
-	}()
-	defer func() { <-ended }()
+	fed := make(chan error, 1)
+	var feeding sync.WaitGroup
+	feeding.Go(func() { fed <- r.job.Feed(ctx, r.cluster, r.stages, !r.query.Follow) })
+	defer feeding.Wait()
 	defer cancel()
 
 	began, sweptAt := time.Now(), time.Now()
 	warned := false
 	for {
 		select {
-		case <-ended:
-			return cmp.Or(show(ctx), fed)
+		case err := <-fed:
+			return cmp.Or(show(ctx), err)
 		case <-time.After(pollInterval):
 		}
 		if err := show(ctx); err != nil || r.remaining == 0 {
@@ -217,4 +220,81 @@ func (r *run) firstParked(ctx context.Context) (text string) {
 		return "not known: " + err.Error()
 	}
 	return text
+}
+
+// Topics lists the topics that a query reads, the stream first. It needs no config.
+func Topics(statement string) ([]string, error) {
+	s, err := streamsql.Parse(statement)
+	if err == nil && s.Into.Text != "" {
+		err = streamsql.Errorf(s.Into.Pos, "an ad hoc query writes no topic").
+			WithFix("remove INSERT INTO, or put the statement under processors in the config")
+	}
+	if err != nil {
+		return nil, processor.Locate(err, statement)
+	}
+	return compile.Topics(s), nil
+}
+
+// Inputs reads each topic as the first processor that declares it does, except where --column or --key-format says otherwise.
+func Inputs(topics []string, processors []config.Processor, columns, keyFormats []string) ([]config.Input, error) {
+	var declaring config.Processor
+	for _, p := range processors {
+		declaring.Inputs = append(declaring.Inputs, p.Inputs...)
+	}
+	inputs := sqldest.Map(topics, declaring.Input)
+	named := func(flag, text string) (*config.Input, string, error) {
+		topic, rest, qualified := strings.Cut(text, ":")
+		if !qualified {
+			topic, rest = topics[0], text
+		}
+		if at := slices.Index(topics, topic); at >= 0 {
+			return &inputs[at], rest, nil
+		}
+		return nil, "", health.Usagef("%s: the statement does not read topic %s", flag, topic).
+			WithFix("name one of: %s", strings.Join(topics, ", "))
+	}
+	declared := map[string][]config.Pair{}
+	for _, text := range columns {
+		in, column, err := named("--column", text)
+		if err != nil {
+			return nil, err
+		}
+		name, kind, _ := strings.Cut(column, "=")
+		if name == "" || kind == "" {
+			return nil, health.Usagef("--column: %q is not a field and a type", text).WithFix("write it like --column id=bigint")
+		}
+		declared[in.Topic] = append(declared[in.Topic], config.Pair{From: name, To: kind})
+		in.Format = config.FormatJSON
+		in.Columns = declared[in.Topic]
+	}
+	formats := []config.Format{config.FormatAvro, config.FormatJSON, config.FormatString, config.FormatLong, config.FormatInt}
+	for _, text := range keyFormats {
+		in, format, err := named("--key-format", text)
+		if err != nil {
+			return nil, err
+		}
+		in.KeyFormat = config.Format(format)
+		if !slices.Contains(formats, in.KeyFormat) {
+			return nil, health.Usagef("--key-format cannot be %q", format).WithFix("give avro, json, string, int or long")
+		}
+	}
+	return inputs, nil
+}
+
+// SharedStateURL returns the processors' url, unless they have several or it is the source's.
+func SharedStateURL(env *flow.Env) string {
+	processors := env.Config.Processors
+	if len(processors) == 0 || slices.ContainsFunc(processors, func(p config.Processor) bool { return p.URL != processors[0].URL }) {
+		return ""
+	}
+	if cfg, err := env.Load(config.SourceSection); err == nil && sameDatabase(cfg.Source.URL, processors[0].URL) {
+		return ""
+	}
+	return processors[0].URL
+}
+
+func sameDatabase(one, other string) bool {
+	a, errA := pgconn.ParseConfig(one)
+	b, errB := pgconn.ParseConfig(other)
+	return errA == nil && errB == nil && a.Host == b.Host && a.Port == b.Port && a.Database == b.Database
 }

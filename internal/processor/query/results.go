@@ -17,19 +17,18 @@ import (
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
-// Column is a field that the statement has asked for.
+// Column is a field that the statement has asked for. The columns are the first of a Result's Value.
 type Column struct {
 	row.Field
-	At int // its position in a Result's Value
 	// These say what its text is, whatever its Type.
 	Number, JSON bool
 }
 
 func columnsOf(plan *compile.Plan) (columns []Column) {
-	for _, at := range plan.Selected {
-		f, oid := plan.Value[at], plan.ValueOIDs[at]
+	for i, f := range plan.Value[:plan.Selected] {
+		oid := plan.ValueOIDs[i]
 		number := oid == pgtype.NumericOID || slices.Contains([]row.Kind{row.Long, row.Float, row.Double}, f.Type.Kind)
-		columns = append(columns, Column{Field: f, At: at, Number: number, JSON: oid == pgtype.JSONOID || oid == pgtype.JSONBOID})
+		columns = append(columns, Column{Field: f, Number: number, JSON: oid == pgtype.JSONOID || oid == pgtype.JSONBOID})
 	}
 	return columns
 }
