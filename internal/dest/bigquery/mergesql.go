@@ -9,6 +9,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // maxRanges keeps a statement far from the 1 MB that it may have.
@@ -88,7 +89,7 @@ func (s *mergeSQL) newest() string {
 }
 
 func (s *mergeSQL) sameKey() string {
-	return strings.Join(sqldest.Map(s.Key, func(column string) string {
+	return strings.Join(sqltext.Map(s.Key, func(column string) string {
 		return s.exact(column, s.ofTarget(column)) + " = " + s.exact(column, s.newestOf(column))
 	}), " AND ")
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // stream is this instance's way into one staging table.
@@ -85,7 +86,7 @@ func (w *Warehouse) stage(ctx context.Context, s *stream, holds []hold, load des
 	if err := w.showLetters(ctx, intents); err != nil {
 		return err
 	}
-	places := sqldest.Map(intents, entry.place)
+	places := sqltext.Map(intents, entry.place)
 	if err := w.appendEntries(ctx, places); err != nil {
 		return err
 	}

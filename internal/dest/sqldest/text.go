@@ -6,20 +6,12 @@ import (
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
-
-// Map converts each item.
-func Map[T, U any](items []T, convert func(T) U) []U {
-	converted := make([]U, len(items))
-	for i, item := range items {
-		converted[i] = convert(item)
-	}
-	return converted
-}
 
 // List writes each item, with commas between them.
 func List[T any](items []T, write func(T) string) string {
-	return strings.Join(Map(items, write), ", ")
+	return strings.Join(sqltext.Map(items, write), ", ")
 }
 
 // Qualified quotes a table's name, and its schema if it has one.
@@ -56,7 +48,7 @@ func Constraint(format string, key []string, quote func(string) string) []string
 
 // CreateTable writes the statement for a table whose name is quoted already. Define writes a column's name and type.
 func CreateTable(name string, columns []dest.Column, define func(dest.Column) string, constraints []string) string {
-	lines := Map(columns, func(c dest.Column) string {
+	lines := sqltext.Map(columns, func(c dest.Column) string {
 		if c.NotNull {
 			return define(c) + " NOT NULL"
 		}

@@ -122,7 +122,7 @@ type encoded struct {
 
 func encode(rows dest.Rows) (*encoded, error) {
 	e := &encoded{blob: []byte{}, beyondASCII: make([]bool, len(rows.Columns))} // a nil blob would be NULL
-	types := sqldest.Map(rows.Columns, func(c dest.Column) declared { return parseType(c.SQLType) })
+	types := sqltext.Map(rows.Columns, func(c dest.Column) declared { return parseType(c.SQLType) })
 	for n := range rows.Len {
 		e.document.WriteString(either(n == 0, "[[", ",["))
 		for i, cell := range rows.Row(n) {

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
 
@@ -221,7 +221,7 @@ func match(names []string, name string) int {
 }
 
 func namesOf(columns []*column) []string {
-	return sqldest.Map(columns, func(c *column) string { return c.name })
+	return sqltext.Map(columns, func(c *column) string { return c.name })
 }
 
 func pick(columns []*column, name string) *column {
@@ -266,7 +266,7 @@ func (r *relation) use(c *column) string {
 func (r *relation) sqlAlias() string { return quote(fold(r.alias)) }
 
 func (r *relation) subquery() sql {
-	list := sqldest.Map(r.used, func(c *column) sql { return sqlf("%s AS %s", c.definition, quote(c.sqlName)) })
+	list := sqltext.Map(r.used, func(c *column) sql { return sqlf("%s AS %s", c.definition, quote(c.sqlName)) })
 	return sqlf("(SELECT %s FROM %s) %s", list, r.from(), r.sqlAlias())
 }
 

@@ -13,7 +13,6 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
@@ -199,7 +198,7 @@ type Field struct {
 }
 
 func fieldNames(fields []Field) []string {
-	return sqldest.Map(fields, func(f Field) string { return f.Name })
+	return sqltext.Map(fields, func(f Field) string { return f.Name })
 }
 
 // FieldsOf lists the fields of all branches of a union. A field whose type differs between them gets one that can hold them all.

@@ -9,7 +9,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
@@ -48,7 +47,7 @@ func sqlf(format string, args ...any) (s sql) {
 
 // formatted puts each of some expressions into a format.
 func formatted(format string, exprs []sql) []sql {
-	return sqldest.Map(exprs, func(e sql) sql { return sqlf(format, e) })
+	return sqltext.Map(exprs, func(e sql) sql { return sqlf(format, e) })
 }
 
 // at marks generated text as standing for something in the statement.

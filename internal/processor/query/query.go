@@ -15,13 +15,13 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/auditrelay/auditrelay/internal/config"
-	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/processor"
 	"github.com/auditrelay/auditrelay/internal/processor/compile"
 	"github.com/auditrelay/auditrelay/internal/sink"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
 )
 
@@ -241,7 +241,7 @@ func Inputs(topics []string, processors []config.Processor, columns, keyFormats 
 	for _, p := range processors {
 		declaring.Inputs = append(declaring.Inputs, p.Inputs...)
 	}
-	inputs := sqldest.Map(topics, declaring.Input)
+	inputs := sqltext.Map(topics, declaring.Input)
 	named := func(flag, text string) (*config.Input, string, error) {
 		topic, rest, qualified := strings.Cut(text, ":")
 		if !qualified {
