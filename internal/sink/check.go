@@ -3,6 +3,7 @@ package sink
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
@@ -67,7 +68,8 @@ func (s *Sink) CheckInput(ctx context.Context, cluster *kafka.Cluster, found *he
 	if missing := s.missing(v.Topics); missing != nil {
 		found.Warn("offsets", "create it", "%v", missing)
 	}
-	s.Mode.CheckTopic(ctx, found, v, s.Config.Topics[0])
+	table, _ := s.Mode.Table(s.Config.Topics[0]) // The processor has named it, so this cannot fail.
+	v.checkCursors(ctx, found, s.Config.Topics[0], table)
 	return v.lag()
 }
 
@@ -78,19 +80,21 @@ func (v *Snapshot) lag() (lag int64) {
 	return lag
 }
 
-// CheckCursors adds what would stop a topic at its stored cursors. The table is "" if it does not exist.
-func (v *Snapshot) CheckCursors(ctx context.Context, found *health.Findings, topic, table string) {
+// checkCursors adds what would stop a topic at its stored cursors. The table is "" if it does not exist.
+func (v *Snapshot) checkCursors(ctx context.Context, found *health.Findings, topic, table string) {
+	var partitions []kafka.Partition
 	for _, p := range v.Partitions {
 		if at, stored := v.Cursors[p]; stored && p.Topic == topic {
 			found.Add("offsets", v.sink.CheckCursor(p, at, v.Topics[topic].ID, v.extents[p], table))
+			partitions = append(partitions, p)
 		}
 	}
-	found.Add("offsets", v.missedDeletes(ctx, topic))
+	found.Add("offsets", v.missedDeletes(ctx, partitions))
 }
 
-// CheckTopic is CheckCursors, and also warns if the sink cannot tell how long the topic keeps its tombstones.
+// CheckTopic is checkCursors, and also warns if the sink cannot tell how long the topic keeps its tombstones.
 func (v *Snapshot) CheckTopic(ctx context.Context, found *health.Findings, topic, table string) {
-	v.CheckCursors(ctx, found, topic, table)
+	v.checkCursors(ctx, found, topic, table)
 	if _, exists := v.Topics[topic]; !exists || !v.sink.keepsLatest() {
 		return
 	}
@@ -98,4 +102,43 @@ func (v *Snapshot) CheckTopic(ctx context.Context, found *health.Findings, topic
 		found.Warn("topics", "allow DescribeConfigs on it, as `auditrelay kafka print` lists",
 			"the delete.retention.ms of topic %s cannot be read, so the sink stops whenever compaction overtakes it", topic)
 	}
+}
+
+// MissedDeletes returns the Stop error that a mirror would meet for want of a tombstone, as
+// far as a short search of its backlog shows. It changes nothing, and needs no running sink.
+func (s *Sink) MissedDeletes(ctx context.Context, cluster *kafka.Cluster) error {
+	v, err := s.snapshot(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	for _, p := range v.Partitions {
+		if at := v.Cursors[p]; at.FirstLoad.Failed && v.Position(p).Lag > 0 {
+			return s.errMissedDeletes(p, at)
+		}
+	}
+	return v.missedDeletes(ctx, v.Partitions)
+}
+
+// missedDeletes gives up on a long backlog, which the sink checks as it reads. A mirror that has
+// stopped for missed deletes stands within a batch of the gap, so the first fetch finds it.
+func (v *Snapshot) missedDeletes(ctx context.Context, partitions []kafka.Partition) error {
+	bounded, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	guard := tombstoneGuard{v.Cluster, time.Now}
+	for _, p := range partitions {
+		at, extent := v.Cursors[p], v.extents[p]
+		filling := v.sink.keepsLatest() && len(at.history()) > 0 && at.FirstLoad == firstLoad{}
+		if !filling || at.Next < extent.Start || at.Next >= extent.Stable {
+			continue
+		}
+		switch doubt, err := guard.mayMissDeletes(bounded, p, at, extent.Stable); {
+		case bounded.Err() != nil:
+			return ctx.Err()
+		case err != nil:
+			return err
+		case doubt:
+			return v.sink.errMissedDeletes(p, at)
+		}
+	}
+	return nil
 }

@@ -3,9 +3,11 @@ package sink
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
@@ -76,9 +78,9 @@ func (c Cursors) MovesTo(next Cursors) (moves []dest.Move) {
 func ReadCursor(o dest.Offset) (Cursor, error) {
 	p := Cursor{Next: o.Next}
 	if err := json.Unmarshal([]byte(o.State), &p); err != nil || p.Version != cursorVersion || o.Next < 0 {
-		return p, health.Stopf("the stored offset of topic %s partition %d was written by a newer auditrelay, or by hand",
+		return p, OffsetError{health.Stopf("the stored offset of topic %s partition %d was written by a newer auditrelay, or by hand",
 			o.Topic, o.Partition).
-			WithFix("upgrade auditrelay; or note that row's next_offset, delete the row, and use `auditrelay cursor set`")
+			WithFix("upgrade auditrelay; or note that row's next_offset, delete the row, and use `auditrelay cursor set`")}
 	}
 	return p, nil
 }
@@ -106,48 +108,165 @@ func (s *Sink) StoredCursors(ctx context.Context) (Cursors, error) {
 	return s.cursors(ctx)
 }
 
-// OffsetError says that a sink cannot go on from its stored offsets. Its fix names a command that sets them.
-type OffsetError struct{ error }
+// OffsetError is an error whose fix is a command on the sink or processor, such as `cursor set` or `processors rebuild`.
+// An ad hoc query has no name that a command could take, so it gives another fix.
+type OffsetError struct{ Err error }
 
-func (e OffsetError) Unwrap() error { return e.error }
+func (e OffsetError) Error() string { return e.Err.Error() }
+func (e OffsetError) Unwrap() error { return e.Err }
 
 // CheckCursor refuses to go on from a cursor where records would be missed. The
 // cursor must have been read before the topic and the table, whose name is "" if it does not exist.
-func (s *Sink) CheckCursor(p kafka.Partition, at Cursor, topicID string, extent kafka.Extent, table string) (err error) {
-	defer func() {
-		if err != nil {
-			err = OffsetError{err}
-		}
-	}()
+func (s *Sink) CheckCursor(p kafka.Partition, at Cursor, topicID string, extent kafka.Extent, table string) error {
 	again := fmt.Sprintf("`auditrelay cursor set %s --topic %s --offset earliest`", s.ref(), p.Topic)
 	afresh := "empty the table first if its rows should go"
 	if s.Rebuild != "" {
 		afresh = fmt.Sprintf("that keeps what the old records did, and `%s` does not", s.Rebuild)
 	}
 	switch {
-	case at.TopicID != "" && topicID != "" && at.TopicID != topicID:
-		return health.Stopf("topic %s was deleted and recreated, so the stored offsets belong to another log", p.Topic).
-			WithFix("to read the new topic from its start, run %s; %s", again, afresh)
+	case at.IsOfAnotherLog(topicID):
+		return OffsetError{health.Stopf("topic %s was deleted and recreated, so the stored offsets belong to another log", p.Topic).
+			WithFix("to read the new topic from its start, run %s; %s", again, afresh)}
 	case at.Next > extent.End:
-		return health.Stopf("%s ends at offset %d, before the stored offset %d: the topic was recreated, or has lost records",
+		return OffsetError{health.Stopf("%s ends at offset %d, before the stored offset %d: the topic was recreated, or has lost records",
 			p, extent.End, at.Next).
-			WithFix("to read it from its start, run %s; %s", again, afresh)
+			WithFix("to read it from its start, run %s; %s", again, afresh)}
 	case at.Next < extent.Start:
-		return health.Stopf("retention has passed the stored offset: %s has lost offsets %d to %d, which the sink never read",
+		return OffsetError{health.Stopf("retention has passed the stored offset: %s has lost offsets %d to %d, which the sink never read",
 			p, at.Next, extent.Start-1).
-			WithFix("to go on without them, run %s", s.SeekCommand(p, "earliest"))
+			WithFix("to go on without them, run %s", s.SeekCommand(p, "earliest"))}
 	case at.FirstLoad.Failed:
 		return s.errMissedDeletes(p, at)
 	case at.Table != "" && at.Table != table:
-		return health.Stopf("the rows of topic %s went to table %s, which is gone or is no longer the sink's", p.Topic, at.Table).
-			WithFix("to fill the table from the start, run %s; "+
-				"to go on from here, set each partition to the offset that `cursor show` gives", again)
+		return OffsetError{health.Stopf("the rows of topic %s went to table %s, which is gone or is no longer the sink's",
+			p.Topic, at.Table).WithFix("to fill the table from the start, run %s; "+
+			"to go on from here, set each partition to the offset that `cursor show` gives", again)}
 	}
 	return nil
+}
+
+// IsOfAnotherLog reports whether the topic was made again since the cursor was stored. Old brokers have no ids that would tell.
+func (at Cursor) IsOfAnotherLog(topicID string) bool {
+	return at.TopicID != "" && topicID != "" && at.TopicID != topicID
 }
 
 // SeekCommand is how a fix says to set the cursor of one partition.
 func (s *Sink) SeekCommand(p kafka.Partition, offset any) health.Plain {
 	const command = "`auditrelay cursor set %s --topic %s --partition %d --offset %v`"
 	return health.Plain(fmt.Sprintf(command, s.ref(), p.Topic, p.Number, offset))
+}
+
+// ExplainLost stops the sink if a read has found that Kafka lost records which were applied. It leaves other errors alone.
+func (s *Sink) ExplainLost(err error) error {
+	if !errors.Is(err, kafka.ErrLost) {
+		return err
+	}
+	return OffsetError{health.Stopf("%w", err).
+		WithFix("the table holds rows that the topic does not; to go on, set that offset with `auditrelay cursor set %s`", s.ref())}
+}
+
+// ExplainOwnTables returns the error for a sink that cannot read its cursors as it starts.
+func ExplainOwnTables(err error) error {
+	if !errors.Is(err, dest.ErrChanged) {
+		return err
+	}
+	return OffsetError{health.Stopf("the sink's own tables are gone or altered: %w", err).
+		WithFix("compare them with `auditrelay sinks print`")}
+}
+
+// checkpointsPerRetention is how many checkpoints are taken in one delete.retention.ms.
+const checkpointsPerRetention = 16
+
+// Checkpoint says that a partition could be read up to End at some time. Kafka starts a
+// tombstone's delete.retention.ms when it first compacts it, whatever the record's
+// timestamp, and compacts only what can be read. So every tombstone from End on is kept
+// until that time plus the retention, at least.
+type Checkpoint struct {
+	AtMs      int64           `json:"atMs"`
+	End       int64           `json:"end"`
+	Retention kafka.Retention `json:"deleteRetentionMs"`
+}
+
+// firstLoad is the reading of what a partition held when a mirror began. Those tombstones
+// may be old, but one matters only if the mirror has read an earlier record of its key, and
+// compaction removes such records when it starts the tombstone's time. So the load is right
+// if it ends within the retention, or else if all the records that it read are still there.
+type firstLoad struct {
+	From    int64 `json:"from"`
+	End     int64 `json:"end"`
+	Records int64 `json:"records"` // read so far
+	// Recount is set once it has met a gap too late, and Failed if records were then missing.
+	Recount bool `json:"recount,omitempty"`
+	Failed  bool `json:"failed,omitempty"`
+}
+
+// history returns the checkpoints. A cursor that has led to rows and has none, as earlier
+// releases stored it, was last up to date at some unknown time, which is taken to be 1970.
+func (at Cursor) history() []Checkpoint {
+	if len(at.Checkpoints) == 0 && at.Table != "" {
+		return []Checkpoint{{Retention: kafka.RetentionUnknown}}
+	}
+	return at.Checkpoints
+}
+
+// isUndated reports whether nothing tells when the cursor was last up to date.
+func (at Cursor) isUndated() bool { return len(at.Checkpoints) == 0 || at.Checkpoints[0].AtMs == 0 }
+
+// needsCheckpoint reports whether the newest checkpoint is too old.
+func (at Cursor) needsCheckpoint(now time.Time) bool {
+	if len(at.Checkpoints) == 0 {
+		return true
+	}
+	last := at.Checkpoints[len(at.Checkpoints)-1]
+	retention := int64(last.Retention)
+	if last.Retention == kafka.RetentionUnknown || last.Retention == kafka.NotCompacted {
+		retention = (24 * time.Hour).Milliseconds() // Kafka's default
+	}
+	return now.UnixMilli()-last.AtMs > max(retention/checkpointsPerRetention, WatchInterval.Milliseconds())
+}
+
+// NeedsIdleCheckpoint reports whether a checkpoint is worth a transaction of its own.
+func (at Cursor) NeedsIdleCheckpoint(now time.Time) bool {
+	n := len(at.Checkpoints)
+	filled := at.Table != "" || len(at.Columns) > 0 // `cursor set` keeps only the columns
+	return filled && at.needsCheckpoint(now) && (n == 0 || at.Checkpoints[n-1].Retention != kafka.NotCompacted)
+}
+
+// withCheckpoint adds the newest checkpoint. A cursor that has led to no rows yet begins a first load.
+func (at Cursor) withCheckpoint(c Checkpoint) Cursor {
+	at.Checkpoints = at.history()
+	if len(at.Checkpoints) == 0 && at.Next < c.End {
+		at.FirstLoad = firstLoad{From: at.Next, End: c.End}
+		at.Checkpoints = []Checkpoint{{c.AtMs, at.Next, c.Retention}}
+	}
+	kept := at.Checkpoints[:min(len(at.Checkpoints), checkpointsPerRetention)]
+	at.Checkpoints = append(slices.Clone(kept), c)
+	return at.withoutOldCheckpoints()
+}
+
+// withoutOldCheckpoints keeps only the newest of the checkpoints that have been reached.
+func (at Cursor) withoutOldCheckpoints() Cursor {
+	for len(at.Checkpoints) > 1 && at.Checkpoints[1].End <= at.Next {
+		at.Checkpoints = at.Checkpoints[1:]
+	}
+	return at
+}
+
+// keptSince returns a time such that every tombstone which was written since is still there,
+// or false if there is none. It goes by the shortest retention that the cursor knows of, since
+// raising it brings no tombstone back.
+func (at Cursor) keptSince(now time.Time, retention kafka.Retention) (time.Time, bool) {
+	for _, c := range at.Checkpoints {
+		if c.Retention != kafka.RetentionUnknown {
+			retention = min(retention, c.Retention)
+		}
+	}
+	// The margin is for clocks that differ, and for a compaction that was under way at a checkpoint.
+	since := now.UnixMilli() - int64(retention-retention/8)
+	return time.UnixMilli(max(since, 0)), retention != kafka.RetentionUnknown
+}
+
+// wasUpToDateAfter reports whether all that the cursor has yet to read became readable after some time.
+func (at Cursor) wasUpToDateAfter(since time.Time) bool {
+	return len(at.Checkpoints) > 0 && at.Checkpoints[0].End <= at.Next && at.Checkpoints[0].AtMs > since.UnixMilli()
 }

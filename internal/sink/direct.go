@@ -12,6 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/registry"
 )
 
@@ -30,14 +31,14 @@ func (direct) Table(topic string) (string, error)                   { return top
 func (direct) Open(_ context.Context, topic string) (string, error) { return topic, nil }
 func (direct) Recheck(context.Context) error                        { return nil }
 func (direct) Observe(Cursors)                                      {}
-func (d direct) NewBatch() Batch                                    { return &directBatch{mode: d} }
+func (direct) NewBatch() *directBatch                               { return new(directBatch) }
 
 func (d direct) Run(ctx context.Context, r *Run) error {
-	return r.Stream(ctx, func(Cursors) Writer { return d })
+	return Stream(ctx, r, func(Cursors) Writer[*directBatch] { return d })
 }
 
-func (d direct) Retry(ctx context.Context, r *Retry) error {
-	return r.Each(ctx, func(ctx context.Context, l dest.Letter) error {
+func (d direct) Retry(ctx context.Context, _ *kafka.Cluster, _ Cursors, each ForLetters) error {
+	return each(func(l dest.Letter) error {
 		return d.replica.Write(ctx, dest.Batch{Records: []dest.Record{recordOf(RecordOf(l))}, Unpark: []dest.Letter{l}})
 	})
 }
@@ -51,20 +52,18 @@ func recordOf(r *kgo.Record) dest.Record {
 }
 
 type directBatch struct {
-	mode    direct
 	entries []Entry
 	memory  int
 }
 
-func (b *directBatch) Len() int                { return len(b.entries) }
-func (b *directBatch) IsFull() bool            { return b.memory >= BatchMemory }
-func (b *directBatch) Reset()                  { *b = directBatch{mode: b.mode} }
-func (b *directBatch) Entry(i int) Entry       { return b.entries[i] }
-func (b *directBatch) Refuse(i int, why error) { b.entries[i].Bad = why }
-func (b *directBatch) Skip(r *kgo.Record)      { b.add(Entry{Record: r, Skipped: true, Empty: true}) }
+func (b *directBatch) Len() int           { return len(b.entries) }
+func (b *directBatch) IsFull() bool       { return b.memory >= BatchMemory }
+func (b *directBatch) Reset()             { *b = directBatch{} }
+func (b *directBatch) Entry(i int) *Entry { return &b.entries[i] }
+func (b *directBatch) Skip(r *kgo.Record) { b.add(Entry{Record: r, Skipped: true, Empty: true}) }
 
 // Add moves the names of schemas from the headers to the key and the value, since a dead letter keeps no headers.
-func (b *directBatch) Add(_ context.Context, r *kgo.Record) error {
+func (direct) Add(_ context.Context, b *directBatch, r *kgo.Record) error {
 	if name := registry.SchemaHeader(r, registry.KeySchemaHeader); name != nil && r.Key != nil {
 		r.Key = slices.Concat(name, r.Key)
 	}
@@ -97,7 +96,7 @@ func (b *directBatch) Supersedes(i int) [][]byte {
 	return nil
 }
 
-func (b *directBatch) Write(ctx context.Context, c *Commit) error {
+func (d direct) Write(ctx context.Context, b *directBatch, c *Commit) error {
 	for p, at := range c.Reached {
 		at.Table = p.Topic // This tells the tombstone guard that the destination has something to keep up to date.
 		c.Reached[p] = at
@@ -114,6 +113,6 @@ func (b *directBatch) Write(ctx context.Context, c *Commit) error {
 			batch.Records = append(batch.Records, recordOf(e.Record))
 		}
 	}
-	defer b.mode.meter.Since(time.Now())
-	return b.mode.replica.Write(ctx, batch)
+	defer d.meter.Since(time.Now())
+	return d.replica.Write(ctx, batch)
 }

@@ -68,56 +68,42 @@ type Retried struct {
 	Failed     int64 `json:"failed"`     // still parked
 }
 
-// Retry is one call of Sink.Retry, as its Mode sees it.
-type Retry struct {
-	Sink    *Sink
-	Cluster *kafka.Cluster
-	Stored  Cursors
-
-	wanted  func(dest.Letter) bool
-	failed  func(dest.Letter, string)
-	outcome Retried
-}
+// ForLetters calls apply with each dead letter that is to be retried. A Park error leaves that letter parked.
+type ForLetters func(apply func(dest.Letter) error) error
 
 // Retry applies those of the wanted dead letters that can be applied now, each in a write that also
 // removes it. It tells failed why each of the others stays. The sink may be running meanwhile.
 func (s *Sink) Retry(ctx context.Context, cluster *kafka.Cluster, wanted func(dest.Letter) bool,
 	failed func(letter dest.Letter, reason string),
-) (Retried, error) {
+) (outcome Retried, _ error) {
 	stored, err := s.StoredCursors(ctx)
 	if stored == nil {
-		return Retried{}, err
+		return outcome, err
 	}
-	r := &Retry{Sink: s, Cluster: cluster, Stored: stored, wanted: wanted, failed: failed}
-	err = s.Mode.Retry(ctx, r)
-	return r.outcome, err
-}
-
-// Each drops the letters that are superseded, and calls apply with the others. A Park error leaves a letter parked.
-func (r *Retry) Each(ctx context.Context, apply func(context.Context, dest.Letter) error) error {
-	drop := func(ctx context.Context, letter dest.Letter) error {
-		return r.Sink.Replica.Write(ctx, dest.Batch{Unpark: []dest.Letter{letter}})
-	}
-	return r.Sink.Letters(ctx, func(letter dest.Letter) error {
-		if !r.wanted(letter) {
+	drop := func(letter dest.Letter) error { return s.Replica.Write(ctx, dest.Batch{Unpark: []dest.Letter{letter}}) }
+	err = s.Mode.Retry(ctx, cluster, stored, func(apply func(dest.Letter) error) error {
+		return s.Letters(ctx, func(letter dest.Letter) error {
+			if !wanted(letter) {
+				return nil
+			}
+			try, done := apply, &outcome.Applied
+			if letter.Superseded {
+				try, done = drop, &outcome.Superseded
+			}
+			switch err := try(letter); {
+			case err == nil:
+				*done++
+			case errors.Is(err, dest.ErrMoved): // Another retry has taken it, or the next one will drop it.
+			case health.KindOf(err) == health.Park:
+				outcome.Failed++
+				failed(letter, reason(err))
+			default:
+				return err
+			}
 			return nil
-		}
-		try, done := apply, &r.outcome.Applied
-		if letter.Superseded {
-			try, done = drop, &r.outcome.Superseded
-		}
-		switch err := try(ctx, letter); {
-		case err == nil:
-			*done++
-		case errors.Is(err, dest.ErrMoved): // Another retry has taken it, or the next one will drop it.
-		case health.KindOf(err) == health.Park:
-			r.outcome.Failed++
-			r.failed(letter, reason(err))
-		default:
-			return err
-		}
-		return nil
+		})
 	})
+	return outcome, err
 }
 
 // RecordOf returns the record that a letter holds. It has no timestamp and no headers.

@@ -3,7 +3,6 @@ package sink
 import (
 	"cmp"
 	"context"
-	"log/slog"
 	"maps"
 	"time"
 
@@ -19,18 +18,14 @@ import (
 type Loader struct {
 	Cursors Cursors // as committed
 
-	sink   *Sink
-	store  func(context.Context, dest.Batch) error // writes cursors without records
-	counts *Counts
-	log    *slog.Logger
-	guard  *tombstoneGuard // nil unless the destination keeps the latest of each key
-	limit  writeLimit
+	run   *Run
+	guard tombstoneGuard // for a destination that keeps the latest of each key
+	limit writeLimit
 }
 
-// NewLoader returns a loader that goes on from some cursors. It calls store to write cursors without records.
-func (r *Run) NewLoader(from Cursors, store func(context.Context, dest.Batch) error) *Loader {
-	l := &Loader{Cursors: from, sink: r.Sink, store: store, counts: r.Counts, log: r.Status.Log()}
-	l.guard = r.Sink.newTombstoneGuard(r.Cluster)
+// NewLoader returns a loader that goes on from some cursors.
+func (r *Run) NewLoader(from Cursors) *Loader {
+	l := &Loader{Cursors: from, run: r, guard: tombstoneGuard{r.Cluster, time.Now}}
 	if r.Sink.SlowWrites {
 		l.limit = firstLimit
 	}
@@ -39,15 +34,14 @@ func (r *Run) NewLoader(from Cursors, store func(context.Context, dest.Batch) er
 
 // Load commits a batch in one write if it can. When the destination refuses a record, Load halves its way to that
 // record, and commits what precedes it on the way. Each of those writes has its own cursors, so it may be the last.
-func (l *Loader) Load(ctx context.Context, b Batch, committed func()) error {
+func Load[B Batch](ctx context.Context, l *Loader, b B, write func(context.Context, B, *Commit) error, committed func()) error {
 	late, cancel := retry.Linger(ctx, Grace)
 	defer cancel()
-	var parked int
-	var first dest.Letter
+	var parked []dest.Letter
 	defer func() {
-		if parked > 0 {
-			l.log.Warn("parked", "records", parked, "topic", first.Topic, "partition", first.Partition,
-				"offset", first.Offset, "reason", first.Reason)
+		if len(parked) > 0 {
+			l.run.Status.Log().Warn("parked", "records", len(parked), "topic", parked[0].Topic, "partition", parked[0].Partition,
+				"offset", parked[0].Offset, "reason", parked[0].Reason)
 		}
 	}()
 
@@ -55,23 +49,24 @@ func (l *Loader) Load(ctx context.Context, b Batch, committed func()) error {
 	suspects := 0   // how many entries are known to include one that is refused
 	for from := 0; from < b.Len() && ctx.Err() == nil; {
 		n := l.limit.bound(min(size, b.Len()-from))
-		if !l.sink.Config.Park {
-			n = goodEntries(b, from, n)
+		for i := 0; i < n && !l.run.Sink.Config.Park; i++ {
+			if b.Entry(from+i).Bad != nil { // What precedes a bad record is committed before that stops the sink.
+				n = i
+			}
 		}
 		head := b.Entry(from)
+		p := PartitionOf(head.Record)
 		if n == 0 {
-			return l.errBadRecord(head)
+			return OffsetError{health.Stopf("%s offset %d: %s", p, head.Record.Offset, reason(head.Bad)).
+				WithFix("mend the cause, set on_error: park, or skip the record with %s", l.run.Sink.SeekCommand(p, head.Record.Offset+1))}
 		}
 		c := &Commit{From: from, To: from + n, before: l.Cursors}
 		start := time.Now()
-		switch err := l.commit(late, b, c); {
+		switch err := l.commit(late, b, c, func() error { return write(late, b, c) }); {
 		case err == nil:
 			l.limit = l.limit.after(n, time.Since(start))
 			committed()
-			if parked == 0 && len(c.Letters) > 0 {
-				first = c.Letters[0]
-			}
-			parked += len(c.Letters)
+			parked = append(parked, c.Letters...)
 			from += n
 			suspects = max(0, suspects-n)
 			size = cmp.Or((suspects+1)/2, min(2*size, b.Len()))
@@ -80,34 +75,20 @@ func (l *Loader) Load(ctx context.Context, b Batch, committed func()) error {
 		case n > 1:
 			suspects, size = n, n/2
 		case head.Bad == nil && !head.Empty:
-			b.Refuse(from, err)
+			head.Bad = err
 			suspects, size = 0, 1
 		default:
-			return health.Stopf("cannot store the offset or the dead letter of %s: %w", PartitionOf(head.Record), err).
-				WithFix("compare the sink's own tables with `auditrelay sinks print`")
+			return OffsetError{health.Stopf("cannot store the offset or the dead letter of %s: %w", p, err).
+				WithFix("compare the sink's own tables with `auditrelay sinks print`")}
 		}
 	}
 	return ctx.Err()
 }
 
-// goodEntries counts the entries that come before a bad one, up to a limit.
-func goodEntries(b Batch, from, limit int) (n int) {
-	for n < limit && b.Entry(from+n).Bad == nil {
-		n++
-	}
-	return n
-}
-
-func (l *Loader) errBadRecord(e Entry) error {
-	p := PartitionOf(e.Record)
-	return health.Stopf("%s offset %d: %s", p, e.Record.Offset, reason(e.Bad)).
-		WithFix("mend the cause, set on_error: park, or skip the record with %s", l.sink.SeekCommand(p, e.Record.Offset+1))
-}
-
 // commit writes some entries at once.
-func (l *Loader) commit(ctx context.Context, b Batch, c *Commit) error {
+func (l *Loader) commit(ctx context.Context, b Batch, c *Commit, write func() error) error {
 	c.Reached = Cursors{}
-	var records, bad int64
+	var records int64
 	for p, read := range tallies(b, c) {
 		to := l.Cursors[p]
 		to.Next, to.Epoch = read.last.Offset+1, read.last.LeaderEpoch
@@ -117,35 +98,32 @@ func (l *Loader) commit(ctx context.Context, b Batch, c *Commit) error {
 		}
 		c.Reached[p] = to
 		records += read.records
-		bad += read.bad
 	}
-	if bad > 0 {
-		c.Letters = l.letters(b, c)
-	}
-	if err := b.Write(ctx, c); err != nil {
+	c.Letters = l.letters(b, c)
+	if err := write(); err != nil {
 		return err
 	}
 	maps.Copy(l.Cursors, c.Reached)
 
-	parked := bad + int64(len(c.Refused))
+	parked := int64(len(c.Letters) + len(c.Refused))
 	var late int64
 	for _, letter := range c.Refused {
 		if letter.Late() {
 			late++
 		}
 	}
-	l.counts.Records.Add(records - parked)
-	l.counts.Parked.Add(parked)
-	l.counts.Late.Add(late)
-	l.counts.Bad.Add(parked - late)
-	l.counts.Transactions.Add(1)
+	l.run.Counts.Records.Add(records - parked)
+	l.run.Counts.Parked.Add(parked)
+	l.run.Counts.Late.Add(late)
+	l.run.Counts.Bad.Add(parked - late)
+	l.run.Counts.Transactions.Add(1)
 	return nil
 }
 
 // tally is what a commit holds of one partition.
 type tally struct {
-	records, bad, markers int64
-	last                  *kgo.Record
+	records, markers int64
+	last             *kgo.Record
 }
 
 func tallies(b Batch, c *Commit) map[kafka.Partition]*tally {
@@ -158,9 +136,6 @@ func tallies(b Batch, c *Commit) map[kafka.Partition]*tally {
 			all[p] = current
 		}
 		current.last = e.Record
-		if e.Bad != nil {
-			current.bad++
-		}
 		if !e.Skipped {
 			current.records++
 		} else if e.Record.Attrs.IsControl() { // Any other skipped entry only stands for offsets that were passed over.
@@ -188,7 +163,7 @@ func (l *Loader) letters(b Batch, c *Commit) []dest.Letter {
 			continue
 		}
 		letter := LetterOf(e.Record, e.Bad)
-		if key := b.RowKey(i); l.sink.keepsLatest() && key != nil {
+		if key := b.RowKey(i); l.run.Sink.keepsLatest() && key != nil {
 			letter.RowKey = key
 			live[string(key)] = append(live[string(key)], len(letters))
 		}
@@ -202,7 +177,7 @@ func (l *Loader) StoreCursors(ctx context.Context, noted Cursors) error {
 	if len(noted) == 0 {
 		return nil
 	}
-	if err := l.store(ctx, dest.Batch{Moves: l.Cursors.MovesTo(noted)}); err != nil {
+	if err := l.run.Sink.Replica.Write(ctx, dest.Batch{Moves: l.Cursors.MovesTo(noted)}); err != nil {
 		return err
 	}
 	maps.Copy(l.Cursors, noted)

@@ -1,8 +1,17 @@
 package sink
 
 import (
+	"errors"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/kafka"
 )
 
 func TestTheLimitKeepsTransactionsShortAndOtherwiseGetsOutOfTheWay(t *testing.T) {
@@ -27,5 +36,26 @@ func TestTheLimitKeepsTransactionsShortAndOtherwiseGetsOutOfTheWay(t *testing.T)
 	}
 	if s, _ := settle(0, time.Minute); s != 0 {
 		t.Errorf("a sink has got the writeLimit %d", s)
+	}
+}
+
+func TestAFixThatIsACommandOnTheSinkIsAnOffsetError(t *testing.T) {
+	s := Direct(&config.Config{}, config.Sink{Name: "s"}, nil, nil)
+	_, unreadable := ReadCursor(dest.Offset{State: "{"})
+	bad := &directBatch{entries: []Entry{{Record: &kgo.Record{Topic: "t"}, Bad: errors.New("bad")}}}
+	for name, err := range map[string]error{
+		"a cursor that cannot be read": unreadable,
+		"a topic that was made again":  s.CheckCursor(onlyPartition, NewCursor("a", 0), "b", kafka.Extent{}, ""),
+		"a cursor past the end":        s.CheckCursor(onlyPartition, NewCursor("", 1), "", kafka.Extent{}, ""),
+		"a cursor before the start":    s.CheckCursor(onlyPartition, NewCursor("", 0), "", kafka.Extent{Start: 1, End: 1}, ""),
+		"a table that is gone":         s.CheckCursor(onlyPartition, Cursor{Table: "t"}, "", kafka.Extent{}, ""),
+		"missed deletes":               s.errMissedDeletes(onlyPartition, Cursor{}),
+		"lost records":                 s.ExplainLost(kafka.ErrLost),
+		"own tables that are gone":     ExplainOwnTables(dest.ErrChanged),
+		"a bad record":                 Load(t.Context(), (&Run{Sink: s}).NewLoader(nil), bad, nil, nil),
+	} {
+		if _, marked := errors.AsType[OffsetError](err); !marked || !health.Halts(err) || !strings.Contains(health.FixOf(err), "`auditrelay ") {
+			t.Errorf("%s gave %v (%s), and marked is %t", name, err, health.FixOf(err), marked)
+		}
 	}
 }

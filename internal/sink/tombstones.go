@@ -3,7 +3,6 @@ package sink
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -30,18 +29,10 @@ type topicLog interface {
 	CountRecords(ctx context.Context, p kafka.Partition, from, to int64) (int64, error)
 }
 
-// newTombstoneGuard returns nil unless the sink mirrors.
-func (s *Sink) newTombstoneGuard(cluster *kafka.Cluster) *tombstoneGuard {
-	if !s.keepsLatest() {
-		return nil
-	}
-	return &tombstoneGuard{log: cluster, now: time.Now}
-}
-
 // TakeCheckpoints gives the cursors the checkpoints that are due. It must be called before
 // the first record is read. A busy partition stores its own with its next batch.
 func (l *Loader) TakeCheckpoints(ctx context.Context) error {
-	if l.guard == nil {
+	if !l.run.Sink.keepsLatest() {
 		return nil
 	}
 	now := l.guard.now()
@@ -81,7 +72,7 @@ func (l *Loader) TakeCheckpoints(ctx context.Context) error {
 // checkTombstones refuses to move a partition's cursor past entries among which a delete
 // may be missing. Otherwise it returns the new cursor, with its notes brought up to date.
 func (l *Loader) checkTombstones(ctx context.Context, p kafka.Partition, to Cursor, read *tally) (_ Cursor, err error) {
-	if l.guard == nil {
+	if !l.run.Sink.keepsLatest() {
 		return to, nil
 	}
 	from := l.Cursors[p]
@@ -93,7 +84,7 @@ func (l *Loader) checkTombstones(ctx context.Context, p kafka.Partition, to Curs
 	}
 	if from.FirstLoad == (firstLoad{}) {
 		if doubt {
-			return to, l.sink.errMissedDeletes(p, from)
+			return to, l.run.Sink.errMissedDeletes(p, from)
 		}
 		return to.withoutOldCheckpoints(), nil
 	}
@@ -107,7 +98,7 @@ func (l *Loader) checkTombstones(ctx context.Context, p kafka.Partition, to Curs
 
 // mayMissDeletes reports whether compaction has removed an offset between a cursor and end
 // that may be old enough to have held an expired tombstone.
-func (g *tombstoneGuard) mayMissDeletes(ctx context.Context, p kafka.Partition, at Cursor, end int64) (bool, error) {
+func (g tombstoneGuard) mayMissDeletes(ctx context.Context, p kafka.Partition, at Cursor, end int64) (bool, error) {
 	retention, err := g.log.TombstoneRetention(ctx, p.Topic)
 	if err != nil {
 		return false, err
@@ -157,12 +148,8 @@ func (l *Loader) endFirstLoad(ctx context.Context, p kafka.Partition, to Cursor)
 	if err := l.StoreCursors(ctx, Cursors{p: failed}); err != nil {
 		return to, err
 	}
-	return to, l.sink.errMissedDeletes(p, failed)
+	return to, l.run.Sink.errMissedDeletes(p, failed)
 }
-
-// searchTime is how long `status` and `doctor` look for missed deletes. A mirror that has
-// stopped for them stands within a batch of the gap, so the first fetch finds it.
-const searchTime = 10 * time.Second
 
 func (s *Sink) errMissedDeletes(p kafka.Partition, at Cursor) error {
 	cause := "nothing shows that the table was up to date within the topic's delete.retention.ms"
@@ -192,64 +179,4 @@ func (s *Sink) errMissedDeletes(p kafka.Partition, at Cursor) error {
 	}
 	return OffsetError{health.Stopf("deletes may have been missed: %s was compacted before it was read, and %s", p, cause).
 		WithFix("%s; or, to go on with rows that may have been deleted, run %s", reload, s.SeekCommand(p, at.Next))}
-}
-
-// missedDeletes finds for doctor what would stop a mirror on its way to the end of a topic.
-// It gives up on a long backlog, which the sink checks as it reads.
-func (v *Snapshot) missedDeletes(ctx context.Context, topic string) error {
-	guard := v.sink.newTombstoneGuard(v.Cluster)
-	filling := slices.DeleteFunc(slices.Clone(v.Partitions), func(p kafka.Partition) bool {
-		at := v.Cursors[p]
-		return p.Topic != topic || len(at.history()) == 0 || at.FirstLoad != (firstLoad{})
-	})
-	if guard == nil || len(filling) == 0 {
-		return nil
-	}
-	extents, err := v.Cluster.Extents(ctx, []string{topic})
-	if err != nil {
-		return err
-	}
-	bounded, cancel := context.WithTimeout(ctx, searchTime)
-	defer cancel()
-	for _, p := range filling {
-		at, extent := v.Cursors[p], extents[p]
-		if at.Next < extent.Start || at.Next >= extent.Stable {
-			continue
-		}
-		switch doubt, err := guard.mayMissDeletes(bounded, p, at, extent.Stable); {
-		case bounded.Err() != nil:
-			return ctx.Err()
-		case err != nil:
-			return err
-		case doubt:
-			return v.sink.errMissedDeletes(p, at)
-		}
-	}
-	return nil
-}
-
-// MissedDeletes returns the Stop error that a mirror would meet for want of a tombstone, as
-// far as a short search of its backlog shows. It changes nothing, and needs no running sink.
-func (s *Sink) MissedDeletes(ctx context.Context, cluster *kafka.Cluster) error {
-	v, err := s.snapshot(ctx, cluster)
-	if err != nil {
-		return err
-	}
-	v.Partitions = slices.DeleteFunc(v.Partitions, func(p kafka.Partition) bool { return v.Position(p).Lag == 0 })
-	for _, p := range v.Partitions {
-		if at := v.Cursors[p]; at.FirstLoad.Failed {
-			return s.errMissedDeletes(p, at)
-		}
-	}
-	bounded, cancel := context.WithTimeout(ctx, searchTime)
-	defer cancel()
-	for _, topic := range TopicsOf(v.Partitions) {
-		switch err := v.missedDeletes(bounded, topic); {
-		case bounded.Err() != nil:
-			return ctx.Err()
-		case err != nil:
-			return err
-		}
-	}
-	return nil
 }

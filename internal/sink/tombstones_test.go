@@ -96,15 +96,16 @@ func (c *compactedTopic) run(records int) {
 	cursors, err := c.sink.cursors(ctx)
 	c.must(err)
 	r := &Run{Sink: c.sink, Options: Options{Counts: new(Counts), Status: health.NewStatus("t", slog.New(slog.DiscardHandler))}}
-	l, b := r.NewLoader(cursors, c.db.Write), direct{replica: c.db}.NewBatch()
-	l.guard = &tombstoneGuard{log: c, now: func() time.Time { return c.now }}
+	w := direct{replica: c.db}
+	l, b := r.NewLoader(cursors), w.NewBatch()
+	l.guard = tombstoneGuard{log: c, now: func() time.Time { return c.now }}
 	c.must(l.TakeCheckpoints(ctx))
 	unread := c.between(cursors[onlyPartition].Next, c.end)
 	for _, offset := range unread[:min(records, len(unread))] {
 		key := strconv.AppendInt([]byte("key"), offset, 10)
-		c.must(b.Add(ctx, &kgo.Record{Topic: "t", Offset: offset, Key: key, Value: []byte(`{"v":1}`)}))
+		c.must(w.Add(ctx, b, &kgo.Record{Topic: "t", Offset: offset, Key: key, Value: []byte(`{"v":1}`)}))
 	}
-	err = l.Load(ctx, b, func() {})
+	err = Load(ctx, l, b, w.Write, func() {})
 	if c.stopped = health.Halts(err); !c.stopped {
 		c.must(err)
 	}

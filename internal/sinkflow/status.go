@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -99,7 +101,7 @@ func (s *Sink) reportOnce(ctx context.Context, cluster *kafka.Cluster) (*report,
 		return &report{Name: s.cfg.Name, Topics: []string{}, Tables: []string{}, Problem: flow.ProblemOf("config", err)}, nil
 	}
 	defer opened.Close()
-	v, err := (&reporter{cfg: s.cfg, sink: opened}).report(ctx, cluster)
+	v, err := (&reporter{sink: opened}).report(ctx, cluster)
 	if s.cfg.Mode == config.ModeMirror && err == nil && v.Problem == nil && IsLeftBehind(v.Lag, v.Instances) {
 		v.Problem, err = flow.SplitProblem("offsets", opened.MissedDeletes(ctx, cluster))
 	}
@@ -113,7 +115,6 @@ func IsLeftBehind(lag *flow.Lag, instances *int) bool {
 
 // reporter reports on one sink, once or again and again.
 type reporter struct {
-	cfg  config.Sink
 	sink *sink.Sink
 
 	parked letters // as they were when the oldest were last read
@@ -122,20 +123,15 @@ type reporter struct {
 
 // report returns what it has found, even with an error.
 func (s *reporter) report(ctx context.Context, cluster *kafka.Cluster) (v *report, err error) {
-	v = &report{Name: s.cfg.Name, Topics: []string{}, Tables: []string{}}
-	if s.cfg.Partitions == nil {
+	v = &report{Name: s.sink.Config.Name, Topics: []string{}, Tables: []string{}}
+	if s.sink.Config.Partitions == nil {
 		instances, err := cluster.Members(ctx, s.sink.Group)
 		if err != nil {
 			return v, err
 		}
 		v.Instances = &instances
 	}
-	if warehouse, merges := s.sink.Mode.(*merge.Warehouse); merges {
-		err = s.measureTables(ctx, warehouse, cluster, v)
-	} else {
-		err = s.measure(ctx, cluster, v)
-	}
-	if err != nil {
+	if err := s.measure(ctx, cluster, v); err != nil {
 		return v, err
 	}
 	// The letters come after the lag, so that a lag of 0 comes with all that was parked on the way.
@@ -168,4 +164,145 @@ func (s *reporter) letters(ctx context.Context) (*letters, error) {
 	s.parked = *parked
 	s.readAt = time.Now()
 	return parked, nil
+}
+
+// measure takes the offsets from the destination. The group's are only a copy.
+func (s *reporter) measure(ctx context.Context, cluster *kafka.Cluster, v *report) error {
+	readCursors := s.sink.StoredCursors
+	warehouse, merges := s.sink.Mode.(*merge.Warehouse)
+	if merges {
+		readCursors = warehouse.Cursors
+	}
+	stored, err := readCursors(ctx)
+	if err != nil {
+		return err
+	}
+	snapshot, err := s.sink.Measure(ctx, cluster, stored)
+	if err != nil {
+		return err
+	}
+	v.Topics = append(v.Topics, sink.TopicsOf(snapshot.Partitions)...)
+	exists := func(topic string) bool { return slices.Contains(v.Topics, topic) }
+	v.MissingTopics = slices.DeleteFunc(slices.Clone(s.sink.Config.Topics), exists)
+	byTable := map[string][]kafka.Partition{}
+	for _, p := range snapshot.Partitions {
+		table, err := s.sink.Mode.Table(p.Topic)
+		if err != nil { // In a sink that merges, the topic's trouble says why.
+			table = p.Topic
+		} else if byTable[table] == nil {
+			v.Tables = append(v.Tables, table)
+		}
+		byTable[table] = append(byTable[table], p)
+	}
+	if merges {
+		return s.measureTables(ctx, snapshot, byTable, v)
+	}
+	for _, p := range snapshot.Positions() {
+		v.Problem = cmp.Or(OutOfRange(p), v.Problem)
+	}
+	v.Lag, err = LagOf(ctx, cluster, snapshot.Positions())
+	return err
+}
+
+// LagOf measures what follows some positions. It returns nil if one is past its
+// partition's end, since the offsets then belong to another log.
+func LagOf(ctx context.Context, cluster *kafka.Cluster, positions []sink.Position) (*flow.Lag, error) {
+	unread := map[kafka.Partition]kafka.Unread{}
+	for _, p := range positions {
+		if p.Next > p.End {
+			return nil, nil
+		}
+		unread[kafka.Partition{Topic: p.Topic, Number: p.Partition}] = kafka.Unread{From: max(p.Next, p.Start), End: p.End}
+	}
+	backlogs, err := cluster.Backlogs(ctx, unread)
+	if err != nil {
+		return nil, err
+	}
+	var all kafka.Backlog
+	for _, b := range backlogs {
+		all.Add(b)
+	}
+	return new(flow.LagOf(all)), nil
+}
+
+// measureTables ends measure for a sink that merges, where one table's trouble is its own.
+// It asks the servers a few times, however many tables there are.
+func (s *reporter) measureTables(ctx context.Context, snapshot *sink.Snapshot, byTable map[string][]kafka.Partition, v *report) error {
+	notes, err := snapshot.Cluster.Notes(ctx, s.sink.Group)
+	if err != nil {
+		return err
+	}
+	unmerged := map[kafka.Partition]kafka.Unread{}
+	for _, p := range snapshot.Partitions {
+		at := snapshot.Position(p)
+		unmerged[p] = kafka.Unread{From: max(firstUnmerged(snapshot, p), at.Start), End: at.End}
+	}
+	backlogs, err := snapshot.Cluster.Backlogs(ctx, unmerged)
+	if err != nil {
+		return err
+	}
+	v.Lag = new(flow.Lag)
+	tables := []flow.Table{}
+	for _, name := range slices.Sorted(maps.Keys(byTable)) {
+		var trouble *health.Report
+		for _, p := range byTable[name] {
+			trouble = cmp.Or(trouble, merge.ReadTrouble(notes[p]))
+		}
+		t := tableOf(snapshot, name, byTable[name], backlogs, trouble)
+		if t.Lag != nil {
+			v.Lag.Add(*t.Lag)
+		}
+		tables = append(tables, t)
+	}
+	v.Merge = flow.NewTables(tables)
+	return nil
+}
+
+// firstUnmerged returns the first offset of a partition that its table does not show yet.
+func firstUnmerged(snapshot *sink.Snapshot, p kafka.Partition) int64 {
+	if at := snapshot.Cursors[p]; at.Waiting {
+		return min(at.Next, at.Merged)
+	}
+	return snapshot.Position(p).Next
+}
+
+func tableOf(snapshot *sink.Snapshot, name string, partitions []kafka.Partition,
+	backlogs map[kafka.Partition]kafka.Backlog, trouble *health.Report,
+) flow.Table {
+	var all kafka.Backlog
+	step, beyond := flow.StepLoad, false
+	for _, partition := range partitions {
+		p, merged, b := snapshot.Position(partition), firstUnmerged(snapshot, partition), backlogs[partition]
+		if gone := min(p.Start, p.Next) - merged; gone > 0 { // staged, and no longer in Kafka
+			b.Add(kafka.Backlog{Records: gone, Approximate: true})
+		}
+		before := all
+		all.Add(b)
+		if b.Records > 0 && (before.Records == 0 || all.Oldest.Before(before.Oldest)) {
+			step = flow.StepLoad
+			if merged < p.Next {
+				step = flow.StepMerge
+			}
+		}
+		if f := OutOfRange(p); f != nil && (trouble == nil || trouble.State != health.Stopped) {
+			trouble = &health.Report{State: health.Stopped, Reason: f.Message, Fix: f.Fix}
+		}
+		beyond = beyond || p.Next > p.End
+	}
+	if beyond {
+		return flow.NewTable(name, nil, step, trouble)
+	}
+	return flow.NewTable(name, new(flow.LagOf(all)), step, trouble)
+}
+
+// OutOfRange returns nil if the stored offset is in its partition.
+func OutOfRange(p sink.Position) *health.Finding {
+	if p.Start <= p.Next && p.Next <= p.End {
+		return nil
+	}
+	return &health.Finding{
+		Check: "offsets", Level: health.Problem, Fix: "`auditrelay doctor` gives the cause, and the command that goes on",
+		Message: fmt.Sprintf("the stored offset %d is not in topic %s partition %d, which runs from %d to %d",
+			p.Next, p.Topic, p.Partition, p.Start, p.End),
+	}
 }

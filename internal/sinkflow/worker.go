@@ -48,7 +48,7 @@ func (w *worker) Run(ctx context.Context, started func()) error {
 		w.opened = opened
 	}
 	if !w.once {
-		w.monitor.Start(ctx, &prober{worker: w, reporter: reporter{cfg: w.flow.cfg, sink: w.opened}})
+		w.monitor.Start(ctx, &prober{worker: w, reporter: reporter{sink: w.opened}})
 	}
 	err := w.opened.Run(ctx, sink.Options{Status: w.status, Counts: &w.counts, Once: w.once, Started: started})
 	if err == nil {

@@ -1,14 +1,12 @@
 package merge
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/retry"
 	"github.com/auditrelay/auditrelay/internal/schedule"
@@ -155,22 +153,20 @@ func (d *dispatcher) load(ctx context.Context, t *table, b *rowmap.Batch) {
 		t.stager = nil
 		t.prefetch = prefetch{}
 	}
-	// The turn takes what it needs, since the table may change while it runs.
-	s, measureErr := t.stager, t.measureErr()
-	o := opening{t.name, t.partitions, t.seen, t.prefetch}
+	// The turn works from a copy, since the table may change while it runs.
+	was, s, measureErr := *t, t.stager, t.measureErr()
 	t.loads.served = time.Now()
 	t.stager = nil
 	t.stale = false
 	t.prefetch = prefetch{}
 	d.spawn(func() func() {
-		err, opened := t.refused, s == nil
+		var err error
+		opened := s == nil
 		if opened {
-			if err = cmp.Or(err, measureErr); err == nil {
-				s, err = d.openStager(ctx, o)
-			}
+			s, err = d.openStager(ctx, was)
 		}
 		if err == nil {
-			err = s.turn(ctx, b, o.seen)
+			err = s.turn(ctx, b, was.seen)
 		}
 		return func() {
 			d.batches = append(d.batches, b)
@@ -243,20 +239,4 @@ func (d *dispatcher) end(ctx context.Context, t *table, s *step, err error) {
 	s.end(now, err)
 	d.report(t)
 	d.offer(t, now)
-}
-
-// report logs a table's trouble when it begins, changes and ends.
-func (d *dispatcher) report(t *table) {
-	_, err := t.trouble(troubleAfter)
-	was, log := t.reported, d.run.Status.Log()
-	t.reported = err
-	switch {
-	case err == nil && was != nil:
-		log.Info("table is moving again", "table", t.name.String())
-	case err == nil, was != nil && health.KindOf(was) == health.KindOf(err) && health.FixOf(was) == health.FixOf(err):
-	case health.Halts(err):
-		log.Error("table stopped", "table", t.name.String(), "reason", err.Error(), "fix", health.FixOf(err))
-	default:
-		log.Warn("table waiting", "table", t.name.String(), "reason", err.Error())
-	}
 }

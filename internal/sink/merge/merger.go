@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/sink/rowmap"
@@ -18,10 +17,7 @@ var errTableGone = errors.New("the table or its staging table is gone")
 // merger merges some partitions of one table. It shares nothing with their stager,
 // so the two can work at once.
 type merger struct {
-	db         dest.Warehouse
-	meter      *flow.Meter
-	create     bool
-	keep       time.Duration
+	warehouse  *Warehouse
 	name       dest.Name
 	partitions []dest.Partition
 	seen       descriptions // by the stager
@@ -32,7 +28,7 @@ type merger struct {
 type descriptions struct{ target, staging *dest.Table }
 
 func (w *Warehouse) newMerger(name dest.Name, partitions []kafka.Partition) *merger {
-	m := &merger{db: w.db, meter: w.meter, create: w.cfg.Create, keep: w.cfg.Staging.Keep, name: name}
+	m := &merger{warehouse: w, name: name}
 	for _, p := range partitions {
 		m.partitions = append(m.partitions, dest.Partition(p))
 	}
@@ -41,38 +37,41 @@ func (w *Warehouse) newMerger(name dest.Name, partitions []kafka.Partition) *mer
 
 // merge starts from the tables as the stager last saw them, if it has. Wherever that
 // fails it looks for itself, and keeps what it found until the stager has news.
-func (m *merger) merge(ctx context.Context, seen descriptions) (done dest.Merged, err error) {
+func (m *merger) merge(ctx context.Context, seen descriptions) (done dest.Merged, _ error) {
 	if seen != m.seen {
 		m.seen, m.descriptions = seen, seen
 	}
-	if merge, err := m.request(); err == nil {
-		if done, err = m.timedMerge(ctx, merge); err == nil {
+	db := m.warehouse.db
+	for again := false; ; again = true {
+		merge, err := m.request()
+		sent := err == nil
+		if sent {
+			start := time.Now()
+			done, err = db.Merge(ctx, merge)
+			m.warehouse.meter.Since(start)
+		}
+		if err == nil {
 			return done, nil
 		}
 		m.descriptions = descriptions{}
-		if !errors.Is(err, dest.ErrChanged) {
+		if again || sent && !errors.Is(err, dest.ErrChanged) {
 			return done, err
 		}
+		// Staging is described first, because a column is added to it only once the target has it.
+		staging, err := db.Describe(ctx, db.Staging(m.name))
+		if err != nil {
+			return done, err
+		}
+		target, err := db.Describe(ctx, m.name)
+		if err != nil {
+			return done, err
+		}
+		m.descriptions = descriptions{target, staging}
 	}
-	// Staging is described first, because a column is added to it only once the target has it.
-	if m.staging, err = m.db.Describe(ctx, m.db.Staging(m.name)); err == nil {
-		m.target, err = m.db.Describe(ctx, m.name)
-	}
-	var merge dest.Merge
-	if err == nil {
-		merge, err = m.request()
-	}
-	if err == nil {
-		done, err = m.timedMerge(ctx, merge)
-	}
-	if err != nil {
-		m.descriptions = descriptions{}
-	}
-	return done, err
 }
 
 func (m *merger) request() (dest.Merge, error) {
-	merge := dest.Merge{Target: m.target, Staging: m.staging, Partitions: m.partitions, Create: m.create}
+	merge := dest.Merge{Target: m.target, Staging: m.staging, Partitions: m.partitions, Create: m.warehouse.cfg.Create}
 	if m.target == nil || m.staging == nil {
 		return merge, errTableGone
 	}
@@ -101,14 +100,9 @@ func (m *merger) request() (dest.Merge, error) {
 
 // expire passes over a staging table that is gone.
 func (m *merger) expire(ctx context.Context) (more bool, err error) {
-	more, err = m.db.Expire(ctx, m.db.Staging(m.name), m.partitions, m.keep)
+	more, err = m.warehouse.db.Expire(ctx, m.warehouse.db.Staging(m.name), m.partitions, m.warehouse.cfg.Staging.Keep)
 	if errors.Is(err, dest.ErrChanged) {
 		return false, nil
 	}
 	return more, err
-}
-
-func (m *merger) timedMerge(ctx context.Context, merge dest.Merge) (dest.Merged, error) {
-	defer m.meter.Since(time.Now())
-	return m.db.Merge(ctx, merge)
 }

@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -8,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/sink"
@@ -22,27 +22,17 @@ const recheckInterval = time.Minute
 // stager loads one table's partitions into staging, until anything is in doubt.
 type stager struct {
 	run        *sink.Run
-	db         dest.Warehouse
-	meter      *flow.Meter
-	name       dest.Name
+	warehouse  *Warehouse
 	puller     *kafka.Puller
+	name       dest.Name
 	partitions []kafka.Partition // in the order of the next pull
 	mapper     *rowmap.Mapper
-	changes    *rowmap.ChangeBuilder
 	loader     *sink.Loader
 	staging    *staging
 	pull       kafka.Pull
 	checkedAt  time.Time
 	begun      bool
 	staged     int64 // rows, since the caller last took the count
-}
-
-// opening is what it takes to open a stager.
-type opening struct {
-	name       dest.Name
-	partitions []kafka.Partition
-	seen       map[kafka.Partition]kafka.Sighting
-	prefetch
 }
 
 // prefetch is what was read for all tables at once, before their stagers were opened. It may be old, or lack any part.
@@ -67,14 +57,17 @@ func (f prefetch) describes(claimed sink.Cursors) bool {
 	return filling && time.Since(f.describedAt) < recheckInterval
 }
 
-// openStager claims partitions, and checks their cursors and their table.
-func (d *dispatcher) openStager(ctx context.Context, o opening) (_ *stager, err error) {
+// openStager claims partitions, and checks their cursors and their table. It runs on the side, so it takes a copy of the table.
+func (d *dispatcher) openStager(ctx context.Context, t table) (_ *stager, err error) {
+	if err := cmp.Or(t.refused, t.measureErr()); err != nil {
+		return nil, err
+	}
 	w := d.warehouse
 	s := &stager{
-		run: d.run, db: w.db, meter: w.meter, puller: d.puller,
-		name: o.name, partitions: slices.Clone(o.partitions), staging: w.stagingOf(o.name), checkedAt: time.Now(),
+		run: d.run, warehouse: w, puller: d.puller,
+		name: t.name, partitions: slices.Clone(t.partitions), staging: w.stagingOf(t.name), checkedAt: time.Now(),
 	}
-	partitions, extents := o.partitions, o.extents
+	partitions, extents := t.partitions, t.prefetch.extents
 	if extents == nil {
 		if extents, err = d.run.Cluster.Extents(ctx, sink.TopicsOf(partitions)); err != nil {
 			return nil, err
@@ -85,7 +78,7 @@ func (d *dispatcher) openStager(ctx context.Context, o opening) (_ *stager, err 
 		if _, measured := extents[p]; !measured {
 			return nil, sink.ErrTopicsChanged
 		}
-		fresh = append(fresh, sink.NewCursor(o.seen[p].TopicID, extents[p].Start).Move(p, dest.Nowhere).Offset)
+		fresh = append(fresh, sink.NewCursor(t.seen[p].TopicID, extents[p].Start).Move(p, dest.Nowhere).Offset)
 	}
 	stored, err := cursorsOf(w.db.Claim(ctx, s.staging.name, fresh))
 	if err != nil {
@@ -97,16 +90,14 @@ func (d *dispatcher) openStager(ctx context.Context, o opening) (_ *stager, err 
 			return nil, err
 		}
 	}
-	opts := rowmap.MapperOptions{Stored: stored, Warn: d.run.Warn, Search: d.run.Cluster.First}
-	if o.describes(stored) {
-		opts.Known, s.staging.table = o.described.target, o.described.staging
-		s.checkedAt = o.describedAt
+	s.mapper = w.Tables.NewMapper(stored, d.run.Cluster.First, d.run.Warn)
+	s.loader = d.run.NewLoader(stored)
+	if t.prefetch.describes(stored) {
+		s.mapper.Known, s.staging.table = t.prefetch.described.target, t.prefetch.described.staging
+		s.checkedAt = t.prefetch.describedAt
 	} else if err := s.staging.describe(ctx); err != nil {
 		return nil, err
 	}
-	s.mapper = w.Tables.NewMapper(opts)
-	s.changes = w.Tables.NewChangeBuilder(stored)
-	s.loader = d.run.NewLoader(stored, func(ctx context.Context, b dest.Batch) error { return s.stage(ctx, dest.Load{Moves: b.Moves}) })
 	unstaged := sink.Cursors{}
 	for _, p := range partitions {
 		target, err := s.mapper.Open(ctx, p.Topic)
@@ -114,12 +105,12 @@ func (d *dispatcher) openStager(ctx context.Context, o opening) (_ *stager, err 
 			return nil, err
 		}
 		at := stored[p]
-		if err := d.run.Sink.CheckCursor(p, at, o.seen[p].TopicID, extents[p], target); err != nil {
+		if err := d.run.Sink.CheckCursor(p, at, t.seen[p].TopicID, extents[p], target); err != nil {
 			return nil, err
 		}
 		if at.Waiting && at.Table != "" && s.staging.table == nil {
-			return nil, health.Stopf("table %s is gone, with rows that were not merged", s.staging.name).
-				WithFix("to read them again, run %s", d.run.Sink.SeekCommand(p, at.Merged))
+			return nil, sink.OffsetError{Err: health.Stopf("table %s is gone, with rows that were not merged", s.staging.name).
+				WithFix("to read them again, run %s", d.run.Sink.SeekCommand(p, at.Merged))}
 		}
 		if at.Table != "" && s.staging.table == nil && at.StagedFrom != at.Next {
 			at.StagedFrom = at.Next
@@ -156,10 +147,7 @@ func (s *stager) turn(ctx context.Context, b *rowmap.Batch, seen map[kafka.Parti
 	readErr := s.run.Sink.ExplainLost(s.read(ctx, b))
 	s.begun = s.begun || b.Len() > 0
 	// What came before a record that halts the table is still staged.
-	if err := s.loader.Load(ctx, batch{b, s}, s.run.Progressed); err != nil {
-		return err
-	}
-	return readErr
+	return cmp.Or(sink.Load(ctx, s.loader, b, s.write, s.run.Progressed), readErr)
 }
 
 // described returns the target and its staging table as they were last described.
@@ -185,22 +173,12 @@ func (s *stager) read(ctx context.Context, b *rowmap.Batch) error {
 	return nil
 }
 
-// batch is rows that a stager fills and stages.
-type batch struct {
-	*rowmap.Batch
-	stager *stager
-}
-
-func (b batch) Add(ctx context.Context, r *kgo.Record) error {
-	return b.stager.mapper.Add(ctx, b.Batch, r)
-}
-
-func (b batch) Write(ctx context.Context, c *sink.Commit) (err error) {
-	s, part := b.stager, b.Part(c.From, c.To)
+func (s *stager) write(ctx context.Context, b *rowmap.Batch, c *sink.Commit) (err error) {
+	part := b.Part(c.From, c.To)
 	if err := s.discardDeleted(ctx, part.DeletesWithoutTable()); err != nil {
 		return err
 	}
-	changes := s.changes.Prepare(part, c.Reached)
+	changes := s.mapper.Prepare(part, c.Reached)
 	load := dest.Load{Moves: c.Moves(), Letters: c.Letters}
 	for _, table := range part.Tables() { // A stager has one table, so these loops run once at most.
 		load.Target = table
@@ -211,17 +189,12 @@ func (b batch) Write(ctx context.Context, c *sink.Commit) (err error) {
 		}
 		load.Staging = s.staging.table
 	}
-	if err := s.stage(ctx, load); err != nil {
+	if err := s.warehouse.stage(ctx, load); err != nil {
 		return err
 	}
 	s.staged += int64(load.Rows.Len)
-	s.changes.Observe(c.Reached)
+	s.mapper.Observe(c.Reached)
 	return nil
-}
-
-func (s *stager) stage(ctx context.Context, load dest.Load) error {
-	defer s.meter.Since(time.Now())
-	return s.db.Stage(ctx, load)
 }
 
 // discardDeleted drops the letters of rows that were deleted before their table was
@@ -243,5 +216,5 @@ func (s *stager) discardDeleted(ctx context.Context, deletes []*kgo.Record) erro
 	if err != nil {
 		return err
 	}
-	return s.run.Sink.Replica.Discard(ctx, stale)
+	return s.warehouse.Discard(ctx, stale)
 }

@@ -110,7 +110,7 @@ func (s *staging) rows(ctx context.Context, c *rowmap.Change) (dest.Rows, error)
 }
 
 // StagingScript implements sqlsink.Staging.
-func (w *Warehouse) StagingScript(ctx context.Context, p *rowmap.TablePlan, fields []string, describe bool) ([]string, error) {
+func (w *Warehouse) StagingScript(ctx context.Context, p *rowmap.TablePlan, describe bool) ([]string, error) {
 	if len(p.Table.Keys) == 0 {
 		return nil, nil
 	}
@@ -120,7 +120,7 @@ func (w *Warehouse) StagingScript(ctx context.Context, p *rowmap.TablePlan, fiel
 			return nil, err
 		}
 	}
-	key, columns, err := p.StagedColumns(fields, s.table)
+	key, columns, err := p.StagedColumns(s.table)
 	if err != nil {
 		return nil, err
 	}
@@ -128,8 +128,8 @@ func (w *Warehouse) StagingScript(ctx context.Context, p *rowmap.TablePlan, fiel
 }
 
 // CheckStaging implements sqlsink.Staging.
-func (w *Warehouse) CheckStaging(ctx context.Context, p *rowmap.TablePlan, fields []string) error {
-	statements, err := w.StagingScript(ctx, p, fields, true)
+func (w *Warehouse) CheckStaging(ctx context.Context, p *rowmap.TablePlan) error {
+	statements, err := w.StagingScript(ctx, p, true)
 	if len(statements) > 0 && !w.cfg.Create {
 		return w.stagingOf(p.Table.Name).errLacking()
 	}

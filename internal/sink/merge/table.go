@@ -192,8 +192,7 @@ func (t *table) observeEnds(seen map[kafka.Partition]kafka.Sighting, at time.Tim
 	t.seen = make(map[kafka.Partition]kafka.Sighting, len(t.partitions)) // A running turn may still read the old map.
 	for _, p := range t.partitions {
 		s, cursor := seen[p], t.cursors[p]
-		another := cursor.TopicID != "" && s.TopicID != "" && cursor.TopicID != s.TopicID
-		if s.Err == nil && (another || s.Stable < cursor.Next) && t.loads.quietSince(at) {
+		if s.Err == nil && (cursor.IsOfAnotherLog(s.TopicID) || s.Stable < cursor.Next) && t.loads.quietSince(at) {
 			t.stale = true
 		}
 		if end, bounded := ends[p]; bounded {

@@ -23,12 +23,11 @@ type Batch struct {
 
 // entry is what one record asks of its table.
 type entry struct {
-	record *kgo.Record
+	sink.Entry
 	target *target // nil for a transaction's marker, which only moves the offset
 	layout *layout // nil if there is nothing to write
-	first  int     // where its cells begin: one for each column of the layout
+	first  int32   // where its cells begin: one for each column of the layout
 	key    span    // in a mirror, the cells of its key, joined
-	bad    error   // why it cannot be applied
 	op     operation
 	// whole is set on a change event that is known to lack no value that an earlier one of its row could hold.
 	whole bool
@@ -66,7 +65,7 @@ func (s span) filled() bool  { return s.start > 0 }
 // NewBatch returns an empty batch. Its text begins with a spare byte, so that no span starts at 0.
 func NewBatch() *Batch { return &Batch{text: make([]byte, 1)} }
 
-// Reset implements sink.Batch, as do the other exported methods but Fetched.
+// Reset implements sink.Batch, as do Skip, Len, Entry and IsFull.
 func (b *Batch) Reset() {
 	clear(b.entries)
 	*b = Batch{entries: b.entries[:0], cells: b.cells[:0], text: b.text[:1], keyFormats: b.keyFormats}
@@ -75,19 +74,17 @@ func (b *Batch) Reset() {
 	}
 }
 
+func newEntry(r *kgo.Record, t *target) entry { return entry{Entry: sink.Entry{Record: r}, target: t} }
+
 func (b *Batch) add(e entry) {
+	e.Skipped, e.Empty = e.target == nil, e.layout == nil
 	b.entries = append(b.entries, e)
-	b.fetched += sink.MemoryOf(e.record)
+	b.fetched += sink.MemoryOf(e.Record)
 }
 
-func (b *Batch) Skip(r *kgo.Record)      { b.add(entry{record: r}) }
+func (b *Batch) Skip(r *kgo.Record)      { b.add(newEntry(r, nil)) }
 func (b *Batch) Len() int                { return len(b.entries) }
-func (b *Batch) Refuse(i int, why error) { b.entries[i].bad = why }
-
-func (b *Batch) Entry(i int) sink.Entry {
-	e := &b.entries[i]
-	return sink.Entry{Record: e.record, Bad: e.bad, Skipped: e.target == nil, Empty: e.layout == nil}
-}
+func (b *Batch) Entry(i int) *sink.Entry { return &b.entries[i].Entry }
 
 // Fetched is the memory that the records take, without their rows.
 func (b *Batch) Fetched() int { return b.fetched }
@@ -117,7 +114,7 @@ func (b *Batch) cell(e *entry, column int) span {
 	if column >= len(e.layout.Columns) {
 		return span{}
 	}
-	return b.cells[e.first+column]
+	return b.cells[int(e.first)+column]
 }
 
 func (b *Batch) cellsOf(e *entry) []span { return b.cells[e.first:][:len(e.layout.Columns)] }
@@ -130,7 +127,7 @@ func (b *Batch) isPartial(e *entry) bool {
 // widened returns a copy of an entry, with cells of its own for a later layout.
 func (b *Batch) widened(e *entry, l *layout) *entry {
 	wide := *e
-	wide.layout, wide.first = l, len(b.cells)
+	wide.layout, wide.first = l, int32(len(b.cells))
 	for column := range l.Columns {
 		b.cells = append(b.cells, b.cell(e, column))
 	}
@@ -177,4 +174,40 @@ func (b *Batch) rows(l *layout, columns []int, entries []*entry) dest.Rows {
 		}
 		return cells
 	}}
+}
+
+// Part is the entries of a batch that go into one write.
+type Part struct {
+	batch   *Batch
+	entries []entry
+}
+
+// Part returns the entries from one index up to another.
+func (b *Batch) Part(from, to int) Part { return Part{b, b.entries[from:to]} }
+
+// Tables returns the newest description of each table that the entries were converted for, other than a processor's
+// input, which is never described. Bad entries count too, since a column's new type may take what the old one refused.
+func (p Part) Tables() (tables []*dest.Table) {
+	var last *layout
+	for i := range slices.Backward(p.entries) {
+		l := p.entries[i].layout
+		if l == nil || l == last || l.fixed {
+			continue
+		}
+		last = l
+		if !slices.ContainsFunc(tables, func(t *dest.Table) bool { return t.Name == l.Name }) {
+			tables = append(tables, l.Table)
+		}
+	}
+	return tables
+}
+
+// DeletesWithoutTable returns the deletes that have no row, because they came before their table was made.
+func (p Part) DeletesWithoutTable() (deletes []*kgo.Record) {
+	for i := range p.entries {
+		if e := &p.entries[i]; e.op == opDelete && e.layout == nil && e.Bad == nil && e.Record.Key != nil {
+			deletes = append(deletes, e.Record)
+		}
+	}
+	return deletes
 }

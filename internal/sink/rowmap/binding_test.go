@@ -61,13 +61,13 @@ func (c mapping) check(t *testing.T) {
 	}
 	b := NewBatch()
 	var got string
-	if err := s.NewMapper(MapperOptions{}).Add(t.Context(), b, record); err != nil {
+	if err := s.NewMapper(nil, nil, nil).Add(t.Context(), b, record); err != nil {
 		got = fmt.Sprintf("stop: %v; %s", err, health.FixOf(err))
 		if health.KindOf(err) != health.Stop || len(b.entries) > 0 {
 			t.Errorf("%+v: %v is no clean stop", c, err)
 		}
-	} else if e := &b.entries[0]; e.bad != nil {
-		got = "park: " + e.bad.Error()
+	} else if e := &b.entries[0]; e.Bad != nil {
+		got = "park: " + e.Bad.Error()
 	} else {
 		var cells []string
 		for _, cell := range b.cellsOf(e) {

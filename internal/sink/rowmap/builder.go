@@ -30,7 +30,7 @@ type rowBuilder struct {
 
 // newRow gives an entry an empty cell for each column that its table has now.
 func (b *Batch) newRow(e *entry) rowBuilder {
-	e.layout, e.first = e.target.layout, len(b.cells)
+	e.layout, e.first = e.target.layout, int32(len(b.cells))
 	b.cells = append(b.cells, make([]span, len(e.layout.Columns))...)
 	return rowBuilder{Batch: b, target: e.target, row: b.cells[e.first:]}
 }
@@ -49,10 +49,10 @@ func (m *Mapper) fill(b *Batch, e *entry, key, value record.Flat, to binding, ev
 	if err := rb.errNeedsSettings(); err != nil {
 		return err
 	}
-	if string(m.topic) != e.record.Topic {
-		m.topic = []byte(e.record.Topic)
+	if string(m.topic) != e.Record.Topic {
+		m.topic = []byte(e.Record.Topic)
 	}
-	rb.setPositions(m.topic, e.record)
+	rb.setPositions(m.topic, e.Record)
 
 	if !m.cfg.mirror {
 		if event != nil {
@@ -60,7 +60,7 @@ func (m *Mapper) fill(b *Batch, e *entry, key, value record.Flat, to binding, ev
 		}
 		if !slices.ContainsFunc(rb.row, span.present) {
 			e.layout = nil
-			if e.record.Value != nil {
+			if e.Record.Value != nil {
 				rb.fail("the record has none of the fields in columns")
 			}
 		}
@@ -73,7 +73,7 @@ func (m *Mapper) fill(b *Batch, e *entry, key, value record.Flat, to binding, ev
 		}
 	}
 	e.key = b.joinKey(e)
-	if event != nil && e.bad == nil {
+	if event != nil && e.Bad == nil {
 		rb.checkEvent(e, to)
 	}
 	return rb.bad
@@ -88,7 +88,7 @@ func (rb *rowBuilder) fillRow(e *entry, key, value record.Flat, to binding) {
 			matched = true
 		}
 	})
-	if rb.event != nil && rb.event.Document.Kind != 0 && e.bad == nil && l.document >= 0 {
+	if rb.event != nil && rb.event.Document.Kind != 0 && e.Bad == nil && l.document >= 0 {
 		rb.set(l.document, &rb.event.Document)
 		matched = true
 	}
@@ -118,7 +118,7 @@ func (rb *rowBuilder) eachField(flat record.Flat, rs routes, visit func(*route, 
 // takes reports whether a field of the value is wanted. Those of a delete are
 // from the row before it, of which a mirror needs only the key.
 func (rb *rowBuilder) takes(e *entry, column int, m *record.Member) bool {
-	return e.op != opDelete || isLogged(m, e.record) && (!rb.cfg.mirror || slices.Contains(rb.layout.key, column))
+	return e.op != opDelete || isLogged(m, e.Record) && (!rb.cfg.mirror || slices.Contains(rb.layout.key, column))
 }
 
 func (rb *rowBuilder) failWithoutKey(column string, key record.Flat, op operation) {
@@ -131,8 +131,6 @@ func (rb *rowBuilder) failWithoutKey(column string, key record.Flat, op operatio
 	}
 	rb.fail("the record has no value for the key column %s%s", column, fix)
 }
-
-func (rb *rowBuilder) set(column int, m *record.Member) { rb.put(column, rb.convert(column, m)) }
 
 func (rb *rowBuilder) put(column int, cell span) {
 	if rb.row[column].present() {
@@ -192,13 +190,13 @@ func envelopeMember(part dest.Part, r *kgo.Record) record.Member {
 	}
 }
 
-// convert makes the cell of a value that is not one of the record's fields, such as its offset.
-func (rb *rowBuilder) convert(column int, m *record.Member) span {
+// set makes the cell of a value that is not one of the record's fields, such as its offset.
+func (rb *rowBuilder) set(column int, m *record.Member) {
 	written, err := rb.write(column, m)
 	if err != nil {
 		rb.fail("column %s: %w", rb.layout.Columns[column].Name, err)
 	}
-	return written
+	rb.put(column, written)
 }
 
 func (rb *rowBuilder) write(column int, m *record.Member) (span, error) {

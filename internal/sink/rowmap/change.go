@@ -1,14 +1,15 @@
 package rowmap
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strconv"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
 // Change is what one write does to one table.
@@ -18,6 +19,8 @@ type Change struct {
 	layout  *layout // the newest among the entries'
 	entries []*entry
 	owned   []string // the columns to write, sorted
+
+	Refused []dest.Letter // is set by Process
 }
 
 // Name returns the table's name as the config has it.
@@ -30,23 +33,21 @@ func (c *Change) Layout() (_ *dest.Table, key []string, written []dest.Column) {
 
 func (c *Change) ownedColumns() (columns []int) {
 	for column, described := range c.layout.Columns {
-		if _, ok := slices.BinarySearch(c.owned, described.Name); ok {
+		if _, ok := slices.BinarySearch(c.owned, described.Name); ok || c.layout.fixed {
 			columns = append(columns, column)
 		}
 	}
 	return columns
 }
 
-// Record returns the record that a row came from.
-func (c *Change) Record(row int) *kgo.Record { return c.entries[row].record }
-
-// Rows returns a row for each entry, with every column of the table.
-func (c *Change) Rows() dest.Rows {
-	all := make([]int, len(c.layout.Columns))
-	for i := range all {
-		all[i] = i
+// Process hands a processor a row for each entry, with every column of its input.
+func (c *Change) Process(ctx context.Context, tx dest.Tx) error {
+	refused, err := c.target.input.Process(ctx, tx, c.batch.rows(c.layout, c.ownedColumns(), c.entries))
+	c.Refused = nil
+	for _, i := range slices.Sorted(maps.Keys(refused)) {
+		c.Refused = append(c.Refused, sink.LetterOf(c.entries[i].Record, refused[i]))
 	}
-	return c.batch.rows(c.layout, all, c.entries)
+	return err
 }
 
 // filled returns the columns that any entry has a cell for.
@@ -180,47 +181,107 @@ func (c *Change) groups(entries []*entry, columns []int) [][]*entry {
 func (c *Change) StagedRows() dest.Rows {
 	filled := slices.DeleteFunc(c.ownedColumns(), func(column int) bool { return IsPosition(c.layout.Columns[column].Name) })
 	own := slices.DeleteFunc(dest.StagingColumns(), func(c dest.Column) bool { return c.Name == dest.StagedAt })
-	r := &stagedRow{Change: c, filled: filled}
-	return dest.Rows{Columns: append(own, c.layout.pick(filled)...), Len: len(c.entries), Row: r.cells}
+	// One entry after another is written into the same buffers.
+	row := make([][]byte, len(own)+len(filled))
+	var stamp []byte
+	return dest.Rows{Columns: append(own, c.layout.pick(filled)...), Len: len(c.entries), Row: func(i int) [][]byte {
+		e := c.entries[i]
+		row[0] = append(row[0][:0], e.Record.Topic...)
+		row[1] = strconv.AppendInt(row[1][:0], int64(e.Record.Partition), 10)
+		row[2] = strconv.AppendInt(row[2][:0], e.Record.Offset, 10)
+		row[3] = nil
+		if at := e.Record.Timestamp.UTC(); at.UnixMilli() >= 0 && at.Year() <= 9999 {
+			stamp = at.AppendFormat(stamp[:0], "2006-01-02 15:04:05.999999")
+			row[3] = stamp
+		}
+		row[4] = append(row[4][:0], e.op.String()...)
+		row[5] = nil
+		var names []string
+		for at, column := range filled {
+			cell := c.batch.cell(e, column)
+			row[len(own)+at] = c.batch.bytes(cell)
+			if cell == unchanged() {
+				names = append(names, c.layout.Columns[column].Name)
+			}
+		}
+		if names != nil {
+			row[5], _ = json.Marshal(names) // it holds only text
+		}
+		return row
+	}}
 }
 
-// stagedRow writes one entry after another into the same buffers.
-type stagedRow struct {
-	*Change
-	filled []int
-	row    [][]byte
-	text   []byte
+// Observe takes in the columns of a mirror that some stored cursors say records have filled. A record that lacks one of
+// those clears it, and the others are someone else's.
+func (m *Mapper) Observe(stored sink.Cursors) {
+	for _, at := range stored {
+		m.owned[at.Table] = union(m.owned[at.Table], at.Columns)
+	}
 }
 
-func (r *stagedRow) cells(i int) [][]byte {
-	e := r.entries[i]
-	r.row, r.text = r.row[:0], r.text[:0]
-	add := func(longer []byte) {
-		r.row = append(r.row, longer[len(r.text):])
-		r.text = longer
-	}
-	add(append(r.text, e.record.Topic...))
-	add(strconv.AppendInt(r.text, int64(e.record.Partition), 10))
-	add(strconv.AppendInt(r.text, e.record.Offset, 10))
-	if at := e.record.Timestamp.UTC(); at.UnixMilli() >= 0 && at.Year() <= 9999 {
-		add(at.AppendFormat(r.text, "2006-01-02 15:04:05.999999"))
-	} else {
-		r.row = append(r.row, nil)
-	}
-	add(append(r.text, e.op.String()...))
+func union(a, b []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
+}
 
-	namesAt := len(r.row)
-	r.row = append(r.row, nil)
-	var names []string
-	for _, column := range r.filled {
-		cell := r.batch.cell(e, column)
-		r.row = append(r.row, r.batch.bytes(cell))
-		if cell == unchanged() {
-			names = append(names, r.layout.Columns[column].Name)
+// Changes sorts the entries that have a row by their table.
+func (m *Mapper) Changes(p Part) (changes []*Change) {
+	var c *Change
+	for i := range p.entries {
+		e := &p.entries[i]
+		if e.layout == nil || e.Bad != nil {
+			continue
+		}
+		if c == nil || c.target != e.target {
+			at := slices.IndexFunc(changes, func(c *Change) bool { return c.target == e.target })
+			if at < 0 {
+				at = len(changes)
+				changes = append(changes, &Change{batch: p.batch, target: e.target})
+			}
+			c = changes[at]
+		}
+		c.entries = append(c.entries, e)
+		c.layout = e.layout
+	}
+	for _, c := range changes {
+		c.owned = c.filled()
+		if m.cfg.mirror {
+			c.owned = union(c.owned, m.owned[c.layout.Name.String()])
 		}
 	}
-	if names != nil {
-		r.row[namesAt], _ = json.Marshal(names) // it holds only text
+	return changes
+}
+
+// Prepare is Changes for a commit. It notes in the cursors that follow the entries
+// where their rows go, which columns those fill, and how their keys were read.
+func (m *Mapper) Prepare(p Part, reached sink.Cursors) []*Change {
+	changes := m.Changes(p)
+	for _, c := range changes {
+		for i, e := range c.entries {
+			if partition := sink.PartitionOf(e.Record); i == 0 || partition != sink.PartitionOf(c.entries[i-1].Record) {
+				reached[partition] = c.noteIn(reached[partition])
+			}
+		}
 	}
-	return r.row
+	for partition, at := range reached {
+		at.KeyFormat = cmp.Or(p.batch.keyFormats[partition.Topic], at.KeyFormat)
+		if m.cfg.statedKeyFormat() != "" {
+			at.KeyFormat = ""
+		}
+		reached[partition] = at
+	}
+	return changes
+}
+
+// NoteNewColumns reports whether a change is the first to fill some column of a mirror, and returns a cursor that says so.
+// A processor's input fills all its columns, and needs no such note.
+func (m *Mapper) NoteNewColumns(c *Change, at sink.Cursor) (_ sink.Cursor, isFirst bool) {
+	return c.noteIn(at), m.cfg.mirror && !c.layout.fixed && !slices.Equal(c.owned, m.owned[c.layout.Name.String()])
+}
+
+func (c *Change) noteIn(at sink.Cursor) sink.Cursor {
+	at.Table = c.layout.Name.String()
+	if c.target.cfg.mirror {
+		at.Columns = c.owned
+	}
+	return at
 }

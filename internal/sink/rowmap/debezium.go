@@ -19,11 +19,6 @@ import (
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
-// events reads the records of a sink with envelope: debezium.
-type events struct {
-	keys, values *record.DebeziumReader
-}
-
 // ErrSkipped ends what is said of a topic that a pattern took in beside the tables.
 var ErrSkipped = errors.New("which are skipped")
 
@@ -38,17 +33,17 @@ func marks() [2]record.Field {
 
 // addEvent converts a change event.
 func (m *Mapper) addEvent(ctx context.Context, b *Batch, t *target, rec *kgo.Record) error {
-	defer m.events.keys.Release()
-	defer m.events.values.Release()
+	defer m.eventKeys.Release()
+	defer m.eventValues.Release()
 	// Only the row before a change tells which row it was, if the record's key does not.
 	keyless := rec.Key == nil || m.cfg.KeyFormat == config.FormatNone
-	event, valueErr := m.events.values.Event(ctx, m.cfg.Format, rec.Value, keyless || m.cfg.Key != nil)
+	event, valueErr := m.eventValues.Event(ctx, m.cfg.Format, rec.Value, keyless || m.cfg.Key != nil)
 	if endsWork(valueErr) {
 		return valueErr
 	}
 	if event.Notices != "" {
 		m.warn(fmt.Sprintf("topic %s holds Debezium's %s, %v", rec.Topic, event.Notices, ErrSkipped))
-		b.add(entry{record: rec, target: t})
+		b.add(newEntry(rec, t))
 		return nil
 	}
 	tombstone := valueErr == nil && event.Op == ""
@@ -57,41 +52,42 @@ func (m *Mapper) addEvent(ctx context.Context, b *Batch, t *target, rec *kgo.Rec
 	if endsWork(keyErr) {
 		return keyErr
 	}
-	op, opErr := operationOf(&event)
-	e := entry{record: rec, target: t, op: op, bad: cmp.Or(valueErr, opErr, keyErr)}
-	e.whole = op == opDelete && valueErr == nil // checkEvent tells for the others, if their values can be read
+	e := newEntry(rec, t)
+	e.op, e.Bad = operationOf(&event)
+	e.Bad = cmp.Or(valueErr, e.Bad, keyErr)
+	e.whole = e.op == opDelete && valueErr == nil // checkEvent tells for the others, if their values can be read
 
-	if e.bad == nil && event.Documents && !tombstone {
-		e.bad = t.prepareDocument(ctx, key, event.After)
-		if endsWork(e.bad) {
-			return e.bad
+	if e.Bad == nil && event.Documents && !tombstone {
+		e.Bad = t.prepareDocument(ctx, key, event.After)
+		if endsWork(e.Bad) {
+			return e.Bad
 		}
 	}
 	if err := t.checkDocumentID(key, &event); err != nil {
 		return err
 	}
 	value := event.After
-	if op == opDelete {
+	if e.op == opDelete {
 		value = event.Before
 	}
 	switch {
-	case e.bad != nil:
+	case e.Bad != nil:
 		value = record.Flat{}
 	case tombstone && (!m.cfg.mirror || !t.isKeyedBy(key)): // the delete before it has done the work
 		b.add(e)
 		return nil
-	case op != opDelete && value.Shape == nil && t.layout == nil:
+	case e.op != opDelete && value.Shape == nil && t.layout == nil:
 		return t.errNoSchema()
-	case op == opDelete && m.cfg.mirror && value.Members == nil:
+	case e.op == opDelete && m.cfg.mirror && value.Members == nil:
 		value = record.Flat{}
 	}
 	if err := m.bindAndFill(ctx, b, &e, key, value, value.Shape != nil, &event); err != nil {
 		return err
 	}
-	if endsWork(e.bad) {
-		return e.bad
+	if endsWork(e.Bad) {
+		return e.Bad
 	}
-	if e.bad == nil && t.layout == nil && !m.cfg.mirror {
+	if e.Bad == nil && t.layout == nil && !m.cfg.mirror {
 		return t.errNoSchema()
 	}
 	b.add(e)
@@ -108,11 +104,11 @@ func (m *Mapper) eventKey(ctx context.Context, rec *kgo.Record, event *record.Ch
 		return m.key(ctx, rec)
 	}
 	if err == nil {
-		key, err = m.events.keys.Key(ctx, format, rec.Key)
+		key, err = m.eventKeys.Key(ctx, format, rec.Key)
 	}
 	if err == nil && event.Documents {
 		var idType string
-		key, idType, err = m.events.keys.DocumentKey(key)
+		key, idType, err = m.eventKeys.DocumentKey(key)
 		event.IDType = cmp.Or(idType, event.IDType)
 	}
 	if err != nil {
@@ -211,7 +207,7 @@ func (rb *rowBuilder) checkEvent(e *entry, to binding) {
 		return
 	}
 	rb.eachField(rb.event.Before, to.value, func(r *route, m *record.Member) {
-		if m.Kind == 0 || !isLogged(m, e.record) || !slices.Contains(rb.layout.key, r.column) {
+		if m.Kind == 0 || !isLogged(m, e.Record) || !slices.Contains(rb.layout.key, r.column) {
 			return
 		}
 		if old := rb.cellOf(r, m); !bytes.Equal(rb.bytes(old), rb.bytes(rb.row[r.column])) {

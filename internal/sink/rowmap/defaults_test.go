@@ -23,7 +23,7 @@ func TestNestedDefaultsFollowASchemaThatArrivesMeanwhile(t *testing.T) {
 	s.db, s.registry, s.cfg.Format = described{db, tableOf("id:int credit:int n:int")}, reg, config.FormatAvro
 	s.cfg.Columns = []string{"card.id", "card.credit", "box.n"}
 	s.cfg.Rename = []config.Pair{{From: "card.id", To: "id"}, {From: "card.credit", To: "credit"}, {From: "box.n", To: "n"}}
-	m := s.NewMapper(MapperOptions{})
+	m := s.NewMapper(nil, nil, nil)
 	seed(1, "", "")
 	wantCells(t, m, "t", "\x0b\x02\x0e", "7|||")
 	seed(2, `,{"name":"credit","type":"long","default":100}`,
@@ -38,7 +38,7 @@ func wantCells(t *testing.T, m *Mapper, topic, value, want string) {
 	t.Helper()
 	b := NewBatch()
 	record := &kgo.Record{Topic: topic, Value: append(make([]byte, 4), value...), Timestamp: time.Now()}
-	if err := m.Add(t.Context(), b, record); err != nil || b.entries[0].bad != nil {
+	if err := m.Add(t.Context(), b, record); err != nil || b.entries[0].Bad != nil {
 		t.Fatal(err, b.entries)
 	}
 	var got strings.Builder
@@ -62,7 +62,7 @@ func TestAnOlderRecordGetsTheNewestSchemasDefaults(t *testing.T) {
 	s.db, s.registry, s.cfg.Format, s.cfg.Columns = described{db, table}, reg, config.FormatAvro, []string{"v", "qty", "own"}
 	check := func(id byte, want string) {
 		t.Helper()
-		wantCells(t, s.NewMapper(MapperOptions{}), "avro", string([]byte{id, 14}), want)
+		wantCells(t, s.NewMapper(nil, nil, nil), "avro", string([]byte{id, 14}), want)
 	}
 	check(2, "7|1||")
 	check(4, "7|||")

@@ -34,20 +34,6 @@ type keyRule struct {
 	harmless int
 }
 
-// keyPolicy is how the destination has a say in reading keys. For a sink's table, only column is set.
-type keyPolicy struct {
-	// column returns the type of the one column that a key without fields would go to, or 0, and its use.
-	column func() (row.Kind, keyUse)
-
-	// The rest is for a processor, whose state was made for one way of reading keys.
-	processor     string        // its name
-	format        config.Format // see dest.Input
-	unwrappedJSON bool          // likewise
-	unread        bool          // it takes nothing from the key but its bytes
-	// keepsSchemaName is for results that repeat an unread key. They have no headers that could name its schema.
-	keepsSchemaName bool
-}
-
 // keyUse is what the destination makes of a key without fields.
 type keyUse uint8
 
@@ -83,9 +69,9 @@ func storedKeyFormats(stored sink.Cursors) keyFormats {
 
 // keyFormat returns how to read a key that is not nil.
 func (m *Mapper) keyFormat(ctx context.Context, rec *kgo.Record) (config.Format, error) {
-	if m.keyPolicy.unwrappedJSON && (record.IsJSONString(rec.Key) || record.IsJSONObject(rec.Key)) {
-		return "", record.KeyFormatError(rec, "is JSON, which the state has not been taking for text").
-			WithFix("set its key_format to json, or run `auditrelay processors rebuild %s`", health.Plain(m.keyPolicy.processor))
+	if m.input.UnwrappedJSON && (record.IsJSONString(rec.Key) || record.IsJSONObject(rec.Key)) {
+		return "", sink.OffsetError{Err: record.KeyFormatError(rec, "is JSON, which the state has not been taking for text").
+			WithFix("set its key_format to json, or run `auditrelay processors rebuild %s`", health.Plain(m.cfg.Name))}
 	}
 	var now *layout
 	if m.current != nil {
@@ -97,7 +83,7 @@ func (m *Mapper) keyFormat(ctx context.Context, rec *kgo.Record) (config.Format,
 		}
 	}
 	rule := keyRule{format: m.cfg.statedKeyFormat(), stated: m.cfg.statedKeyFormat() != "", layout: now}
-	rule.column, rule.use = m.keyPolicy.column()
+	rule.column, rule.use = m.keyColumn()
 	if !rule.stated {
 		if err := m.findKeyFormat(ctx, &rule, rec); err != nil {
 			return "", err
@@ -140,8 +126,8 @@ func (m *Mapper) formatUnder(rule keyRule, rec *kgo.Record) config.Format {
 // findKeyFormat joins how the topic's keys have been read so far, or else what the topic shows,
 // to what the destination says.
 func (m *Mapper) findKeyFormat(ctx context.Context, rule *keyRule, rec *kgo.Record) (err error) {
-	if m.keyPolicy.format != "" && m.keyPolicy.format != record.FormatUnknown {
-		rule.format = m.keyPolicy.format
+	if m.input.KeyFormat != "" && m.input.KeyFormat != record.FormatUnknown {
+		rule.format = m.input.KeyFormat
 		return nil
 	}
 	isObject, namesSchema := record.IsJSONObject(rec.Key), record.KeyNamesSchema(m.registry, rec)
@@ -158,7 +144,7 @@ func (m *Mapper) findKeyFormat(ctx context.Context, rule *keyRule, rec *kgo.Reco
 		}
 	}
 	switch {
-	case m.keyPolicy.format == record.FormatUnknown && found != config.FormatString && !isObject:
+	case m.input.KeyFormat == record.FormatUnknown && found != config.FormatString && !isObject:
 		rule.format = record.FormatUnknown // the state has made the key a column of text
 	case found == config.FormatAvro, found == config.FormatJSON, found == record.FormatUnknown, rule.use == withProof:
 		rule.format = found
@@ -204,8 +190,8 @@ func (m *Mapper) shownKeyFormat(ctx context.Context, rule keyRule, rec *kgo.Reco
 	return record.FormatUnknown, nil
 }
 
-// keyColumn is the keyPolicy's column for a sink's table.
-func (m *Mapper) keyColumn() (row.Kind, keyUse) {
+// tableKeyColumn is keyColumn for a sink's table.
+func (m *Mapper) tableKeyColumn() (row.Kind, keyUse) {
 	var kind row.Kind
 	switch t := m.current; {
 	case t == nil || t.layout == nil && (m.cfg.keyedByRecord() || listed(m.cfg.Key, bareKey)):
@@ -245,18 +231,19 @@ func (m *Mapper) errKeyFormat(rec *kgo.Record, rule keyRule) error {
 		record.FormatUnknown: record.ReasonUnknownFormat,
 	}[rule.format]
 	fix := "set the sink's key_format to " + record.KeyFormatChoices + ", or to none to leave them unread"
-	if m.keyPolicy.processor != "" {
+	if m.fixed != nil {
 		fix = "set inputs." + rec.Topic + ".key_format, or --key-format, to " + record.KeyFormatChoices
 	}
 	if record.IsJSONString(rec.Key) {
 		fix += "; json takes the quotes off, and string keeps them"
 	}
 	switch {
-	case m.keyPolicy.format == record.FormatUnknown:
+	case m.input.KeyFormat == record.FormatUnknown:
 		why = "may not be text, which keys were taken for because the topic had shown no format when the state was made"
 		fallthrough
-	case m.keyPolicy.format != "":
-		fix = "run `auditrelay processors rebuild " + m.keyPolicy.processor + "` to have the format found again, or " + fix
+	case m.input.KeyFormat != "":
+		fix = "run `auditrelay processors rebuild " + m.cfg.Name + "` to have the format found again, or " + fix
+		return sink.OffsetError{Err: record.KeyFormatError(rec, why).WithFix("%s", health.Plain(fix))}
 	case m.keyFormats[rec.Topic] == "" && record.KeyNamesSchema(m.registry, rec) && !m.keys.Origin.Parked:
 		// The registry may be lagging.
 		return health.Waitf("%w", record.KeyFormatError(rec, why)).

@@ -2,6 +2,7 @@ package rowmap
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"strings"
 	"testing"
@@ -83,7 +84,7 @@ func TestAKeyIsReadByItsTopicsRuleOrNotAtAll(t *testing.T) {
 			s.cfg.mirror = false
 		}
 		// Each key is read both as a mapper's first, and after others.
-		used := s.NewMapper(MapperOptions{})
+		used := s.NewMapper(nil, nil, nil)
 		for key, want := range c.want {
 			record := &kgo.Record{Topic: "t", Key: []byte(key), Value: []byte(`{"v":1}`), Timestamp: time.Now()}
 			if c.topic != "" {
@@ -92,14 +93,14 @@ func TestAKeyIsReadByItsTopicsRuleOrNotAtAll(t *testing.T) {
 			if c.values != "" {
 				s.cfg.Format, record.Value = c.values, []byte("\x00\x00\x00\x00\x02\x02")
 			}
-			for _, m := range []*Mapper{s.NewMapper(MapperOptions{}), used} {
+			for _, m := range []*Mapper{s.NewMapper(nil, nil, nil), used} {
 				b := NewBatch()
 				var got string
 				switch err := m.Add(t.Context(), b, record); {
-				case err == nil && b.entries[0].bad == nil:
+				case err == nil && b.entries[0].Bad == nil:
 					got = string(b.bytes(b.cell(&b.entries[0], 0)))
 				case err == nil:
-					got = b.entries[0].bad.Error()
+					got = b.entries[0].Bad.Error()
 				case !strings.Contains(health.FixOf(err), "key_format"):
 					got = err.Error()
 				case health.Halts(err):
@@ -128,25 +129,50 @@ func TestSchemasInHeadersAreReadAndKeptInLetters(t *testing.T) {
 	}
 	s, db := inMemory(config.ModeMirror)
 	s.registry, s.cfg.Format = reg, config.FormatAvro
-	m, b := s.NewMapper(MapperOptions{}), NewBatch()
+	m, b := s.NewMapper(nil, nil, nil), NewBatch()
 	for _, value := range [][]byte{{14}, nil} {
 		b.Reset()
 		record := &kgo.Record{Topic: "avro", Key: []byte("\x02a"), Value: value, Headers: headers, Timestamp: time.Now()}
-		if err := m.Add(t.Context(), b, record); err != nil || b.entries[0].bad != nil {
+		if err := m.Add(t.Context(), b, record); err != nil || b.entries[0].Bad != nil {
 			t.Fatal(err, b.entries)
 		}
-		letter := sink.LetterOf(b.entries[0].record, context.Canceled)
-		b.Reset()
-		if err := m.AddLetter(t.Context(), b, sink.RecordOf(letter)); err != nil {
+		letter := sink.LetterOf(b.entries[0].Record, context.Canceled)
+		part, err := m.ReadLetter(t.Context(), sink.RecordOf(letter))
+		if err != nil {
 			t.Fatal(err)
 		}
-		err := s.NewChangeBuilder(nil).Changes(b.Part(0, 1))[0].Mirror(t.Context(), db)
+		err = m.Changes(part)[0].Mirror(t.Context(), db)
 		want := map[string]string{"a": "7"}
 		if value == nil {
 			clear(want)
 		}
 		if err != nil || !maps.Equal(db.latest, want) {
 			t.Errorf("got %v, %v", db.latest, err)
+		}
+	}
+}
+
+// An ad hoc query replaces the fix of an OffsetError, since it cannot be rebuilt.
+func TestAFixThatRebuildsAProcessorIsAnOffsetError(t *testing.T) {
+	_, reg := registryWithKeys(t)
+	for _, c := range []struct {
+		input    dest.Input
+		key      string
+		rebuilds bool
+	}{
+		{dest.Input{KeyFormat: config.FormatLong}, "abc", true},
+		{dest.Input{UnwrappedJSON: true}, `"abc"`, true},
+		{dest.Input{}, "1234", false},
+	} {
+		c.input.Takes = []dest.Take{{From: dest.FromKey}}
+		c.input.Table.Columns = []dest.Column{{Name: "k", Type: row.Type{Kind: row.Long}}}
+		s, _ := inMemory(config.ModeAppend)
+		s.registry = reg
+		s.SetInput(&c.input)
+		err := s.NewMapper(nil, nil, nil).Add(t.Context(), NewBatch(), &kgo.Record{Topic: "t", Key: []byte(c.key), Value: []byte("{}")})
+		_, marked := errors.AsType[sink.OffsetError](err)
+		if !health.Halts(err) || marked != c.rebuilds || strings.Contains(health.FixOf(err), "processors rebuild") != c.rebuilds {
+			t.Errorf("the key %s gave %v (%s), and marked is %t", c.key, err, health.FixOf(err), marked)
 		}
 	}
 }

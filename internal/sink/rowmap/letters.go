@@ -14,31 +14,31 @@ import (
 	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
-// AddLetter makes a dead letter's record the one entry of a batch. It returns a Park error if that is still bad.
-func (m *Mapper) AddLetter(ctx context.Context, b *Batch, rec *kgo.Record) error {
-	b.Reset()
+// ReadLetter converts a dead letter's record. If that is still bad, it returns what it could read and a Park error.
+func (m *Mapper) ReadLetter(ctx context.Context, rec *kgo.Record) (Part, error) {
 	if _, err := m.target(ctx, rec.Topic); err != nil {
-		return err
+		return Part{}, err
 	}
+	b := NewBatch()
 	m.isLetter = true
 	err := m.Add(ctx, b, rec)
 	m.isLetter = false
 	switch {
 	case err == nil:
-		return b.entries[0].bad
+		return b.Part(0, 1), b.entries[0].Bad
 	case health.Halts(err): // A sink stops so as not to lose a record, and this one is kept anyway.
-		return health.Parkf("%s", strings.TrimSuffix(err.Error()+"; "+health.FixOf(err), "; "))
+		return Part{}, health.Parkf("%s", strings.TrimSuffix(err.Error()+"; "+health.FixOf(err), "; "))
 	default:
-		return err
+		return Part{}, err
 	}
 }
 
 var errNoRowKey = health.Parkf("its row could not be told when it was parked, so a newer record may have replaced it; " +
 	"produce it again, or rewind with `cursor set`")
 
-// CheckOrder returns a Park error unless the letter that AddLetter has put in the batch is the next that its row should get.
-func (b *Batch) CheckOrder(ctx context.Context, db dest.Database, letter dest.Letter) error {
-	e := &b.entries[0]
+// CheckOrder returns a Park error unless the letter that ReadLetter has read is the next that its row should get.
+func (p Part) CheckOrder(ctx context.Context, db dest.Database, letter dest.Letter) error {
+	b, e := p.batch, &p.entries[0]
 	if !e.target.cfg.mirror {
 		return nil
 	}
@@ -92,8 +92,8 @@ func (b *Batch) rowKeys(e *entry) [][]byte {
 		}
 		keys = append(keys, e.digest('c', b.bytes(e.key)))
 	}
-	if e.record.Key != nil && e.target.cfg.keyedByRecord() {
-		keys = append(keys, e.digest('k', e.record.Key))
+	if e.Record.Key != nil && e.target.cfg.keyedByRecord() {
+		keys = append(keys, e.digest('k', e.Record.Key))
 	}
 	return keys
 }
@@ -105,7 +105,7 @@ func (b *Batch) supersededKeys(e *entry) [][]byte {
 		return b.rowKeys(e)
 	case !e.whole: // A letter may have the only copy of a value that this event leaves out.
 		return nil
-	case e.bad == nil && e.key.filled() && !b.isPartial(e):
+	case e.Bad == nil && e.key.filled() && !b.isPartial(e):
 		return append(b.rowKeys(e), e.digest('w', b.bytes(e.key)))
 	default:
 		return b.rowKeys(e)
@@ -125,7 +125,7 @@ func errBehind(earlier dest.Letter) error {
 }
 
 // InheritFromLetters returns the change events to write in place of some that are about to be committed to
-// a mirror, and the IDs of letters to remove. The mapper reads the letters, and must be kept for that alone.
+// a mirror, and the IDs of letters to remove.
 //
 // A partial update leaves out what the source's row had before it, and a mirror
 // lacks that if the event which set it was parked. So the update takes it from the letter,
@@ -136,6 +136,9 @@ func errBehind(earlier dest.Letter) error {
 // for the row also moves the offset, and one that is retried meanwhile writes the same values.
 // A merge needs none of this, since it retries a letter in its old place.
 func (m *Mapper) InheritFromLetters(ctx context.Context, db dest.Database, p Part) (_ Part, replaced []int64, _ error) {
+	if !m.cfg.Debezium || !m.cfg.mirror {
+		return p, nil, nil
+	}
 	switch follows, err := p.followsLetter(ctx, db); {
 	case err != nil || !follows:
 		return p, nil, err
@@ -156,19 +159,22 @@ func (m *Mapper) InheritFromLetters(ctx context.Context, db dest.Database, p Par
 	e.first = 0
 	e.key = own.copyCell(b, e.key)
 
-	parked := NewBatch()
 	rowKeys := own.earlierKeys(&e)
-	m.keyFormats = b.keyFormats
+	if m.letters == nil {
+		m.letters = m.NewMapper(nil, nil, nil)
+	}
+	m.letters.keyFormats = b.keyFormats
 	holders := map[int]dest.Letter{} // the last letter that sets each column
 	pageAfter := func(id int64) ([]dest.Letter, error) { return db.RowLetters(ctx, rowKeys, id, sink.LettersPage) }
 	err := sink.EachLetter(pageAfter, func(letter dest.Letter) error {
-		if err := m.AddLetter(ctx, parked, sink.RecordOf(letter)); endsWork(err) {
+		parked, err := m.letters.ReadLetter(ctx, sink.RecordOf(letter))
+		if endsWork(err) {
 			return err
 		}
 		needed := false
 		for _, column := range leftOut {
 			if cell := parked.letterCell(e.layout.Columns[column].Name); cell != unchanged() {
-				own.cells[column] = own.copyCell(parked, cell)
+				own.cells[column] = own.copyCell(parked.batch, cell)
 				holders[column] = letter
 				needed = true
 			}
@@ -178,7 +184,7 @@ func (m *Mapper) InheritFromLetters(ctx context.Context, db dest.Database, p Par
 		}
 		return nil
 	})
-	if err != nil || e.bad != nil {
+	if err != nil || e.Bad != nil {
 		return p, replaced, err
 	}
 	for _, column := range leftOut {
@@ -198,12 +204,12 @@ func (p Part) followsLetter(ctx context.Context, db dest.Database) (bool, error)
 	parked := map[string]bool{}
 	for i := range entries {
 		switch e := &entries[i]; {
-		case !e.whole && (e.bad == nil || len(entries) == 1) && b.isPartial(e):
+		case !e.whole && (e.Bad == nil || len(entries) == 1) && b.isPartial(e):
 			partial = append(partial, e)
 			if len(parked) > 0 && slices.ContainsFunc(b.earlierKeys(e), func(key []byte) bool { return parked[string(key)] }) {
 				return true, nil
 			}
-		case e.bad != nil:
+		case e.Bad != nil:
 			for _, key := range b.rowKeys(e) {
 				parked[string(key)] = true
 			}
@@ -236,13 +242,13 @@ func (b *Batch) earlierKeys(e *entry) [][]byte {
 	return b.rowKeys(e)
 }
 
-// letterCell returns a cell of the letter that AddLetter has put in a batch. The cell is not
+// letterCell returns a cell of the letter that ReadLetter has read. The cell is not
 // present if it could not be read, or if a new row lacks it.
-func (b *Batch) letterCell(column string) span {
-	if len(b.entries) == 0 || b.entries[0].layout == nil {
+func (p Part) letterCell(column string) span {
+	if len(p.entries) == 0 || p.entries[0].layout == nil {
 		return span{}
 	}
-	e := &b.entries[0]
+	b, e := p.batch, &p.entries[0]
 	if at := ColumnNamed(e.layout.Columns, column); at >= 0 && (e.op == opUpdate || b.cell(e, at) != unchanged()) {
 		return b.cell(e, at)
 	}

@@ -3,6 +3,9 @@ package rowmap
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -11,24 +14,25 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/registry"
+	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
-// Mapper turns records into rows. It is not safe for concurrent use.
+// Mapper turns records into rows. One goroutine may add records, while another observes
+// cursors and prepares the changes of a batch that is full.
 type Mapper struct {
-	cfg      *settings
-	registry *registry.Client
-	tables   *Tables
-	warn     func(string)
+	*Tables
+	Known *dest.Table // may be set to the one table that the mapper will fill, if that has been described already
+
+	warn func(string)
 	// convert adds a record, once begin has seen it. There is one for plain records, change events and a processor's input.
 	convert func(context.Context, *Batch, *target, *kgo.Record) error
 
-	keys, values record.Reader
-	events       events
-	defaults     map[defaultsKey]shapeDefaults
+	keys, values           record.Reader
+	eventKeys, eventValues *record.DebeziumReader
+	defaults               map[defaultsKey]shapeDefaults
 
-	fixed   *target     // a processor's input, which is never described; or else nil
-	known   *dest.Table // see MapperOptions
+	fixed   *target // a processor's input, which is never described; or else nil
 	byTopic map[string]*target
 	byTable map[dest.Name]*target
 
@@ -37,41 +41,47 @@ type Mapper struct {
 	topic    []byte
 	isLetter bool
 
-	keyPolicy  keyPolicy
+	// keyColumn returns the type of the one column that a key without fields would go to, or 0, and its use.
+	keyColumn  func() (row.Kind, keyUse)
+	keysUnread bool               // a processor takes nothing from a key but its bytes
 	keyRules   map[string]keyRule // by topic
 	keyFormats keyFormats
 	search     record.SearchFunc
-}
 
-// MapperOptions is what a mapper begins with. Any of it may be left out.
-type MapperOptions struct {
-	Stored sink.Cursors // which say how keys have been read so far
-	Warn   func(string)
-	Search record.SearchFunc // finds a key that proves its topic's format
-	Known  *dest.Table       // the one table that the mapper will fill, if that has been described already
+	// These belong to the goroutine that writes.
+	owned   map[string][]string // by table: the Columns of all its cursors
+	letters *Mapper             // reads the letters that partial updates follow; nil until one does
 }
 
 // NewMapper returns a mapper that describes the tables as it meets them, and makes or widens them as records need.
-func (t *Tables) NewMapper(opts MapperOptions) *Mapper {
+// It goes on from the stored cursors, and uses search to find a key that proves its topic's format. Any argument may be nil.
+func (t *Tables) NewMapper(stored sink.Cursors, search record.SearchFunc, warn func(string)) *Mapper {
 	m := &Mapper{
-		cfg: t.cfg, registry: t.registry, tables: t, warn: opts.Warn, known: opts.Known, search: opts.Search,
+		Tables: t, warn: warn, search: search, owned: map[string][]string{},
 		keys:    record.Reader{Registry: t.registry},
 		values:  record.Reader{Registry: t.registry, Skip: func(field string) bool { return !t.cfg.reads(field) }},
 		byTopic: map[string]*target{}, byTable: map[dest.Name]*target{}, defaults: map[defaultsKey]shapeDefaults{},
-		keyRules: map[string]keyRule{}, keyFormats: storedKeyFormats(opts.Stored),
+		keyRules: map[string]keyRule{}, keyFormats: storedKeyFormats(stored),
 	}
 	if m.warn == nil {
 		m.warn = func(string) {}
 	}
+	m.Observe(stored)
 	m.keys.Column, m.values.Column = m.keyFieldKind, m.valueFieldKind
-	m.keyPolicy.column = m.keyColumn
+	m.keyColumn = m.tableKeyColumn
 	m.convert = m.addPlain
 	if t.cfg.Debezium {
-		m.events = events{keys: record.NewDebeziumReader(t.registry), values: record.NewDebeziumReader(t.registry)}
+		m.eventKeys, m.eventValues = record.NewDebeziumReader(t.registry), record.NewDebeziumReader(t.registry)
 		m.convert = m.addEvent
+	}
+	if t.input.Takes != nil {
+		m.useInput()
 	}
 	return m
 }
+
+// NewBatch implements sink.Writer.
+func (*Mapper) NewBatch() *Batch { return NewBatch() }
 
 // Open checks a topic's table, and returns its name, or "" if it does not exist yet.
 func (m *Mapper) Open(ctx context.Context, topic string) (table string, _ error) {
@@ -95,13 +105,13 @@ func (m *Mapper) target(ctx context.Context, topic string) (*target, error) {
 	if t := cmp.Or(m.fixed, m.byTopic[topic]); t != nil {
 		return t, nil
 	}
-	name, err := m.tables.For(topic)
+	name, err := m.For(topic)
 	if err != nil {
 		return nil, err
 	}
 	if m.byTable[name] == nil {
-		t := m.tables.target(name)
-		found, err := t.check(ctx, m.known, m.warn)
+		t := m.newTarget(name)
+		found, err := t.check(ctx, m.Known, m.warn)
 		if err = cmp.Or(err, found.Err()); err != nil {
 			return nil, err
 		}
@@ -147,14 +157,15 @@ func (m *Mapper) addPlain(ctx context.Context, b *Batch, t *target, rec *kgo.Rec
 	if endsWork(keyErr) {
 		return keyErr
 	}
-	e := entry{record: rec, target: t, bad: cmp.Or(valueErr, keyErr)}
+	e := newEntry(rec, t)
+	e.Bad = cmp.Or(valueErr, keyErr)
 	if rec.Value == nil {
 		e.op = opDelete
 	}
-	if e.bad != nil && m.cfg.Format == config.FormatAvro {
+	if e.Bad != nil && m.cfg.Format == config.FormatAvro {
 		value = record.Flat{} // its schema must not be bound without its columns
 	}
-	widen := e.bad == nil && m.cfg.Format == config.FormatAvro && (rec.Value != nil || !m.cfg.mirror)
+	widen := e.Bad == nil && m.cfg.Format == config.FormatAvro && (rec.Value != nil || !m.cfg.mirror)
 	if err := m.bindAndFill(ctx, b, &e, key, value, widen, nil); err != nil {
 		return err
 	}
@@ -168,12 +179,12 @@ func (m *Mapper) addPlain(ctx context.Context, b *Batch, t *target, rec *kgo.Rec
 // bindAndFill gives an entry its cells, or the reason why it is bad. A bad record
 // is still taken as far as its key, so that a later one can supersede it.
 func (m *Mapper) bindAndFill(ctx context.Context, b *Batch, e *entry, key, value record.Flat, widen bool, event *record.ChangeEvent) error {
-	if e.bad != nil && !m.cfg.mirror {
+	if e.Bad != nil && !m.cfg.mirror {
 		return nil
 	}
 	to, err := e.target.bind(ctx, key, value, widen)
 	if err != nil && !endsWork(err) {
-		e.bad = err
+		e.Bad = err
 		value = record.Flat{}
 		if m.cfg.mirror {
 			to, err = e.target.bind(ctx, key, value, false)
@@ -183,10 +194,110 @@ func (m *Mapper) bindAndFill(ctx context.Context, b *Batch, e *entry, key, value
 		return err
 	}
 	if err == nil && e.target.layout != nil {
-		e.bad = cmp.Or(e.bad, m.fill(b, e, key, value, to, event))
+		e.Bad = cmp.Or(e.Bad, m.fill(b, e, key, value, to, event))
 	}
 	return nil
 }
 
 // endsWork reports whether an error is about more than one record.
 func endsWork(err error) bool { return err != nil && health.KindOf(err) != health.Park }
+
+// begin readies the mapper for a record. If headers name the record's Avro schemas, it returns
+// a copy with those names in front of key and value, since a dead letter keeps no headers.
+func (m *Mapper) begin(ctx context.Context, record *kgo.Record) (*kgo.Record, error) {
+	m.values.Origin = registry.Origin{Topic: record.Topic, Time: record.Timestamp, Parked: m.isLetter || record.Timestamp.IsZero()}
+	m.keys.Origin = m.values.Origin
+	m.keys.Origin.Key = true
+	if m.cfg.Debezium {
+		m.eventKeys.SetOrigin(m.keys.Origin)
+		m.eventValues.SetOrigin(m.values.Origin)
+	}
+	keyPrefix := registry.SchemaHeader(record, registry.KeySchemaHeader)
+	valuePrefix := registry.SchemaHeader(record, registry.ValueSchemaHeader)
+	if keyPrefix == nil && valuePrefix == nil {
+		return record, nil
+	}
+	prefixed := *record
+	if valuePrefix != nil && record.Value != nil && m.cfg.Format == config.FormatAvro {
+		prefixed.Value = slices.Concat(valuePrefix, record.Value)
+	}
+	if keyPrefix == nil {
+		return &prefixed, nil
+	}
+	isAvro, err := m.readsAvroKey(ctx, record)
+	// A stream's results may repeat an unread key, and they have no headers that could name its schema.
+	if isAvro || m.keysUnread && !m.cfg.mirror && record.Key != nil {
+		prefixed.Key = slices.Concat(keyPrefix, record.Key)
+	}
+	return &prefixed, err
+}
+
+func (m *Mapper) readsAvroKey(ctx context.Context, rec *kgo.Record) (bool, error) {
+	if rec.Key == nil || m.keysUnread {
+		return false, nil
+	}
+	if stated := m.cfg.statedKeyFormat(); stated != "" || !record.KeyNamesSchema(m.registry, rec) {
+		return stated == config.FormatAvro, nil
+	}
+	format, err := m.keyFormat(ctx, rec)
+	return format == config.FormatAvro, err
+}
+
+// key reads the key of the record that begin has returned.
+func (m *Mapper) key(ctx context.Context, rec *kgo.Record) (key record.Flat, err error) {
+	if rec.Key == nil {
+		return key, nil
+	}
+	format, err := m.keyFormat(ctx, rec)
+	switch {
+	case err != nil:
+	case format == formatBytes:
+		key = m.keys.Bare(record.Member{Kind: row.Bytes, Bytes: rec.Key})
+	case format == config.FormatNone && m.cfg.statedKeyFormat() == "":
+		// The key has no column and stays unread, but a record that lacks a row key can be told of it.
+		key = m.keys.Bare(record.Member{Kind: row.String})
+		key.Members[0] = record.Member{}
+	default:
+		key, err = m.keys.Key(ctx, format, rec.Key)
+	}
+	if err != nil {
+		return record.Flat{}, fmt.Errorf("key: %w", err)
+	}
+	return key, nil
+}
+
+// value reads the value of the record that begin has returned. Connect's JSON
+// can wrap a null, and the record then comes back as the tombstone that it means.
+func (m *Mapper) value(ctx context.Context, rec *kgo.Record) (_ *kgo.Record, value record.Flat, err error) {
+	switch {
+	case rec.Value == nil:
+	case m.cfg.Format == config.FormatJSON:
+		value, err = m.values.ConnectJSON(rec.Value)
+	default:
+		value, err = m.values.Avro(ctx, rec.Value)
+	}
+	if errors.Is(err, record.ErrNullPayload) {
+		tombstone := *rec
+		tombstone.Value = nil
+		return &tombstone, value, nil
+	}
+	return rec, value, err
+}
+
+// valueFieldKind returns the type of the column that a field of the present record's value goes to, or 0.
+func (m *Mapper) valueFieldKind(field string) row.Kind {
+	return m.current.columnKind(cmp.Or(field, bareValue))
+}
+
+// keyFieldKind is valueFieldKind for the key.
+func (m *Mapper) keyFieldKind(field string) row.Kind {
+	switch {
+	case m.current == nil, field == "payload": // A table's column of that name is for the value's field.
+		return 0
+	case field == "":
+		kind, _ := m.keyColumn()
+		return kind
+	default:
+		return m.current.columnKind(field)
+	}
+}

@@ -55,7 +55,7 @@ func TestStoredRowKeys(t *testing.T) {
 	s, _ := inMemory(config.ModeMirror)
 	s.cfg.KeyFormat = config.FormatJSON
 	b := NewBatch()
-	if err := s.NewMapper(MapperOptions{}).Add(t.Context(), b, &kgo.Record{Topic: "t", Key: []byte(`"a"`)}); err != nil {
+	if err := s.NewMapper(nil, nil, nil).Add(t.Context(), b, &kgo.Record{Topic: "t", Key: []byte(`"a"`)}); err != nil {
 		t.Fatal(err)
 	}
 	if got := hex.EncodeToString(slices.Concat(b.rowKeys(&b.entries[0])...)); got != "c8980a016f575270eb715dae0a95a493"+"b631de57c2e970197771fb4575030a4c" {

@@ -20,22 +20,18 @@ const PrintFix = "have a DBA run the script from `auditrelay sinks print`"
 
 // TablePlan is a table on its way to holding some schemas. Making it does no I/O.
 type TablePlan struct {
+	*Tables
 	Table  dest.Table // as it is to be
 	Exists bool
+	Fields []string // of the topics that it includes
 
-	cfg     *settings
-	dialect dest.Dialect
 	had     int  // how many of the columns exist
 	blocked bool // some new column is more than a nicety
 }
 
 // NewPlan begins with a table as it exists, or with nil if it does not.
 func (t *Tables) NewPlan(name dest.Name, existing *dest.Table) *TablePlan {
-	return t.target(name).newPlan(existing)
-}
-
-func (t *target) newPlan(existing *dest.Table) *TablePlan {
-	p := &TablePlan{cfg: t.cfg, dialect: t.db, Table: dest.Table{Name: t.name}, Exists: existing != nil}
+	p := &TablePlan{Tables: t, Table: dest.Table{Name: name}, Exists: existing != nil}
 	if p.Exists {
 		p.Table = *existing
 		p.Table.Columns = slices.Clone(existing.Columns)
@@ -129,7 +125,7 @@ func (p *TablePlan) add(f record.Field, needed bool) error {
 	if p.cfg.columnOf(p.Table.Columns, f.Name, f.Aliases...) >= 0 {
 		return nil
 	}
-	name, err := p.dialect.Identifier(p.newColumnName(f.Name))
+	name, err := p.db.Identifier(p.newColumnName(f.Name))
 	if err != nil {
 		return fmt.Errorf("%w; rename the field, or leave it out of columns", err)
 	}
@@ -174,11 +170,11 @@ func (p *TablePlan) partition() error {
 // Statements returns the DDL that carries the plan out.
 func (p *TablePlan) Statements() []string {
 	if !p.Exists && len(p.Table.Columns) > 0 {
-		return []string{p.dialect.Create(&p.Table)}
+		return []string{p.db.Create(&p.Table)}
 	}
 	var statements []string
 	for _, column := range p.Table.Columns[p.had:] {
-		statements = append(statements, p.dialect.AddColumn(p.Table.Name, column))
+		statements = append(statements, p.db.AddColumn(p.Table.Name, column))
 	}
 	return statements
 }
@@ -201,17 +197,17 @@ func (p *TablePlan) Refusal() error {
 
 // StagedColumns returns the key and the columns that a staging table needs, given the one that exists, if any. Of an existing
 // target it takes the columns that fields go to, since the others are someone else's. JSON has no schema that would tell them apart.
-func (p *TablePlan) StagedColumns(fields []string, staging *dest.Table) (key []string, columns []dest.Column, err error) {
+func (p *TablePlan) StagedColumns(staging *dest.Table) (key []string, columns []dest.Column, err error) {
 	filled := func(column int) bool {
-		if p.cfg.Format == config.FormatJSON && fields == nil {
+		if p.cfg.Format == config.FormatJSON && p.Fields == nil {
 			return staging == nil && (p.cfg.Columns == nil || p.takes(p.cfg.Columns, column))
 		}
-		return column >= p.had || p.takes(fields, column)
+		return column >= p.had || p.takes(p.Fields, column)
 	}
 	isDateInKey := func(c dest.Column) bool {
 		return p.Table.Partition != nil && c.NotNull && c.Name == p.Table.Partition.Column
 	}
-	t := &target{cfg: p.cfg, keyedByDate: !p.Exists || staging != nil && slices.ContainsFunc(staging.Columns, isDateInKey)}
+	t := &target{Tables: p.Tables, keyedByDate: !p.Exists || staging != nil && slices.ContainsFunc(staging.Columns, isDateInKey)}
 	l := &layout{Table: &p.Table}
 	if l.key, err = t.keyOf(l.Table); err != nil {
 		return nil, nil, err

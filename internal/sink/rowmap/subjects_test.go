@@ -36,7 +36,7 @@ func TestA404ForTheValueSubjectLosesNoDefault(t *testing.T) {
 	s.cfg.Columns = []string{"v", "qty"}
 	for range 2 { // the second time, an answer is known already
 		deny(fake, "avro-value", 2)
-		wantCells(t, s.NewMapper(MapperOptions{}), "avro", "\x02\x0e", "7|1|")
+		wantCells(t, s.NewMapper(nil, nil, nil), "avro", "\x02\x0e", "7|1|")
 	}
 }
 
@@ -49,7 +49,7 @@ func TestA404ForTheKeySubjectLosesNoFieldOfAKeyThatCouldBeALong(t *testing.T) {
 	b := NewBatch()
 	key := []byte("\x00\x00\x00\x00\x01\x04ab")
 	record := &kgo.Record{Topic: "avro", Key: key, Value: []byte(`{"v":1}`), Timestamp: time.Now()}
-	if err := s.NewMapper(MapperOptions{}).Add(t.Context(), b, record); err != nil {
+	if err := s.NewMapper(nil, nil, nil).Add(t.Context(), b, record); err != nil {
 		t.Fatal(err)
 	}
 	if got := string(b.bytes(b.cell(&b.entries[0], 0))); got != "ab" {
@@ -65,7 +65,7 @@ func TestJSONWithKeysOfNoSchemaNeedsNoRegistry(t *testing.T) {
 		s.db, s.registry = described{db, tableOf(columns)}, reg
 		b := NewBatch()
 		record := &kgo.Record{Topic: "t", Key: []byte(key), Value: []byte(`{"v":1}`), Timestamp: time.Now()}
-		if err := s.NewMapper(MapperOptions{}).Add(t.Context(), b, record); err != nil || b.entries[0].bad != nil {
+		if err := s.NewMapper(nil, nil, nil).Add(t.Context(), b, record); err != nil || b.entries[0].Bad != nil {
 			t.Errorf("the key %s gave %v, %v", key, err, b.entries)
 		}
 	}

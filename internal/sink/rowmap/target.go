@@ -14,10 +14,9 @@ import (
 	"github.com/auditrelay/auditrelay/internal/record"
 )
 
-// target is a table that records go to. Whoever writes a batch may read only its cfg and its name.
+// target is a table that records go to. Whoever writes a batch may read only its Tables and its name.
 type target struct {
-	cfg    *settings
-	db     dest.Store
+	*Tables
 	name   dest.Name
 	layout *layout // nil until the table exists
 
@@ -31,6 +30,7 @@ type target struct {
 // layout is a table at one moment. A later one only has more columns at its end.
 type layout struct {
 	*dest.Table
+	fixed     bool   // it is a processor's input, which nobody else alters
 	key       []int  // of a mirror
 	positions [4]int // the columns of positions(), or -1
 	marks     [2]int // likewise, of marks()
@@ -68,10 +68,10 @@ func (t *target) check(ctx context.Context, known *dest.Table, warn func(string)
 	} else {
 		err = t.describe(ctx)
 	}
-	if err != nil {
-		return nil, err
+	if err == nil {
+		err = t.checkJSON(warn)
 	}
-	if err := t.checkJSON(warn); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	return t.db.Check(ctx, cmp.Or(t.table(), &dest.Table{Name: t.name}), t.cfg.mirror)
@@ -187,7 +187,7 @@ func (t *target) errNoSchema() error {
 func (t *target) widen(ctx context.Context, key, value record.Flat) error {
 	// Another instance may make the table first, and from another schema.
 	for range 3 {
-		p := t.newPlan(t.table())
+		p := t.NewPlan(t.name, t.table())
 		if err := p.include(key, value); err != nil {
 			return err
 		}

@@ -13,36 +13,31 @@ import (
 	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
-// IncludeTopic adds to a plan what a topic's registered schemas need, and its first record, which
-// shows the keys that have no schema. It returns the names of all fields.
-func (t *Tables) IncludeTopic(ctx context.Context, p *TablePlan, v *sink.Snapshot, topic string) (fields []string, err error) {
-	m := t.NewMapper(MapperOptions{Stored: v.Cursors, Search: v.Cluster.First})
+// IncludeTopic adds what a topic's registered schemas need, and its first record, which
+// shows the keys that have no schema.
+func (p *TablePlan) IncludeTopic(ctx context.Context, v *sink.Snapshot, topic string) (err error) {
+	m := p.NewMapper(v.Cursors, v.Cluster.First, nil)
 	_, exists := v.Topics[topic]
-	if t.cfg.Debezium {
+	if p.cfg.Debezium {
 		return p.includeEvents(ctx, m, topic, exists)
 	}
-	m.current = t.target(p.Table.Name)
+	m.current = p.newTarget(p.Table.Name)
 	if p.Exists && m.current.adopt(&p.Table) != nil {
 		m.current.layout = nil // A table that cannot be a mirror is reported by its own check.
 	}
 	shapes, err := m.values.Shapes(ctx, topic+"-value")
-	if err != nil {
-		return nil, err
-	}
 	keys := []*record.Shape{record.KeyShape(p.cfg.KeyFormat)}
-	if p.cfg.KeyFormat == "" || p.cfg.KeyFormat == config.FormatAvro {
-		if keys, err = m.keys.LatestShapes(ctx, topic+"-key", nil); err != nil {
-			return nil, err
-		}
+	if err == nil && (p.cfg.KeyFormat == "" || p.cfg.KeyFormat == config.FormatAvro) {
+		keys, err = m.keys.LatestShapes(ctx, topic+"-key", nil)
 	}
 	var key record.Flat
 	if len(keys) > 0 {
 		key.Shape = keys[len(keys)-1]
 	}
-	if !exists || key.Shape != nil && len(shapes) > 0 {
-		return p.includeShapes(key, shapes)
+	var sample *kgo.Record
+	if err == nil && exists && (key.Shape == nil || len(shapes) == 0) {
+		sample, err = m.sample(ctx, topic)
 	}
-	sample, err := m.sample(ctx, topic)
 	if sample != nil && err == nil && key.Shape == nil {
 		key, err = m.key(ctx, sample)
 	}
@@ -50,22 +45,24 @@ func (t *Tables) IncludeTopic(ctx context.Context, p *TablePlan, v *sink.Snapsho
 		shapes, err = m.unlistedShapes(ctx, sample)
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
 	return p.includeShapes(key, shapes)
 }
 
-func (p *TablePlan) includeShapes(key record.Flat, shapes []*record.Shape) (fields []string, err error) {
+func (p *TablePlan) includeShapes(key record.Flat, shapes []*record.Shape) error {
+	var names []string
 	for _, shape := range shapes {
 		value := record.Flat{Shape: shape}
 		if err := p.include(key, value); err != nil {
-			return nil, err
+			return err
 		}
 		for _, f := range slices.Concat(p.cfg.keyFields(p.Table.Name, key), p.cfg.valueFields(p.Table.Name, value)) {
-			fields = append(fields, f.Name)
+			names = append(names, f.Name)
 		}
 	}
-	return fields, nil
+	p.Fields = append(p.Fields, names...)
+	return nil
 }
 
 // unlistedShapes returns the shapes of a topic whose subject was not found: those of a
@@ -90,63 +87,57 @@ func (m *Mapper) sample(ctx context.Context, topic string) (*kgo.Record, error) 
 
 // includeEvents is IncludeTopic for change events. JSON has no registered
 // schemas, so only that of the first record is known.
-func (p *TablePlan) includeEvents(ctx context.Context, m *Mapper, topic string, exists bool) (fields []string, err error) {
+func (p *TablePlan) includeEvents(ctx context.Context, m *Mapper, topic string, exists bool) (err error) {
 	var shapes, keys []*record.Shape
 	if p.cfg.Format == config.FormatAvro {
-		if shapes, err = m.events.values.Shapes(ctx, topic+"-value", true); err != nil {
-			return nil, err
-		}
+		shapes, err = m.eventValues.Shapes(ctx, topic+"-value", true)
 	}
-	if len(shapes) > 0 && (p.cfg.KeyFormat == "" || p.cfg.KeyFormat == config.FormatAvro) {
-		if keys, err = m.events.keys.Shapes(ctx, topic+"-key", false); err != nil {
-			return nil, err
-		}
+	if err == nil && len(shapes) > 0 && (p.cfg.KeyFormat == "" || p.cfg.KeyFormat == config.FormatAvro) {
+		keys, err = m.eventKeys.Shapes(ctx, topic+"-key", false)
 	}
-	var key record.Flat
-	if len(keys) > 0 {
-		key.Shape = keys[len(keys)-1]
-	} else if exists {
-		sample, err := m.sample(ctx, topic)
-		if sample == nil || err != nil {
-			return nil, err
+	switch {
+	case err != nil:
+		return err
+	case len(keys) > 0:
+		return p.includeShapes(record.Flat{Shape: keys[len(keys)-1]}, shapes)
+	case !exists:
+		return p.includeShapes(record.Flat{}, shapes)
+	}
+	sample, err := m.sample(ctx, topic)
+	if sample == nil || err != nil {
+		return err
+	}
+	event, err := m.eventValues.Event(ctx, p.cfg.Format, sample.Value, false)
+	switch {
+	case err != nil:
+		return err
+	case event.Notices != "":
+		return health.Parkf("it holds Debezium's %s, %w", event.Notices, ErrSkipped)
+	case event.After.Shape == nil && p.Exists: // Its fields could go to any of the table's columns.
+		p.Fields = append(p.Fields, p.cfg.namedFields()...)
+		for _, c := range p.Table.Columns {
+			p.Fields = append(p.Fields, c.Name)
 		}
-		event, err := m.events.values.Event(ctx, p.cfg.Format, sample.Value, false)
-		switch {
-		case err != nil:
-			return nil, err
-		case event.Notices != "":
-			return nil, health.Parkf("it holds Debezium's %s, %w", event.Notices, ErrSkipped)
-		case event.After.Shape == nil && p.Exists:
-			return p.columnFields(), nil
-		}
-		if key, err = m.eventKey(ctx, sample, &event); err != nil {
-			return nil, err
-		}
-		shape := event.After.Shape
-		if event.Documents {
-			key.Shape, shape = p.cfg.documentShapes(key)
-			if shape == nil {
-				return nil, health.Parkf("table %s does not exist, and %s; %s", p.Table.Name, notForFields, documentsFix)
-			}
-		}
+		return nil
+	}
+	key, err := m.eventKey(ctx, sample, &event)
+	if err != nil {
+		return err
+	}
+	shape := event.After.Shape
+	if event.Documents {
+		key.Shape, shape = p.cfg.documentShapes(key)
 		if shape == nil {
-			return nil, health.Parkf("its records have no schema to make table %s from; %s", p.Table.Name, schemalessFix)
+			return health.Parkf("table %s does not exist, and %s; %s", p.Table.Name, notForFields, documentsFix)
 		}
-		shapes = append(shapes, shape)
 	}
-	return p.includeShapes(key, shapes)
+	if shape == nil {
+		return health.Parkf("its records have no schema to make table %s from; %s", p.Table.Name, schemalessFix)
+	}
+	return p.includeShapes(key, append(shapes, shape))
 }
 
-// columnFields names the fields that could go to the table's columns.
-func (p *TablePlan) columnFields() []string {
-	fields := p.cfg.namedFields()
-	for _, c := range p.Table.Columns {
-		fields = append(fields, c.Name)
-	}
-	return fields
-}
-
-// UnknownFields returns the fields that the config names, and that are not among those of a topic's schemas.
-func (p *TablePlan) UnknownFields(fields []string) []string {
-	return slices.DeleteFunc(p.cfg.namedFields(), func(field string) bool { return listed(fields, field) || IsPosition(field) })
+// UnknownFields returns the fields that the config names, and that no schema has. Without any schema, there are none.
+func (p *TablePlan) UnknownFields() []string {
+	return slices.DeleteFunc(p.cfg.namedFields(), func(f string) bool { return p.Fields == nil || listed(p.Fields, f) || IsPosition(f) })
 }

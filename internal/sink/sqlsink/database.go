@@ -1,24 +1,28 @@
 // Package sqlsink is the modes append and mirror, and the inputs of processors. It writes rows to a
 // dest.Database in the transaction that stores their offsets, so each record is applied exactly once.
 //
-// Package sink reads a record and adds it to a batch (writer.go), where package rowmap turns it into a row.
+// Package sink reads a record and adds it to a batch, where package rowmap turns it into a row.
 // When the batch is due, one transaction (this file) moves the offsets, writes the rows and parks the bad records.
 // For a processor's input (input.go), that transaction hands the rows to the processor instead.
 //
-// Schema (schema.go, check.go, script.go) makes, checks and prints the sink's tables. Package merge uses it too.
+// Schema (schema.go) makes, checks and prints the sink's tables. Package merge uses it too.
 package sqlsink
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/sink"
 	"github.com/auditrelay/auditrelay/internal/sink/rowmap"
 )
@@ -29,12 +33,8 @@ type database struct {
 	db    dest.Database
 	meter *flow.Meter
 
-	newMapper func(rowmap.MapperOptions) *rowmap.Mapper
-	// writeRows applies a change. It returns letters for any rows that it has refused without failing.
-	writeRows func(context.Context, dest.Tx, *rowmap.Change) ([]dest.Letter, error)
+	writeRows func(*rowmap.Change, context.Context, dest.Tx) error
 	ready     func(context.Context) error // is called before each transaction, unless it is nil
-	// ownsTables is set for a processor, whose tables nobody else alters and whose columns are all filled.
-	ownsTables bool
 }
 
 // New returns a sink in mode append or mirror. It does no I/O. The meter times the transactions, and may be nil.
@@ -48,27 +48,22 @@ func New(env *flow.Env, cfg config.Sink, open func(dest.Options) (dest.Database,
 }
 
 func newDatabase(schema *Schema, db dest.Database, meter *flow.Meter) *database {
-	write := (*rowmap.Change).Append
+	d := &database{Schema: schema, db: db, meter: meter, writeRows: (*rowmap.Change).Append}
 	if schema.cfg.Mode == config.ModeMirror {
-		write = (*rowmap.Change).Mirror
+		d.writeRows = (*rowmap.Change).Mirror
 	}
-	writeRows := func(ctx context.Context, tx dest.Tx, c *rowmap.Change) ([]dest.Letter, error) {
-		return nil, write(c, ctx, tx)
-	}
-	return &database{Schema: schema, db: db, meter: meter, newMapper: schema.Tables.NewMapper, writeRows: writeRows}
+	return d
 }
 
 func (d *database) Run(ctx context.Context, r *sink.Run) error {
-	return r.Stream(ctx, func(stored sink.Cursors) sink.Writer {
-		return d.newWriter(rowmap.MapperOptions{Stored: stored, Warn: r.Warn, Search: r.Cluster.First})
+	return sink.Stream(ctx, r, func(stored sink.Cursors) sink.Writer[*rowmap.Batch] {
+		return writer{d.Tables.NewMapper(stored, r.Cluster.First, r.Warn), d}
 	})
 }
 
-func (d *database) Retry(ctx context.Context, r *sink.Retry) error {
-	w, b := d.newWriter(rowmap.MapperOptions{Stored: r.Stored}), rowmap.NewBatch()
-	return r.Each(ctx, func(ctx context.Context, letter dest.Letter) error {
-		return w.retry(ctx, b, r.Stored, letter, sink.RecordOf(letter))
-	})
+func (d *database) Retry(ctx context.Context, _ *kafka.Cluster, stored sink.Cursors, each sink.ForLetters) error {
+	w := writer{d.Tables.NewMapper(stored, nil, nil), d}
+	return each(func(letter dest.Letter) error { return w.retry(ctx, stored, letter, sink.RecordOf(letter)) })
 }
 
 func (d *database) Offsets(ctx context.Context) ([]dest.Offset, error) { return d.db.Offsets(ctx) }
@@ -98,7 +93,7 @@ func (d *database) Discard(ctx context.Context, letters []dest.Letter) error {
 // transaction is a dest.Batch whose records have become rows.
 type transaction struct {
 	dest.Batch
-	part     rowmap.Part
+	tables   []*dest.Table // that the rows were made for
 	changes  []*rowmap.Change
 	replaced []int64       // the stored letters that a new one takes the place of
 	refused  []dest.Letter // is set to the rows that a processor has refused
@@ -113,8 +108,27 @@ func (d *database) transact(ctx context.Context, t *transaction) error {
 	}
 	defer d.meter.Since(time.Now())
 	return d.db.Write(ctx, func(tx dest.Tx) error {
-		if err := d.lock(ctx, tx, t); err != nil {
-			return err
+		// These fail unless the letters, the offsets and the types of the columns are still those that the rows were made for.
+		for _, letter := range t.Unpark {
+			if err := tx.Unpark(ctx, letter); err != nil {
+				return err
+			}
+		}
+		if len(t.Moves) > 0 {
+			if err := tx.Advance(ctx, t.Moves); err != nil {
+				return err
+			}
+		}
+		for _, table := range t.tables {
+			if err := tx.CheckTypes(ctx, table); err != nil {
+				return err
+			}
+		}
+
+		if t.Supersede != nil {
+			if err := tx.Supersede(ctx, t.Supersede); err != nil {
+				return err
+			}
 		}
 		for _, id := range t.replaced {
 			if err := tx.Unpark(ctx, dest.Letter{ID: id}); err != nil {
@@ -122,10 +136,10 @@ func (d *database) transact(ctx context.Context, t *transaction) error {
 			}
 		}
 		for _, c := range t.changes { // A processor's input has one topic, and so one change.
-			var err error
-			if t.refused, err = d.writeRows(ctx, tx, c); err != nil {
+			if err := d.writeRows(c, ctx, tx); err != nil {
 				return err
 			}
+			t.refused = c.Refused
 		}
 		switch {
 		case len(t.Unpark) > 0 && len(t.refused) > 0: // A letter that is refused again stays as it is.
@@ -138,27 +152,58 @@ func (d *database) transact(ctx context.Context, t *transaction) error {
 	})
 }
 
-// lock fails unless the letters, the offsets and the types of the columns are still those that the rows were made for.
-func (d *database) lock(ctx context.Context, tx dest.Tx, t *transaction) error {
-	for _, letter := range t.Unpark {
-		if err := tx.Unpark(ctx, letter); err != nil {
-			return err
+// writer is the sink.Writer of one session, or of one run of retries.
+type writer struct {
+	*rowmap.Mapper
+	database *database
+}
+
+func (w writer) Write(ctx context.Context, b *rowmap.Batch, c *sink.Commit) error {
+	part, replaced, err := w.InheritFromLetters(ctx, w.database.db, b.Part(c.From, c.To))
+	if err != nil {
+		return err
+	}
+	t := &transaction{tables: part.Tables(), changes: w.Prepare(part, c.Reached), replaced: replaced}
+	t.Batch = c.Batch()
+	if w.database.cfg.Mode == config.ModeMirror {
+		t.Supersede = part.SupersededKeys
+	}
+	if err := w.database.transact(ctx, t); err != nil {
+		return err
+	}
+	c.Refused = t.refused
+	w.Observe(c.Reached)
+	return nil
+}
+
+// retriesPartition numbers a cursor that is in no partition. It holds the columns that
+// retries have filled, which a running instance would overwrite in a cursor of its own.
+const retriesPartition = -1
+
+// retry applies a letter's record, in a transaction that also removes the letter. It keeps stored up to date.
+func (w writer) retry(ctx context.Context, stored sink.Cursors, letter dest.Letter, r *kgo.Record) error {
+	part, err := w.ReadLetter(ctx, r)
+	if err == nil {
+		err = part.CheckOrder(ctx, w.database.db, letter)
+	}
+	if err != nil {
+		return err
+	}
+	t := &transaction{tables: part.Tables(), changes: w.Changes(part)}
+	// If the retry is the first to fill a column, a later record that lacks the field must know to clear it.
+	noted := sink.Cursors{}
+	for _, c := range t.changes {
+		p := kafka.Partition{Topic: letter.Topic, Number: retriesPartition}
+		next := sink.NewCursor("", stored[p].Next+1) // The offset counts changes, so that one of two rivals fails.
+		if at, isFirst := w.NoteNewColumns(c, next); isFirst {
+			noted[p] = at
 		}
 	}
-	if len(t.Moves) > 0 {
-		if err := tx.Advance(ctx, t.Moves); err != nil {
-			return err
-		}
+	t.Batch = dest.Batch{Unpark: []dest.Letter{letter}, Moves: stored.MovesTo(noted)}
+	if err := w.database.transact(ctx, t); err != nil {
+		return err
 	}
-	if !d.ownsTables {
-		for _, table := range t.part.Tables() {
-			if err := tx.CheckTypes(ctx, table); err != nil {
-				return err
-			}
-		}
-	}
-	if t.Supersede == nil {
-		return nil
-	}
-	return tx.Supersede(ctx, t.Supersede)
+	maps.Copy(stored, noted)
+	w.Observe(noted)
+	return nil
 }

@@ -3,7 +3,6 @@ package sqlsink
 import (
 	"context"
 	"hash/maphash"
-	"maps"
 	"slices"
 	"time"
 
@@ -41,10 +40,9 @@ func NewInput(service *config.Config, cfg config.Sink, registry *registry.Client
 	}
 	in := input{newDatabase(newSchema(cfg, db, registry, own, spec.Table.Name), db, meter), spec}
 	in.ready = spec.Ready
-	in.ownsTables = true
-	in.newMapper = func(opts rowmap.MapperOptions) *rowmap.Mapper { return in.Tables.NewInputMapper(spec, opts) }
+	in.Tables.SetInput(spec)
 	if isStream {
-		in.writeRows = in.process
+		in.writeRows = (*rowmap.Change).Process
 	}
 	return &sink.Sink{
 		Service: service, Config: cfg, Replica: in, Mode: in,
@@ -52,31 +50,18 @@ func NewInput(service *config.Config, cfg config.Sink, registry *registry.Client
 	}
 }
 
-// process hands a change to the processor, and returns letters for what it refuses.
-func (in input) process(ctx context.Context, tx dest.Tx, c *rowmap.Change) (letters []dest.Letter, _ error) {
-	refused, err := in.spec.Process(ctx, tx, c.Rows())
-	for _, i := range slices.Sorted(maps.Keys(refused)) {
-		letters = append(letters, sink.LetterOf(c.Record(i), refused[i]))
-	}
-	return letters, err
-}
-
-func (in input) CheckTopic(ctx context.Context, found *health.Findings, v *sink.Snapshot, topic string) {
-	v.CheckCursors(ctx, found, topic, in.spec.Table.Name.String())
-}
-
 // Retry has the processor judge each letter as it would a new record, so none changes a window that has closed.
-func (in input) Retry(ctx context.Context, r *sink.Retry) error {
-	w, b := in.newWriter(rowmap.MapperOptions{Stored: r.Stored, Search: r.Cluster.First}), rowmap.NewBatch()
-	times := &timestampFinder{cluster: r.Cluster, seed: maphash.MakeSeed(), read: map[int32]map[int64]timedRecord{}}
-	return r.Each(ctx, func(ctx context.Context, letter dest.Letter) error {
+func (in input) Retry(ctx context.Context, cluster *kafka.Cluster, stored sink.Cursors, each sink.ForLetters) error {
+	w := writer{in.Tables.NewMapper(stored, cluster.First, nil), in.database}
+	times := &timestampFinder{cluster: cluster, seed: maphash.MakeSeed(), read: map[int32]map[int64]timedRecord{}}
+	return each(func(letter dest.Letter) error {
 		record := sink.RecordOf(letter)
 		if slices.Contains(in.spec.Takes, dest.Take{From: dest.FromTimestamp}) {
 			if err := times.stamp(ctx, record); err != nil {
 				return err
 			}
 		}
-		return w.retry(ctx, b, r.Stored, letter, record)
+		return w.retry(ctx, stored, letter, record)
 	})
 }
 

@@ -2,13 +2,19 @@ package sqlsink
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/registry"
+	"github.com/auditrelay/auditrelay/internal/sink"
 	"github.com/auditrelay/auditrelay/internal/sink/rowmap"
 )
 
@@ -27,10 +33,10 @@ type Schema struct {
 
 // Staging plans the table in which a target's rows are staged.
 type Staging interface {
-	// StagingScript returns the DDL for the fields of a plan. Unless describe is set, it assumes that there is no such table yet.
-	StagingScript(ctx context.Context, p *rowmap.TablePlan, fields []string, describe bool) ([]string, error)
-	// CheckStaging returns what would keep those fields from being staged.
-	CheckStaging(ctx context.Context, p *rowmap.TablePlan, fields []string) error
+	// StagingScript returns the DDL for a plan. Unless describe is set, it assumes that there is no such table yet.
+	StagingScript(ctx context.Context, p *rowmap.TablePlan, describe bool) ([]string, error)
+	// CheckStaging returns what would keep its fields from being staged.
+	CheckStaging(ctx context.Context, p *rowmap.TablePlan) error
 }
 
 // Open opens a sink's database or warehouse. It does no I/O.
@@ -98,4 +104,141 @@ func (s *Schema) SetUp(ctx context.Context) error {
 func (s *Schema) errNotSetUp() error {
 	return health.Stopf("one of the sink's own tables, such as %s, does not exist, and create is false", s.own.Offsets).
 		WithFix(rowmap.PrintFix)
+}
+
+// Check implements dest.Replica.
+func (s *Schema) Check(ctx context.Context) (found health.Findings) {
+	switch isSetUp, err := s.IsSetUp(ctx); {
+	case !found.Add("destination", err):
+	case isSetUp:
+		found.Pass("destination", "reachable, with the tables %s and %s", s.own.Offsets, s.own.Letters)
+	case s.cfg.Create:
+		found.Pass("destination", "reachable; `run` will create the tables %s and %s", s.own.Offsets, s.own.Letters)
+	default:
+		found.Add("destination", s.errNotSetUp())
+	}
+	return found
+}
+
+// CheckTopic implements sink.Mode.
+func (s *Schema) CheckTopic(ctx context.Context, found *health.Findings, v *sink.Snapshot, topic string) {
+	name, err := s.Tables.For(topic)
+	if !found.Add("table", err) {
+		return
+	}
+	p, more, err := s.Tables.Check(ctx, name, func(message string) {
+		found.Warn("table", "add the columns _topic, _partition and _offset, or list the sink's columns", "%s", message)
+	})
+	*found = append(*found, more...)
+	if !found.Add("table", err) {
+		return
+	}
+	var existing string
+	if p.Exists {
+		existing = p.Table.Name.String()
+	}
+	v.CheckTopic(ctx, found, topic, existing)
+
+	if s.hasSchemas() {
+		err = p.IncludeTopic(ctx, v, topic)
+	}
+	switch {
+	case errors.Is(err, rowmap.ErrSkipped):
+		return
+	case err != nil && health.KindOf(err) == health.Park:
+		found.Warn("schemas", "check the sink's format, key and rename", "records of topic %s would be refused: %v", topic, err)
+		return
+	case !found.Add("schemas", err):
+		return
+	}
+	if s.Staging != nil {
+		found.Add("staging", s.Staging.CheckStaging(ctx, p))
+	}
+	if !s.cfg.Create {
+		found.Add("table", p.Refusal())
+	} else if len(p.Statements()) > 0 {
+		found.Pass("table", "`run` will create or widen %s, as `sinks print` shows", name)
+	}
+	for _, field := range p.UnknownFields() {
+		found.Warn("schemas", "correct the sink's columns or rename", "no schema of topic %s has a field %s", topic, field)
+	}
+}
+
+// hasSchemas reports whether the records say what their table should look like.
+func (s *Schema) hasSchemas() bool { return s.cfg.Format == config.FormatAvro || s.cfg.Debezium }
+
+// Script is the DDL that a sink needs.
+type Script struct {
+	Sink       string   `json:"sink"`
+	Statements []string `json:"statements"`
+	Notes      []string `json:"notes"` // on what the statements leave out
+}
+
+// Script covers every registered version of each topic's schema. For a table
+// that exists, it has only the columns that are missing. It changes nothing.
+func (s *Schema) Script(ctx context.Context, of *sink.Sink, cluster *kafka.Cluster) (Script, error) {
+	script := Script{Sink: s.cfg.Name, Statements: s.store.Setup(), Notes: []string{}}
+	note := func(format string, args ...any) { script.Notes = append(script.Notes, fmt.Sprintf(format, args...)) }
+	found, err := of.Topics(ctx, cluster)
+	if err != nil {
+		return script, err
+	}
+	topics := s.cfg.Topics
+	if topics == nil {
+		topics = slices.Sorted(maps.Keys(found))
+	}
+	v := &sink.Snapshot{Cluster: cluster, Topics: found}
+	isSetUp, unreachable := s.IsSetUp(ctx)
+	if isSetUp {
+		v.Cursors, _ = of.StoredCursors(ctx) // Without them, the topics show how their keys are written.
+	}
+	if unreachable != nil {
+		note("this assumes that no table exists yet, because the destination could not be read: %v", unreachable)
+	}
+
+	var plans []*rowmap.TablePlan
+	byName := map[dest.Name]*rowmap.TablePlan{}
+	for _, topic := range topics {
+		name, err := s.Tables.For(topic)
+		if err != nil {
+			return script, err
+		}
+		if byName[name] == nil {
+			var existing *dest.Table
+			if unreachable == nil {
+				if existing, err = s.store.Describe(ctx, name); err != nil {
+					return script, err
+				}
+			}
+			byName[name] = s.Tables.NewPlan(name, existing)
+			plans = append(plans, byName[name])
+		}
+		if !s.hasSchemas() {
+			if !byName[name].Exists {
+				note("write table %s yourself: JSON has no schema to make it from", name)
+			}
+			continue
+		}
+		known := len(byName[name].Fields)
+		switch err := byName[name].IncludeTopic(ctx, v, topic); {
+		case err != nil && health.KindOf(err) != health.Park:
+			return script, err
+		case err != nil:
+			note("topic %s: %v", topic, err)
+		case len(byName[name].Fields) == known:
+			note("topic %s has no schema and no record yet, so table %s is left out", topic, name)
+		}
+	}
+	for _, p := range plans {
+		script.Statements = append(script.Statements, p.Statements()...)
+		if s.Staging == nil {
+			continue
+		}
+		staging, err := s.Staging.StagingScript(ctx, p, unreachable == nil)
+		if err != nil {
+			note("%v", err)
+		}
+		script.Statements = append(script.Statements, staging...)
+	}
+	return script, nil
 }

@@ -11,14 +11,14 @@ import (
 func TestTroubleNotes(t *testing.T) {
 	const stored = `{"version":1,"state":"stopped","since":"2026-01-02T03:04:05Z","reason":"no","fix":"mend it"}`
 	since := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
-	if got := readTrouble(stored); got == nil || *got != (health.Report{State: health.Stopped, Since: since, Reason: "no", Fix: "mend it"}) {
+	if got := ReadTrouble(stored); got == nil || *got != (health.Report{State: health.Stopped, Since: since, Reason: "no", Fix: "mend it"}) {
 		t.Errorf("the stored form reads as %+v", got)
 	}
 	if got := troubleNote(health.Stopf("no").WithFix("mend it"), since); got != stored {
 		t.Errorf("wrote %s", got)
 	}
 	for _, foreign := range []string{"", "consumer-1-abc", `{"version":2}`} {
-		if got := readTrouble(foreign); got != nil {
+		if got := ReadTrouble(foreign); got != nil {
 			t.Errorf("%q reads as %+v", foreign, got)
 		}
 	}

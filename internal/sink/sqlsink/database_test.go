@@ -165,16 +165,17 @@ func resume(s *setup, records []*kgo.Record, size int) error {
 		return err
 	}
 	r := &sink.Run{Sink: opened, Options: sink.Options{Counts: new(sink.Counts), Status: health.NewStatus("t", slog.New(slog.DiscardHandler))}}
-	l := r.NewLoader(cursors, opened.Replica.Write)
-	b := opened.Mode.(*database).newWriter(rowmap.MapperOptions{Stored: cursors}).NewBatch()
+	l := r.NewLoader(cursors)
+	d := opened.Mode.(*database)
+	w, b := writer{d.Tables.NewMapper(cursors, nil, nil), d}, rowmap.NewBatch()
 	for chunk := range slices.Chunk(records[cursors[onlyPartition].Next:], size) {
 		b.Reset()
 		for _, r := range chunk {
-			if err := b.Add(ctx, r); err != nil {
+			if err := w.Add(ctx, b, r); err != nil {
 				return err
 			}
 		}
-		if err := l.Load(ctx, b, func() {}); err != nil {
+		if err := sink.Load(ctx, l, b, w.Write, func() {}); err != nil {
 			return err
 		}
 	}
