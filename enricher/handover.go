@@ -23,7 +23,7 @@ func handover(p *pipeline.Pipeline, log *slog.Logger) kafka.Handover {
 		// The relay repairs after a change to the config too, but in a rolling restart
 		// an old instance may publish part of that repair in the old shape.
 		Mark: configMark(p.Config),
-		Unlike: func(ctx context.Context) error {
+		OtherMark: func(ctx context.Context) error {
 			return p.State.RequestRepair(ctx, pipeline.Repair{Reason: "a copy with another config has published"})
 		},
 	}

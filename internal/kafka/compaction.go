@@ -35,7 +35,7 @@ type CompactionPass struct {
 // MarkIdlePartitions appends a transaction marker to each idle partition of some
 // compacted topics, so that Kafka keeps their deadlines, until all of its records are past them.
 // It goes by what the topics hold, so any number of instances may call it, and a restart delays nothing.
-func (c *Cluster) MarkIdlePartitions(ctx context.Context, compacted []Spec, settled Settled) (CompactionPass, error) {
+func (c *Cluster) MarkIdlePartitions(ctx context.Context, compacted []Spec, erased ErasedPartitions) (CompactionPass, error) {
 	topics, err := c.describe(ctx, compacted)
 	if err != nil {
 		return CompactionPass{}, err
@@ -53,7 +53,7 @@ func (c *Cluster) MarkIdlePartitions(ctx context.Context, compacted []Spec, sett
 		// One topic that cannot be read must not keep deleted data in the others.
 		ends, err := c.idlePartitions(ctx, t.Name, time.Now().Add(-limit))
 		failures = append(failures, err)
-		partitions, err := c.needMarkers(ctx, t, ends, settled)
+		partitions, err := c.needMarkers(ctx, t, ends, erased)
 		failures = append(failures, err)
 		if len(partitions) > 0 {
 			idle = append(idle, kmsg.AddPartitionsToTxnRequestTopic{Topic: t.Name, Partitions: partitions})
@@ -137,8 +137,8 @@ const (
 	tailOffsets = 2 * mostMarkers
 )
 
-// Settled remembers the partitions that need no more markers, so that each is read only once.
-type Settled map[partitionID]int64 // the ends that they had
+// ErasedPartitions remembers the partitions that need no more markers, so that each is read only once.
+type ErasedPartitions map[partitionID]int64 // the ends that they had
 
 type partitionID struct {
 	topicID string
@@ -174,18 +174,18 @@ func (t tail) erased(due int64) bool {
 }
 
 // needMarkers returns those of some idle partitions, given with their ends, that may still hold
-// something to erase. It notes the others in settled.
-func (c *Cluster) needMarkers(ctx context.Context, t description, ends Offsets, settled Settled) (numbers []int32, _ error) {
+// something to erase. It notes the others in erased.
+func (c *Cluster) needMarkers(ctx context.Context, t description, ends Offsets, erased ErasedPartitions) (numbers []int32, _ error) {
 	tails := map[Partition]*tail{}
 	for number, end := range ends {
-		if settled[partitionID{t.ID, number}] != end {
+		if erased[partitionID{t.ID, number}] != end {
 			tails[Partition{t.Name, number}] = &tail{end: end}
 		}
 	}
 	err := c.readTails(ctx, t, tails) // a partition that could not be read gets a marker
 	for p, tail := range tails {
 		if tail.erased(t.markersDue()) {
-			settled[partitionID{t.ID, p.Number}] = tail.end
+			erased[partitionID{t.ID, p.Number}] = tail.end
 		} else {
 			numbers = append(numbers, p.Number)
 		}

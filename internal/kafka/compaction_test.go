@@ -14,18 +14,18 @@ func TestMarkingEndsOnceTheLastTombstoneIsGone(t *testing.T) {
 	testenv.SetTopicConfig(t, c.admin, public.Name, deleteRetention, "500")
 	must(t, c.Produce(ctx, public.Record([]byte("kept"), []byte("v"))))
 	must(t, c.Produce(ctx, public.Record([]byte("deleted"), nil)))
-	pass := func(settled Settled) (end int64) {
-		_, err := c.MarkIdlePartitions(ctx, []Spec{{Name: public.Name}}, settled)
+	pass := func(erased ErasedPartitions) (end int64) {
+		_, err := c.MarkIdlePartitions(ctx, []Spec{{Name: public.Name}}, erased)
 		must(t, err)
 		fence(t, c, ".compaction").Close() // this waits for the marker, which the broker writes after it has answered
 		ends, err := c.Ends(ctx, public.Name)
 		must(t, err)
 		return ends[0]
 	}
-	settled := Settled{}
+	erased := ErasedPartitions{}
 	var end int64
 	testenv.Eventually(t, "the partition to settle", func() error {
-		if end = pass(settled); len(settled) == 0 {
+		if end = pass(erased); len(erased) == 0 {
 			return errors.New("it is still being marked")
 		}
 		return nil
@@ -34,13 +34,13 @@ func TestMarkingEndsOnceTheLastTombstoneIsGone(t *testing.T) {
 	if must(t, err); left != 1 {
 		t.Errorf("marking has ended with %d records left", left)
 	}
-	if after := pass(Settled{}); after != end {
+	if after := pass(ErasedPartitions{}); after != end {
 		t.Errorf("a new instance has moved the end from %d to %d", end, after)
 	}
 
 	must(t, c.Produce(ctx, public.Record([]byte("kept"), nil)))
 	testenv.Eventually(t, "marking to resume", func() error {
-		if pass(settled) == end+1 {
+		if pass(erased) == end+1 {
 			return errors.New("there is no marker after the new record")
 		}
 		return nil

@@ -37,9 +37,9 @@ type Handover struct {
 	// Skipped is called if the group's place is no longer in the log. Reading goes
 	// on from the oldest record.
 	Skipped func(ctx context.Context, partition int32) error
-	// Mark is stored with our offsets, and Unlike is called if the last owner's was another.
-	Mark   string
-	Unlike func(ctx context.Context) error
+	// Mark is stored with our offsets, and OtherMark is called if the last owner's was another.
+	Mark      string
+	OtherMark func(ctx context.Context) error
 }
 
 // Consume joins a group.
@@ -70,7 +70,7 @@ func (c *Consumer) compareMarks(ctx context.Context, _ *kgo.Client, stored *kmsg
 		for _, p := range t.Partitions {
 			// An offset that was set with Kafka's own tools has no mark.
 			if p.Metadata != nil && *p.Metadata != "" && *p.Metadata != c.handover.Mark {
-				return c.handover.Unlike(ctx)
+				return c.handover.OtherMark(ctx)
 			}
 		}
 	}

@@ -8,7 +8,7 @@ import (
 
 func TestDatingIsReadFromEachVersionsSettings(t *testing.T) {
 	const none = "9223372036854775807"
-	for text, want := range map[string]Dating{
+	for text, want := range map[string]TimestampPolicy{
 		"": {Ahead: time.Hour},
 		"cleanup.policy=delete retention.ms=-1 @before.max.ms=" + none + " @after.max.ms=3600000": {Ahead: time.Hour},
 		"cleanup.policy=compact retention.ms=1000 @difference.max.ms=" + none:                     {},
@@ -21,7 +21,7 @@ func TestDatingIsReadFromEachVersionsSettings(t *testing.T) {
 			name, value, _ := strings.Cut(pair, "=")
 			settings[name] = value
 		}
-		if got := datingOf(settings); got != want {
+		if got := timestampPolicyOf(settings); got != want {
 			t.Errorf("%s: got %+v, want %+v", text, got, want)
 		}
 	}

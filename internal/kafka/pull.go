@@ -38,7 +38,7 @@ type route struct {
 	err           error
 }
 
-// NewPuller returns a puller, which can pull the partitions of its last Look.
+// NewPuller returns a puller, which can pull the partitions of its last StableEnds.
 func (c *Cluster) NewPuller() (*Puller, error) {
 	client, err := c.newClient(kgo.MaxDecompressBatchBytes(maxUnpacked))
 	if err != nil {
@@ -218,24 +218,24 @@ func fetchedPartitions(request *kmsg.FetchRequest, reply *kmsg.FetchResponse) it
 // lookTimeout bounds how long one silent broker delays the news from the others.
 const lookTimeout = 5 * time.Second
 
-// Sighting is a partition at one moment.
-type Sighting struct {
+// StableEnd is how far a partition could be read at one moment.
+type StableEnd struct {
 	TopicID string
 	Stable  int64 // how far it can be read
 	Err     error
 }
 
-// Look finds how far sorted partitions can be read, in one request to each leader. An error
+// StableEnds finds how far sorted partitions can be read, in one request to each leader. An error
 // that concerns one partition is in that partition's result.
-func (p *Puller) Look(ctx context.Context, partitions []Partition) (map[Partition]Sighting, error) {
+func (p *Puller) StableEnds(ctx context.Context, partitions []Partition) (map[Partition]StableEnd, error) {
 	if err := p.findLeaders(ctx, partitions); err != nil {
 		return nil, err
 	}
-	seen := make(map[Partition]Sighting, len(partitions))
+	seen := make(map[Partition]StableEnd, len(partitions))
 	led := map[int32][]Partition{}
 	for _, partition := range partitions {
 		if r := p.route(partition); r.err != nil {
-			seen[partition] = Sighting{Err: p.fail(partition, r.err)}
+			seen[partition] = StableEnd{Err: p.fail(partition, r.err)}
 		} else {
 			led[r.leader] = append(led[r.leader], partition)
 		}
@@ -251,7 +251,7 @@ func (p *Puller) Look(ctx context.Context, partitions []Partition) (map[Partitio
 			defer mu.Unlock()
 			for _, partition := range partitions {
 				end, listed := ends[partition]
-				s := Sighting{TopicID: topicID(p.route(partition).topicID), Stable: end.offset}
+				s := StableEnd{TopicID: topicID(p.route(partition).topicID), Stable: end.offset}
 				if !listed {
 					s.Err = p.fail(partition, cmp.Or(err, error(kerr.UnknownTopicOrPartition)))
 				} else if end.err != nil {

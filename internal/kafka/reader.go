@@ -189,15 +189,15 @@ func (c *Cluster) CountRecords(ctx context.Context, p Partition, from, to int64)
 // or the largest int64 if nothing shows one. A producer may give a record any timestamp, so one
 // counts only if the broker set it or limits how far ahead it may be, or if dated vouches for it.
 func (c *Cluster) WrittenSince(ctx context.Context, p Partition, since time.Time, dated func(*kgo.Record) bool) (int64, error) {
-	var dating Dating
+	var policy TimestampPolicy
 	var offset int64
 	err := c.do(ctx, func(ctx context.Context) error {
 		settings, err := c.settingsOfTopic(ctx, p.Topic)
 		if err != nil {
 			return err
 		}
-		dating = datingOf(settings)
-		at := func(int) int64 { return since.Add(dating.Ahead).UnixMilli() }
+		policy = timestampPolicyOf(settings)
+		at := func(int) int64 { return since.Add(policy.Ahead).UnixMilli() }
 		listed, err := listOffsets(ctx, c.client, readUncommitted, []Partition{p}, at)
 		offset = listed[p].offset
 		return cmp.Or(err, listed[p].err)
@@ -205,7 +205,7 @@ func (c *Cluster) WrittenSince(ctx context.Context, p Partition, since time.Time
 	if err != nil || offset < 0 {
 		return math.MaxInt64, err
 	}
-	if dating.Replaced || dating.Ahead > 0 {
+	if policy.Replaced || policy.Ahead > 0 {
 		return offset, nil
 	}
 	trusted := int64(math.MaxInt64)

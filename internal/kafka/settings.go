@@ -169,9 +169,9 @@ func (c *Cluster) settingsOfTopic(ctx context.Context, topic string) (map[string
 	return settings, err
 }
 
-// Dating is what a topic does with a record that bears a time other than the present.
+// TimestampPolicy is what a topic does with a record that bears a time other than the present.
 // A duration is 0 where there is no limit.
-type Dating struct {
+type TimestampPolicy struct {
 	// Retention counts from that time.
 	Retention time.Duration
 	// Behind and Ahead are how far from the broker's clock it may be.
@@ -180,10 +180,10 @@ type Dating struct {
 	Replaced bool
 }
 
-// datingOf takes a topic's settings, of which there are none if they are hidden.
-func datingOf(settings settings) (d Dating) {
+// timestampPolicyOf takes a topic's settings, of which there are none if they are hidden.
+func timestampPolicyOf(settings settings) (d TimestampPolicy) {
 	if len(settings) == 0 {
-		return Dating{Ahead: time.Hour} // Kafka's default since 4.0
+		return TimestampPolicy{Ahead: time.Hour} // Kafka's default since 4.0
 	}
 	limit := func(name string) time.Duration {
 		if span, limited := settings.span(name); limited {
@@ -204,12 +204,12 @@ func datingOf(settings settings) (d Dating) {
 }
 
 // Refuses reports whether the broker would refuse a record of this age, and its whole batch with it.
-func (d Dating) Refuses(age time.Duration) bool {
+func (d TimestampPolicy) Refuses(age time.Duration) bool {
 	return d.Behind > 0 && age > d.Behind || d.Ahead > 0 && age < -d.Ahead
 }
 
 // Expires reports whether retention may delete a record of this age as soon as it is written.
-func (d Dating) Expires(age time.Duration) bool {
+func (d TimestampPolicy) Expires(age time.Duration) bool {
 	return !d.Replaced && d.Retention > 0 && age > d.Retention
 }
 

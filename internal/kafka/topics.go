@@ -22,13 +22,13 @@ import (
 
 // Topic is a topic as it was when it was described.
 type Topic struct {
-	Name       string
-	ID         string // changes when the topic is deleted and made again
-	Partitions int    // 0 if it does not exist
-	Policy     string
-	Dating     Dating // only of a topic whose Spec is dated
-	MaxBytes   int    // of a batch of records
-	Hidden     bool   // we may not see its settings, so Policy is empty and MaxBytes is Kafka's default
+	Name            string
+	ID              string // changes when the topic is deleted and made again
+	Partitions      int    // 0 if it does not exist
+	Policy          string
+	TimestampPolicy TimestampPolicy // only of a topic whose Spec is dated
+	MaxBytes        int             // of a batch of records
+	Hidden          bool            // we may not see its settings, so Policy is empty and MaxBytes is Kafka's default
 
 	toolFlags string // for the commands in fixes
 }
@@ -149,7 +149,7 @@ func descriptionOf(spec Spec, details kadm.TopicDetails, configs []kmsg.Describe
 	}
 	t.Policy = settings[cleanupPolicy]
 	if spec.dated {
-		t.Dating = datingOf(settings)
+		t.TimestampPolicy = timestampPolicyOf(settings)
 	}
 	if n, err := strconv.Atoi(settings["max.message.bytes"]); err == nil {
 		t.MaxBytes = n

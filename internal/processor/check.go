@@ -143,7 +143,7 @@ func (p *Processor) checkRetention(found *health.Findings, t kafka.Topic) {
 	if p.Output.Compacted {
 		return
 	}
-	has, wanted := t.Dating.Retention, p.cfg.Output.Retention
+	has, wanted := t.TimestampPolicy.Retention, p.cfg.Output.Retention
 	switch fix := retentionFix(t, wanted) + ", or set output.retention to what the topic has"; {
 	case t.Hidden:
 		found.Skip("retention", "allow DescribeConfigs on it",
@@ -151,7 +151,7 @@ func (p *Processor) checkRetention(found *health.Findings, t kafka.Topic) {
 	case has == wanted || !strings.Contains(t.Policy, "delete"):
 	case has == 0:
 		found.Warn("retention", fix, "topic %s keeps results for ever: output.retention applies only when it is created", t.Name)
-	case t.Dating.Replaced:
+	case t.TimestampPolicy.Replaced:
 		found.Warn("retention", fix, "topic %s keeps a result for %s", t.Name, DurationText(has, ""))
 	default:
 		found.Warn("retention", fix, "topic %s keeps a result for %s from the time of its record, and may delete an older one at once",

@@ -103,10 +103,10 @@ func (p *publisher) fitTimestamps(records []*kgo.Record) {
 	for _, r := range records {
 		switch age := now.Sub(r.Timestamp); {
 		case r.Timestamp.IsZero():
-		case p.topic.Dating.Refuses(age):
+		case p.topic.TimestampPolicy.Refuses(age):
 			r.Timestamp = now
 			refused++
-		case p.topic.Dating.Expires(age):
+		case p.topic.TimestampPolicy.Expires(age):
 			expired++
 		}
 	}

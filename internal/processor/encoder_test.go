@@ -18,7 +18,7 @@ func TestOneWarningAboutTimesDoesNotHideTheOther(t *testing.T) {
 	p := &publisher{
 		job:   &Job{Processor: &Processor{}},
 		stage: &ResultStage{Status: health.NewStatus("p", slog.New(slog.NewTextHandler(&log, nil)))},
-		topic: kafka.Topic{Dating: kafka.Dating{Retention: time.Hour, Ahead: time.Hour}},
+		topic: kafka.Topic{TimestampPolicy: kafka.TimestampPolicy{Retention: time.Hour, Ahead: time.Hour}},
 	}
 	for _, ahead := range []time.Duration{2 * time.Hour, -2 * time.Hour, 2 * time.Hour, -2 * time.Hour} {
 		p.fitTimestamps([]*kgo.Record{{Timestamp: time.Now().Add(ahead)}})

@@ -22,7 +22,8 @@ const (
 // With once, finish makes the only pass, when the topics have been created.
 func (s *Service) KeepCompacting(ctx context.Context, once bool) (finish func()) {
 	processors, _ := processorflow.Topics(s.Config) // A processor reports the mistake in its own statement.
-	c := &compactor{service: s, topics: kafka.CompactedSpecs(s.Config, processors...), warned: map[string]bool{}, settled: kafka.Settled{}}
+	topics := kafka.CompactedSpecs(s.Config, processors...)
+	c := &compactor{service: s, topics: topics, warned: map[string]bool{}, erased: kafka.ErasedPartitions{}}
 	if len(c.topics) == 0 {
 		return func() {}
 	}
@@ -49,7 +50,7 @@ func (s *Service) MarkingFails() bool { return s.markingFails.Load() }
 type compactor struct {
 	service *Service
 	topics  []kafka.Spec
-	settled kafka.Settled
+	erased  kafka.ErasedPartitions
 	warned  map[string]bool // by message
 }
 
@@ -79,7 +80,7 @@ func (c *compactor) pass(ctx context.Context) (next time.Duration, _ error) {
 		return 0, err
 	}
 	defer cluster.Close()
-	pass, err := cluster.MarkIdlePartitions(ctx, c.topics, c.settled)
+	pass, err := cluster.MarkIdlePartitions(ctx, c.topics, c.erased)
 	for _, f := range pass.Findings {
 		if f.Level == health.Warning && !c.warned[f.Message] {
 			c.warned[f.Message] = true

@@ -78,7 +78,7 @@ func (c Cursors) MovesTo(next Cursors) (moves []dest.Move) {
 func ReadCursor(o dest.Offset) (Cursor, error) {
 	p := Cursor{Next: o.Next}
 	if err := json.Unmarshal([]byte(o.State), &p); err != nil || p.Version != cursorVersion || o.Next < 0 {
-		return p, OffsetError{health.Stopf("the stored offset of topic %s partition %d was written by a newer auditrelay, or by hand",
+		return p, CommandError{health.Stopf("the stored offset of topic %s partition %d was written by a newer auditrelay, or by hand",
 			o.Topic, o.Partition).
 			WithFix("upgrade auditrelay; or note that row's next_offset, delete the row, and use `auditrelay cursor set`")}
 	}
@@ -108,12 +108,12 @@ func (s *Sink) StoredCursors(ctx context.Context) (Cursors, error) {
 	return s.cursors(ctx)
 }
 
-// OffsetError is an error whose fix is a command on the sink or processor, such as `cursor set` or `processors rebuild`.
+// CommandError is an error whose fix is a command on the sink or processor, such as `cursor set` or `processors rebuild`.
 // An ad hoc query has no name that a command could take, so it gives another fix.
-type OffsetError struct{ Err error }
+type CommandError struct{ Err error }
 
-func (e OffsetError) Error() string { return e.Err.Error() }
-func (e OffsetError) Unwrap() error { return e.Err }
+func (e CommandError) Error() string { return e.Err.Error() }
+func (e CommandError) Unwrap() error { return e.Err }
 
 // CheckCursor refuses to go on from a cursor where records would be missed. The
 // cursor must have been read before the topic and the table, whose name is "" if it does not exist.
@@ -125,20 +125,20 @@ func (s *Sink) CheckCursor(p kafka.Partition, at Cursor, topicID string, extent 
 	}
 	switch {
 	case at.IsOfAnotherLog(topicID):
-		return OffsetError{health.Stopf("topic %s was deleted and recreated, so the stored offsets belong to another log", p.Topic).
+		return CommandError{health.Stopf("topic %s was deleted and recreated, so the stored offsets belong to another log", p.Topic).
 			WithFix("to read the new topic from its start, run %s; %s", again, afresh)}
 	case at.Next > extent.End:
-		return OffsetError{health.Stopf("%s ends at offset %d, before the stored offset %d: the topic was recreated, or has lost records",
+		return CommandError{health.Stopf("%s ends at offset %d, before the stored offset %d: the topic was recreated, or has lost records",
 			p, extent.End, at.Next).
 			WithFix("to read it from its start, run %s; %s", again, afresh)}
 	case at.Next < extent.Start:
-		return OffsetError{health.Stopf("retention has passed the stored offset: %s has lost offsets %d to %d, which the sink never read",
+		return CommandError{health.Stopf("retention has passed the stored offset: %s has lost offsets %d to %d, which the sink never read",
 			p, at.Next, extent.Start-1).
 			WithFix("to go on without them, run %s", s.SeekCommand(p, "earliest"))}
 	case at.FirstLoad.Failed:
 		return s.errMissedDeletes(p, at)
 	case at.Table != "" && at.Table != table:
-		return OffsetError{health.Stopf("the rows of topic %s went to table %s, which is gone or is no longer the sink's",
+		return CommandError{health.Stopf("the rows of topic %s went to table %s, which is gone or is no longer the sink's",
 			p.Topic, at.Table).WithFix("to fill the table from the start, run %s; "+
 			"to go on from here, set each partition to the offset that `cursor show` gives", again)}
 	}
@@ -161,7 +161,7 @@ func (s *Sink) ExplainLost(err error) error {
 	if !errors.Is(err, kafka.ErrLost) {
 		return err
 	}
-	return OffsetError{health.Stopf("%w", err).
+	return CommandError{health.Stopf("%w", err).
 		WithFix("the table holds rows that the topic does not; to go on, set that offset with `auditrelay cursor set %s`", s.ref())}
 }
 
@@ -170,7 +170,7 @@ func ExplainOwnTables(err error) error {
 	if !errors.Is(err, dest.ErrChanged) {
 		return err
 	}
-	return OffsetError{health.Stopf("the sink's own tables are gone or altered: %w", err).
+	return CommandError{health.Stopf("the sink's own tables are gone or altered: %w", err).
 		WithFix("compare them with `auditrelay sinks print`")}
 }
 

@@ -57,7 +57,7 @@ func Load[B Batch](ctx context.Context, l *Loader, b B, write func(context.Conte
 		head := b.Entry(from)
 		p := PartitionOf(head.Record)
 		if n == 0 {
-			return OffsetError{health.Stopf("%s offset %d: %s", p, head.Record.Offset, reason(head.Bad)).
+			return CommandError{health.Stopf("%s offset %d: %s", p, head.Record.Offset, reason(head.Bad)).
 				WithFix("mend the cause, set on_error: park, or skip the record with %s", l.run.Sink.SeekCommand(p, head.Record.Offset+1))}
 		}
 		c := &Commit{From: from, To: from + n, before: l.Cursors}
@@ -78,7 +78,7 @@ func Load[B Batch](ctx context.Context, l *Loader, b B, write func(context.Conte
 			head.Bad = err
 			suspects, size = 0, 1
 		default:
-			return OffsetError{health.Stopf("cannot store the offset or the dead letter of %s: %w", p, err).
+			return CommandError{health.Stopf("cannot store the offset or the dead letter of %s: %w", p, err).
 				WithFix("compare the sink's own tables with `auditrelay sinks print`")}
 		}
 	}

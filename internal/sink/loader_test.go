@@ -39,7 +39,7 @@ func TestTheLimitKeepsTransactionsShortAndOtherwiseGetsOutOfTheWay(t *testing.T)
 	}
 }
 
-func TestAFixThatIsACommandOnTheSinkIsAnOffsetError(t *testing.T) {
+func TestAFixThatIsACommandOnTheSinkIsAnCommandError(t *testing.T) {
 	s := Direct(&config.Config{}, config.Sink{Name: "s"}, nil, nil)
 	_, unreadable := ReadCursor(dest.Offset{State: "{"})
 	bad := &directBatch{entries: []Entry{{Record: &kgo.Record{Topic: "t"}, Bad: errors.New("bad")}}}
@@ -54,7 +54,7 @@ func TestAFixThatIsACommandOnTheSinkIsAnOffsetError(t *testing.T) {
 		"own tables that are gone":     ExplainOwnTables(dest.ErrChanged),
 		"a bad record":                 Load(t.Context(), (&Run{Sink: s}).NewLoader(nil), bad, nil, nil),
 	} {
-		if _, marked := errors.AsType[OffsetError](err); !marked || !health.Halts(err) || !strings.Contains(health.FixOf(err), "`auditrelay ") {
+		if _, marked := errors.AsType[CommandError](err); !marked || !health.Halts(err) || !strings.Contains(health.FixOf(err), "`auditrelay ") {
 			t.Errorf("%s gave %v (%s), and marked is %t", name, err, health.FixOf(err), marked)
 		}
 	}

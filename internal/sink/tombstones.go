@@ -172,11 +172,11 @@ func (s *Sink) errMissedDeletes(p kafka.Partition, at Cursor) error {
 	if at.FirstLoad.Failed {
 		reload = "give the topic a delete.retention.ms that outlasts a load; " + reload
 	} else if at.isUndated() {
-		return OffsetError{health.Stopf("cannot tell whether deletes were missed: %s was compacted before it was read, "+
+		return CommandError{health.Stopf("cannot tell whether deletes were missed: %s was compacted before it was read, "+
 			"and its offset was stored without a time, as by an earlier release", p).
 			WithFix("if it was up to date within the topic's delete.retention.ms, nothing was missed: run %s; otherwise %s",
 				s.SeekCommand(p, at.Next), reload)}
 	}
-	return OffsetError{health.Stopf("deletes may have been missed: %s was compacted before it was read, and %s", p, cause).
+	return CommandError{health.Stopf("deletes may have been missed: %s was compacted before it was read, and %s", p, cause).
 		WithFix("%s; or, to go on with rows that may have been deleted, run %s", reload, s.SeekCommand(p, at.Next))}
 }

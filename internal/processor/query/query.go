@@ -96,7 +96,7 @@ func (q Query) Run(parent context.Context, env *flow.Env) (left LeftOut, err err
 	}
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
-	} else if _, ok := errors.AsType[sink.OffsetError](err); ok { // Its fix is a command on a processor, and there is none.
+	} else if _, ok := errors.AsType[sink.CommandError](err); ok { // Its fix is a command on a processor, and there is none.
 		err = health.Stopf("%w", err).WithFix("run it again")
 	}
 

@@ -27,7 +27,7 @@ func (d *dispatcher) open(ctx context.Context, assigned kafka.Share) error {
 	if err != nil {
 		return err
 	}
-	seen, err := d.puller.Look(ctx, d.assigned.Partitions)
+	seen, err := d.puller.StableEnds(ctx, d.assigned.Partitions)
 	if err != nil {
 		return err
 	}
@@ -183,7 +183,7 @@ func (d *dispatcher) start(ctx context.Context, p *poll, request func(context.Co
 // measure finds how far the partitions can be read.
 func (d *dispatcher) measure(ctx context.Context) (func(*table), error) {
 	start := time.Now()
-	seen, err := d.puller.Look(ctx, d.assigned.Partitions)
+	seen, err := d.puller.StableEnds(ctx, d.assigned.Partitions)
 	return func(t *table) { t.observeEnds(seen, start, d.run.Ends) }, err
 }
 

@@ -109,7 +109,7 @@ func (d *dispatcher) openStager(ctx context.Context, t table) (_ *stager, err er
 			return nil, err
 		}
 		if at.Waiting && at.Table != "" && s.staging.table == nil {
-			return nil, sink.OffsetError{Err: health.Stopf("table %s is gone, with rows that were not merged", s.staging.name).
+			return nil, sink.CommandError{Err: health.Stopf("table %s is gone, with rows that were not merged", s.staging.name).
 				WithFix("to read them again, run %s", d.run.Sink.SeekCommand(p, at.Merged))}
 		}
 		if at.Table != "" && s.staging.table == nil && at.StagedFrom != at.Next {
@@ -124,7 +124,7 @@ func (d *dispatcher) openStager(ctx context.Context, t table) (_ *stager, err er
 }
 
 // turn stages one batch of the partitions that are behind.
-func (s *stager) turn(ctx context.Context, b *rowmap.Batch, seen map[kafka.Partition]kafka.Sighting) error {
+func (s *stager) turn(ctx context.Context, b *rowmap.Batch, seen map[kafka.Partition]kafka.StableEnd) error {
 	// A delete is passed over while there is no table, and `dead-letters retry` may have made it since.
 	if time.Since(s.checkedAt) > recheckInterval || s.begun && s.described().target == nil {
 		if err := s.mapper.Recheck(ctx); err != nil {

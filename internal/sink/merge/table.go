@@ -33,7 +33,7 @@ type table struct {
 	refused    error // why its topic can have no table
 
 	cursors   sink.Cursors // a partition that was never claimed has none
-	seen      map[kafka.Partition]kafka.Sighting
+	seen      map[kafka.Partition]kafka.StableEnd
 	stale     bool      // the stager must be opened again, even with nothing to load
 	noticedAt time.Time // when it was first seen to be behind, if it is
 	stager    *stager
@@ -188,8 +188,8 @@ func (t *table) loaded(s *stager, opened bool) {
 
 // observeEnds takes in how far the partitions could be read at some time. Under Once,
 // what lies past ends is left for the next run.
-func (t *table) observeEnds(seen map[kafka.Partition]kafka.Sighting, at time.Time, ends map[kafka.Partition]int64) {
-	t.seen = make(map[kafka.Partition]kafka.Sighting, len(t.partitions)) // A running turn may still read the old map.
+func (t *table) observeEnds(seen map[kafka.Partition]kafka.StableEnd, at time.Time, ends map[kafka.Partition]int64) {
+	t.seen = make(map[kafka.Partition]kafka.StableEnd, len(t.partitions)) // A running turn may still read the old map.
 	for _, p := range t.partitions {
 		s, cursor := seen[p], t.cursors[p]
 		if s.Err == nil && (cursor.IsOfAnotherLog(s.TopicID) || s.Stable < cursor.Next) && t.loads.quietSince(at) {

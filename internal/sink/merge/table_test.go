@@ -30,7 +30,7 @@ func TestWhenALoadIsDue(t *testing.T) {
 		{"but not for good", 0, health.Stopf("no"), time.Hour, haltPause, true},
 	} {
 		l := &table{partitions: []kafka.Partition{p}, cursors: sink.Cursors{p: {Next: 7}}}
-		l.observeEnds(map[kafka.Partition]kafka.Sighting{p: {Stable: 7 + c.unloaded}}, t0, nil)
+		l.observeEnds(map[kafka.Partition]kafka.StableEnd{p: {Stable: 7 + c.unloaded}}, t0, nil)
 		l.loads.served = t0
 		l.loads.end(t0, c.err)
 		if got := l.loadDue(t0.Add(c.after), c.interval); got != c.want {
@@ -44,7 +44,7 @@ func TestATableIgnoresWhatWasReadBeforeItsLastLoad(t *testing.T) {
 	l := &table{partitions: []kafka.Partition{p}, cursors: sink.Cursors{p: {Next: 7}}}
 	l.loads.served = t0
 	l.loads.end(t0.Add(2*time.Second), nil)
-	older, shorter := sink.Cursors{p: {Next: 3}}, map[kafka.Partition]kafka.Sighting{p: {Stable: 3}}
+	older, shorter := sink.Cursors{p: {Next: 3}}, map[kafka.Partition]kafka.StableEnd{p: {Stable: 3}}
 
 	l.observeEnds(shorter, t0.Add(time.Second), nil)
 	if l.observeCursors(older, t0.Add(time.Second)); l.stale || l.cursors[p].Next != 7 {
@@ -60,7 +60,7 @@ func TestGatheringCountsAsWaiting(t *testing.T) {
 	p, t0 := kafka.Partition{Topic: "t"}, time.Unix(1e9, 0)
 	l := &table{partitions: []kafka.Partition{p}}
 	for second := range int64(3) { // its first record is seen after a second
-		l.observeEnds(map[kafka.Partition]kafka.Sighting{p: {Stable: second}}, t0.Add(time.Duration(second)*time.Second), nil)
+		l.observeEnds(map[kafka.Partition]kafka.StableEnd{p: {Stable: second}}, t0.Add(time.Duration(second)*time.Second), nil)
 	}
 	for after, want := range map[time.Duration]time.Duration{4 * time.Second: 3 * time.Second, time.Hour: maxLoadInterval} {
 		if now := t0.Add(after); now.Sub(l.waitingSince(now, time.Minute)) != want {
@@ -77,7 +77,7 @@ func TestGatheringCountsAsWaiting(t *testing.T) {
 func TestABacklogGainsNoWaitingFromBeingBehind(t *testing.T) {
 	p, t0 := kafka.Partition{Topic: "t"}, time.Unix(1e9, 0)
 	l := &table{partitions: []kafka.Partition{p}}
-	l.observeEnds(map[kafka.Partition]kafka.Sighting{p: {Stable: 100 * backlog}}, t0, nil)
+	l.observeEnds(map[kafka.Partition]kafka.StableEnd{p: {Stable: 100 * backlog}}, t0, nil)
 	now := t0.Add(time.Minute)
 	l.loads.end(now, nil)
 	if waited := now.Sub(l.waitingSince(now, 5*time.Second)); waited != 0 {

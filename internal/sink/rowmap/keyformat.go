@@ -70,7 +70,7 @@ func storedKeyFormats(stored sink.Cursors) keyFormats {
 // keyFormat returns how to read a key that is not nil.
 func (m *Mapper) keyFormat(ctx context.Context, rec *kgo.Record) (config.Format, error) {
 	if m.input.UnwrappedJSON && (record.IsJSONString(rec.Key) || record.IsJSONObject(rec.Key)) {
-		return "", sink.OffsetError{Err: record.KeyFormatError(rec, "is JSON, which the state has not been taking for text").
+		return "", sink.CommandError{Err: record.KeyFormatError(rec, "is JSON, which the state has not been taking for text").
 			WithFix("set its key_format to json, or run `auditrelay processors rebuild %s`", health.Plain(m.cfg.Name))}
 	}
 	var now *layout
@@ -243,7 +243,7 @@ func (m *Mapper) errKeyFormat(rec *kgo.Record, rule keyRule) error {
 		fallthrough
 	case m.input.KeyFormat != "":
 		fix = "run `auditrelay processors rebuild " + m.cfg.Name + "` to have the format found again, or " + fix
-		return sink.OffsetError{Err: record.KeyFormatError(rec, why).WithFix("%s", health.Plain(fix))}
+		return sink.CommandError{Err: record.KeyFormatError(rec, why).WithFix("%s", health.Plain(fix))}
 	case m.keyFormats[rec.Topic] == "" && record.KeyNamesSchema(m.registry, rec) && !m.keys.Origin.Parked:
 		// The registry may be lagging.
 		return health.Waitf("%w", record.KeyFormatError(rec, why)).

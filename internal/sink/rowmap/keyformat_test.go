@@ -152,8 +152,8 @@ func TestSchemasInHeadersAreReadAndKeptInLetters(t *testing.T) {
 	}
 }
 
-// An ad hoc query replaces the fix of an OffsetError, since it cannot be rebuilt.
-func TestAFixThatRebuildsAProcessorIsAnOffsetError(t *testing.T) {
+// An ad hoc query replaces the fix of an CommandError, since it cannot be rebuilt.
+func TestAFixThatRebuildsAProcessorIsAnCommandError(t *testing.T) {
 	_, reg := registryWithKeys(t)
 	for _, c := range []struct {
 		input    dest.Input
@@ -170,7 +170,7 @@ func TestAFixThatRebuildsAProcessorIsAnOffsetError(t *testing.T) {
 		s.registry = reg
 		s.SetInput(&c.input)
 		err := s.NewMapper(nil, nil, nil).Add(t.Context(), NewBatch(), &kgo.Record{Topic: "t", Key: []byte(c.key), Value: []byte("{}")})
-		_, marked := errors.AsType[sink.OffsetError](err)
+		_, marked := errors.AsType[sink.CommandError](err)
 		if !health.Halts(err) || marked != c.rebuilds || strings.Contains(health.FixOf(err), "processors rebuild") != c.rebuilds {
 			t.Errorf("the key %s gave %v (%s), and marked is %t", c.key, err, health.FixOf(err), marked)
 		}
