@@ -42,7 +42,7 @@ linters:
 
     # Imports point only downward, never within a group. Each rule is one group, from the bottom
     # up: it denies the whole module and then allows the groups below. Tests may import anything.
-    # A trailing $ matches one package and not those under it.
+    # A trailing $ matches one package and not those under it. A package gets its &name where it is first allowed.
     depguard:
       rules:
         foundation:
@@ -50,140 +50,206 @@ linters:
           deny: &ours
             - pkg: github.com/auditrelay/auditrelay/
               desc: imports point only downward; see the groups in .golangci.yml
-          files:
-            - "!$test"
-            - "${base-path}/internal/{config,health,row,schedule,streamsql,localpg,localregistry}/**"
+          files: ["!$test", "${base-path}/internal/{config,health,row,sqltext,schedule,dev/localpg,dev/localregistry}/*.go"]
 
-        entity:
+        basics:
+          list-mode: lax
+          deny: *ours
+          files: ["!$test", "${base-path}/internal/{auth,entity,jsontext,retry,streamsql}/*.go"]
+          allow: [
+            &config github.com/auditrelay/auditrelay/internal/config$,
+            &health github.com/auditrelay/auditrelay/internal/health$,
+            &row github.com/auditrelay/auditrelay/internal/row$,
+            &sqltext github.com/auditrelay/auditrelay/internal/sqltext$,
+            &schedule github.com/auditrelay/auditrelay/internal/schedule$,
+            &dev-localpg github.com/auditrelay/auditrelay/internal/dev/localpg$,
+            &dev-localregistry github.com/auditrelay/auditrelay/internal/dev/localregistry$,
+          ]
+
+        codecs:
+          list-mode: lax
+          deny: *ours
+          files: ["!$test", "${base-path}/internal/{avro,tsql,pgurl,mssqlconn}/*.go"]
+          allow: [
+            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry,
+            &auth github.com/auditrelay/auditrelay/internal/auth$,
+            &entity github.com/auditrelay/auditrelay/internal/entity$,
+            &jsontext github.com/auditrelay/auditrelay/internal/jsontext$,
+            &retry github.com/auditrelay/auditrelay/internal/retry$,
+            &streamsql github.com/auditrelay/auditrelay/internal/streamsql$,
+          ]
+
+        clients:
+          list-mode: lax
+          deny: *ours
+          files: ["!$test", "${base-path}/{internal/kafka,internal/registry,internal/source,triggers}/*.go"]
+          allow: [
+            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
+            *streamsql,
+            &avro github.com/auditrelay/auditrelay/internal/avro$,
+            &tsql github.com/auditrelay/auditrelay/internal/tsql$,
+            &pgurl github.com/auditrelay/auditrelay/internal/pgurl$,
+            &mssqlconn github.com/auditrelay/auditrelay/internal/mssqlconn$,
+          ]
+
+        records:
+          list-mode: lax
+          deny: *ours
+          files: ["!$test", "${base-path}/internal/{record,dest}/*.go"]
+          allow: [
+            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn,
+            &kafka github.com/auditrelay/auditrelay/internal/kafka$,
+            &registry github.com/auditrelay/auditrelay/internal/registry$,
+            &source github.com/auditrelay/auditrelay/internal/source$,
+            &triggers github.com/auditrelay/auditrelay/triggers$,
+          ]
+
+        conversions:
+          list-mode: lax
+          deny: *ours
+          files: ["!$test", "${base-path}/{schemas,internal/dest/sqldest,internal/sink/cell,internal/processor/compile}/*.go"]
+          allow: [
+            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers,
+            &record github.com/auditrelay/auditrelay/internal/record$,
+            &dest github.com/auditrelay/auditrelay/internal/dest$,
+          ]
+
+        back-ends:
           list-mode: lax
           deny: *ours
           files:
             - "!$test"
-            - "${base-path}/internal/{auth,entity}/**"
-          allow:
-            - github.com/auditrelay/auditrelay/internal/config$
-            - github.com/auditrelay/auditrelay/internal/health$
-            - github.com/auditrelay/auditrelay/internal/row$
+            - "${base-path}/internal/{dest,source}/*/**"
+            - "!${base-path}/internal/{dest/desttest,dest/sqldest,source/sourcetest}/**"
+          allow: [
+            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest,
+            &schemas github.com/auditrelay/auditrelay/schemas$,
+            &dest-sqldest github.com/auditrelay/auditrelay/internal/dest/sqldest$,
+            &sink-cell github.com/auditrelay/auditrelay/internal/sink/cell$,
+            &processor-compile github.com/auditrelay/auditrelay/internal/processor/compile$,
+          ]
 
-        dialects:
+        shared:
           list-mode: lax
           deny: *ours
-          files:
-            - "!$test"
-            - "${base-path}/internal/tsql/**"
-          allow:
-            - github.com/auditrelay/auditrelay/internal/row$
-            - github.com/auditrelay/auditrelay/internal/entity$
-
-        pools:
-          list-mode: lax
-          deny: *ours
-          files:
-            - "!$test"
-            - "${base-path}/internal/{mssqlconn,pgurl,sqlpool}/**"
-          allow:
-            - github.com/auditrelay/auditrelay/internal/auth$
-            - github.com/auditrelay/auditrelay/internal/health$
-
-        seams:
-          list-mode: lax
-          deny: *ours
-          files:
-            - "!$test"
-            - "${base-path}/{schemas,triggers,internal/kafka}/**"
-            - "${base-path}/internal/{dest,source}/*.go"
-          allow:
-            - github.com/auditrelay/auditrelay/internal/config$
-            - github.com/auditrelay/auditrelay/internal/health$
-            - github.com/auditrelay/auditrelay/internal/row$
-            - github.com/auditrelay/auditrelay/internal/auth$
-            - github.com/auditrelay/auditrelay/internal/entity$
-            - github.com/auditrelay/auditrelay/internal/tsql$
-
-        pipeline:
-          list-mode: lax
-          deny: *ours
-          files:
-            - "!$test"
-            - "${base-path}/internal/pipeline/**"
-          allow:
-            - github.com/auditrelay/auditrelay/internal/config$
-            - github.com/auditrelay/auditrelay/internal/health$
-            - github.com/auditrelay/auditrelay/internal/row$
-            - github.com/auditrelay/auditrelay/internal/auth$
-            - github.com/auditrelay/auditrelay/internal/entity$
-            - github.com/auditrelay/auditrelay/internal/kafka$
-            - github.com/auditrelay/auditrelay/internal/source$
-            - github.com/auditrelay/auditrelay/schemas$
+          files: ["!$test", "${base-path}/internal/{backend,flow,pipeline,scaffold}/*.go"]
+          allow: [
+            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
+            sqldest, *sink-cell, *processor-compile,
+            &dest-all github.com/auditrelay/auditrelay/internal/dest/,
+            &source-all github.com/auditrelay/auditrelay/internal/source/,
+          ]
 
         stages:
           list-mode: lax
           deny: *ours
-          files:
-            - "!$test"
-            - "${base-path}/{enricher,processor,relay,sink,internal/survey,internal/verify}/**"
-            - "${base-path}/internal/{dest,source}/*/**"
-            - "!${base-path}/internal/{dest/desttest,source/sourcetest}/**"
-          allow:
-            - github.com/auditrelay/auditrelay/internal/config$
-            - github.com/auditrelay/auditrelay/internal/health$
-            - github.com/auditrelay/auditrelay/internal/row$
-            - github.com/auditrelay/auditrelay/internal/auth$
-            - github.com/auditrelay/auditrelay/internal/entity$
-            - github.com/auditrelay/auditrelay/internal/dest$
-            - github.com/auditrelay/auditrelay/internal/schedule$
-            - github.com/auditrelay/auditrelay/internal/streamsql$
-            - github.com/auditrelay/auditrelay/internal/sqlpool$
-            - github.com/auditrelay/auditrelay/internal/pgurl$
-            - github.com/auditrelay/auditrelay/internal/mssqlconn$
-            - github.com/auditrelay/auditrelay/internal/kafka$
-            - github.com/auditrelay/auditrelay/internal/source$
-            - github.com/auditrelay/auditrelay/schemas$
-            - github.com/auditrelay/auditrelay/triggers$
-            - github.com/auditrelay/auditrelay/internal/pipeline$
-            - github.com/auditrelay/auditrelay/internal/tsql$
-            - github.com/auditrelay/auditrelay/internal/pgurl$
+          files: ["!$test", "${base-path}/{relay,enricher,internal/verify,internal/survey,internal/sink}/*.go"]
+          allow: [
+            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
+            sqldest, *sink-cell, *processor-compile,
+            &backend github.com/auditrelay/auditrelay/internal/backend$,
+            &flow github.com/auditrelay/auditrelay/internal/flow$,
+            &pipeline github.com/auditrelay/auditrelay/internal/pipeline$,
+            &scaffold github.com/auditrelay/auditrelay/internal/scaffold$,
+          ]
 
-        wiring:
+        readers:
           list-mode: lax
           deny: *ours
-          files:
-            - "!$test"
-            - "${base-path}/internal/{inspect,scaffold,service}/**"
-          allow:
-            - github.com/auditrelay/auditrelay/internal/config$
-            - github.com/auditrelay/auditrelay/internal/health$
-            - github.com/auditrelay/auditrelay/internal/row$
-            - github.com/auditrelay/auditrelay/internal/auth$
-            - github.com/auditrelay/auditrelay/internal/entity$
-            - github.com/auditrelay/auditrelay/internal/dest$
-            - github.com/auditrelay/auditrelay/internal/kafka$
-            - github.com/auditrelay/auditrelay/internal/source$
-            - github.com/auditrelay/auditrelay/schemas$
-            - github.com/auditrelay/auditrelay/triggers$
-            - github.com/auditrelay/auditrelay/internal/pipeline$
-            - github.com/auditrelay/auditrelay/internal/pgurl$
-            - github.com/auditrelay/auditrelay/enricher$
-            - github.com/auditrelay/auditrelay/internal/dest/bigquery$
-            - github.com/auditrelay/auditrelay/internal/dest/mysql$
-            - github.com/auditrelay/auditrelay/internal/dest/postgres$
-            - github.com/auditrelay/auditrelay/internal/dest/sqlserver$
-            - github.com/auditrelay/auditrelay/internal/source/postgres$
-            - github.com/auditrelay/auditrelay/internal/source/rest$
-            - github.com/auditrelay/auditrelay/internal/source/sqlserver$
-            - github.com/auditrelay/auditrelay/internal/survey$
-            - github.com/auditrelay/auditrelay/internal/verify$
-            - github.com/auditrelay/auditrelay/processor$
-            - github.com/auditrelay/auditrelay/relay$
-            - github.com/auditrelay/auditrelay/sink$
+          files: ["!$test", "${base-path}/internal/{inspect,sink/rowmap}/*.go"]
+          allow: [
+            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
+            sqldest, *sink-cell, *processor-compile, *backend, *flow, *pipeline, *scaffold,
+            &relay github.com/auditrelay/auditrelay/relay$,
+            &enricher github.com/auditrelay/auditrelay/enricher$,
+            &verify github.com/auditrelay/auditrelay/internal/verify$,
+            &survey github.com/auditrelay/auditrelay/internal/survey$,
+            &sink github.com/auditrelay/auditrelay/internal/sink$,
+            &source-rest github.com/auditrelay/auditrelay/internal/source/rest$,
+          ]
 
-        # Everything below may be imported from here up, so these rules name what may not.
-        front-ends:
+        sql-sink:
           list-mode: lax
-          files: ["!$test", "${base-path}/internal/{console,demo}/**"]
+          deny: *ours
+          files: ["!$test", "${base-path}/internal/sink/sqlsink/*.go"]
+          allow: [
+            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
+            sqldest, *sink-cell, *processor-compile, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey,
+            *sink,
+            &inspect github.com/auditrelay/auditrelay/internal/inspect$,
+            &sink-rowmap github.com/auditrelay/auditrelay/internal/sink/rowmap$,
+          ]
+
+        built-on-sinks:
+          list-mode: lax
+          deny: *ours
+          files: ["!$test", "${base-path}/internal/{sink/merge,processor}/*.go"]
+          allow: [
+            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
+            sqldest, *sink-cell, *processor-compile, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey,
+            *sink, *inspect, *sink-rowmap,
+            &sink-sqlsink github.com/auditrelay/auditrelay/internal/sink/sqlsink$,
+            &dest-postgres github.com/auditrelay/auditrelay/internal/dest/postgres$,
+          ]
+
+        flows:
+          list-mode: lax
+          deny: *ours
+          files: ["!$test", "${base-path}/internal/{entityflow,sinkflow,processor/query}/*.go"]
+          allow: [
+            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
+            sqldest, *sink-cell, *processor-compile, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey,
+            *sink, *inspect, *sink-rowmap, *sink-sqlsink, *source-rest,
+            &sink-merge github.com/auditrelay/auditrelay/internal/sink/merge$,
+            &processor github.com/auditrelay/auditrelay/internal/processor$,
+          ]
+
+        processor-flow:
+          list-mode: lax
+          deny: *ours
+          files: ["!$test", "${base-path}/internal/processorflow/*.go"]
+          allow: [
+            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
+            sqldest, *sink-cell, *processor-compile, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey,
+            *sink, *inspect, *sink-rowmap, *sink-sqlsink, *sink-merge, *processor,
+            &entityflow github.com/auditrelay/auditrelay/internal/entityflow$,
+            &sinkflow github.com/auditrelay/auditrelay/internal/sinkflow$,
+            &processor-query github.com/auditrelay/auditrelay/internal/processor/query$,
+          ]
+
+        # These two know flows only through package flow, so they may not reach into a stage.
+        service:
+          list-mode: lax
+          deny: *ours
+          files: ["!$test", "${base-path}/internal/service/*.go"]
+          allow: [
+            *config, *health, *retry, *auth, *kafka, *registry, *source, *schemas, *flow, *backend, *entityflow, *sinkflow,
+            &processorflow github.com/auditrelay/auditrelay/internal/processorflow$,
+          ]
+
+        console:
+          list-mode: lax
+          deny: *ours
+          files: ["!$test", "${base-path}/internal/console/*.go"]
+          allow: [
+            *config, *health, *retry, *auth, *kafka, *registry, *source, *schemas, *flow, *inspect,
+          ]
+
+        demo:
+          list-mode: lax
+          files: ["!$test", "${base-path}/internal/dev/demo/*.go"]
           deny:
             - pkg: github.com/auditrelay/auditrelay/internal/console
-            - pkg: github.com/auditrelay/auditrelay/internal/dev/demo
 
         test-support:
           list-mode: lax
