@@ -3,7 +3,6 @@ package processor
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -26,7 +25,8 @@ const (
 	// letterKind is a row's LetterKind, in SQL.
 	letterKind = "CASE WHEN sink = '" + outputLetters + "' THEN 'result' " +
 		"WHEN starts_with(reason, '" + dest.LatePrefix + "') THEN 'late' ELSE 'bad' END"
-	pageOfLetters = "WHERE sink = $1 AND id > $2 AND $3 IN ('', " + letterKind + ") ORDER BY id LIMIT $4"
+	// pageOfLetters follows the table's key, so no page reads the rows of an earlier one again.
+	pageOfLetters = "WHERE (sink, id) > ($1, $2) AND $3 IN ('', " + letterKind + ") ORDER BY sink, id LIMIT $4"
 	// lettersPage is small, because a letter holds its record.
 	lettersPage = 50
 )
@@ -52,48 +52,37 @@ func (p *Processor) readLetters(ctx context.Context, conn *pgx.Conn, clauses str
 // Letters hands over the letters of a kind, or with "" of all: input by input, the oldest
 // first. They may be those of an earlier statement.
 func (p *Processor) Letters(ctx context.Context, kind LetterKind, each func(Letter) error) error {
-	return p.inPages(ctx, func(input string, after int64) (last int64, more bool, _ error) {
+	s, err := p.storedState(ctx)
+	var last Letter
+	for more := s.Status != Absent; more && err == nil; {
 		var page []Letter
-		err := p.Transact(ctx, func(conn *pgx.Conn) (err error) {
-			page, err = p.readLetters(ctx, conn, pageOfLetters, input, after, string(kind), lettersPage)
+		err = p.Transact(ctx, func(conn *pgx.Conn) (err error) {
+			page, err = p.readLetters(ctx, conn, pageOfLetters, last.Input, last.ID, string(kind), lettersPage)
 			return err
 		})
 		for i := 0; i < len(page) && err == nil; i++ {
-			last = page[i].ID
-			err = each(page[i])
+			last = page[i]
+			err = each(last)
 		}
-		return last, len(page) == lettersPage, err
-	})
+		more = len(page) == lettersPage
+	}
+	return err
 }
 
 // DropLetters removes the letters of a kind, in transactions that are short however many there are.
 func (p *Processor) DropLetters(ctx context.Context, kind LetterKind) (dropped int64, _ error) {
-	statement := fmt.Sprintf(`WITH gone AS (DELETE FROM %[1]s WHERE sink = $1 AND id = ANY (ARRAY(SELECT id FROM %[1]s %s)) RETURNING id)
-		SELECT count(*), coalesce(max(id), 0) FROM gone`, p.Table("dead_letters"), pageOfLetters)
-	err := p.inPages(ctx, func(input string, after int64) (last int64, more bool, _ error) {
+	statement := fmt.Sprintf(`WITH gone AS (DELETE FROM %[1]s WHERE (sink, id) IN (SELECT sink, id FROM %[1]s %s) RETURNING sink, id)
+		SELECT count(*), coalesce(max(sink), ''), coalesce(max(id) FILTER (WHERE sink = (SELECT max(sink) FROM gone)), 0) FROM gone`,
+		p.Table("dead_letters"), pageOfLetters)
+	s, err := p.storedState(ctx)
+	var last Letter
+	for more := s.Status != Absent; more && err == nil; {
 		var n int64
-		err := p.Transact(ctx, func(conn *pgx.Conn) error {
-			return conn.QueryRow(ctx, statement, input, after, string(kind), sweepRows).Scan(&n, &last)
+		err = p.Transact(ctx, func(conn *pgx.Conn) error {
+			return conn.QueryRow(ctx, statement, last.Input, last.ID, string(kind), sweepRows).Scan(&n, &last.Input, &last.ID)
 		})
 		dropped += n
-		return last, n == sweepRows, err
-	})
-	return dropped, err
-}
-
-// inPages goes through the letters by input and then by id, as the table's key does.
-func (p *Processor) inPages(ctx context.Context, page func(input string, after int64) (last int64, more bool, _ error)) error {
-	var inputs []string
-	err := p.Transact(ctx, func(conn *pgx.Conn) error {
-		if s, _, err := p.readState(ctx, conn); s == nil {
-			return err
-		}
-		return conn.QueryRow(ctx, "SELECT array_agg(DISTINCT sink) FROM "+p.Table("dead_letters")).Scan(&inputs)
-	})
-	for _, input := range slices.Sorted(slices.Values(inputs)) {
-		for after, more := int64(0), true; more && err == nil; {
-			after, more, err = page(input, after)
-		}
+		more = n == sweepRows
 	}
-	return err
+	return dropped, err
 }

@@ -23,7 +23,7 @@ const (
 type compactor struct {
 	env     *flow.Env
 	topics  []kafka.Spec // with none, it does nothing
-	settled kafka.Settled
+	erased  kafka.ErasedPartitions
 	warned  map[string]bool // by message
 	failing atomic.Bool
 }
@@ -31,7 +31,7 @@ type compactor struct {
 func newCompactor(env *flow.Env) compactor {
 	processors, _ := processorflow.Topics(env.Config) // A processor reports the mistake in its own statement.
 	topics := kafka.CompactedSpecs(env.Config, processors...)
-	return compactor{env: env, topics: topics, settled: kafka.Settled{}, warned: map[string]bool{}}
+	return compactor{env: env, topics: topics, erased: kafka.ErasedPartitions{}, warned: map[string]bool{}}
 }
 
 // MarkingFails reports whether the last attempt to mark idle partitions has failed.
@@ -72,7 +72,7 @@ func (c *compactor) pass(ctx context.Context) (next time.Duration, _ error) {
 		return 0, err
 	}
 	defer cluster.Close()
-	pass, err := cluster.MarkIdlePartitions(ctx, c.topics, c.settled)
+	pass, err := cluster.MarkIdlePartitions(ctx, c.topics, c.erased)
 	for _, f := range pass.Findings {
 		if f.Level == health.Warning && !c.warned[f.Message] {
 			c.warned[f.Message] = true
