@@ -70,13 +70,7 @@ func (c *Codec) AppendAudit(b []byte, id int64, key row.Key, date time.Time) (_ 
 }
 
 // ReadAuditKey decodes what AuditKey wrote, and refuses all other bytes.
-func (c *Codec) ReadAuditKey(b []byte) (row.Key, error) {
-	key, err := c.auditKey.read(b)
-	if err != nil {
-		return nil, health.Parkf("not an audit key of this entity: %w", err)
-	}
-	return key, nil
-}
+func (c *Codec) ReadAuditKey(b []byte) (row.Key, error) { return c.auditKey.read(b, "an audit key") }
 
 // ReadAuditID returns the id in a value that AppendAudit wrote.
 func (c *Codec) ReadAuditID(value []byte) (int64, error) {
@@ -93,13 +87,7 @@ func (c *Codec) Key(key row.Key) ([]byte, error) {
 }
 
 // ReadKey decodes what Key wrote, and refuses all other bytes.
-func (c *Codec) ReadKey(b []byte) (row.Key, error) {
-	key, err := c.key.read(b)
-	if err != nil {
-		return nil, health.Parkf("not a key of this entity: %w", err)
-	}
-	return key, nil
-}
+func (c *Codec) ReadKey(b []byte) (row.Key, error) { return c.key.read(b, "a key") }
 
 // Value encodes an entity for the public topic: a []any of its type, or a
 // row.Document. An error names the column by its path, such as images[2].price.

@@ -11,6 +11,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // The text of a generated key schema decides its id, which is in every key.
@@ -146,11 +147,7 @@ var scalarSchemas = map[row.Kind]any{
 }
 
 func (g *generator) nestedName(path []string) string {
-	var suffix strings.Builder
-	for _, step := range path {
-		suffix.WriteString(capitalize(step))
-	}
-	name := g.name(suffix.String())
+	name := g.name(strings.Join(sqltext.Map(path, capitalize), ""))
 	if g.taken[strings.ToLower(name)] {
 		sum := sha256.Sum256([]byte(strings.Join(path, "\x00")))
 		name = fmt.Sprintf("%s_%x", name, sum[:4])
@@ -175,10 +172,7 @@ func capitalize(name string) string {
 
 func avroNamespace(namespace string) string {
 	parts := strings.FieldsFunc(namespace, func(r rune) bool { return r == '.' })
-	for i, part := range parts {
-		parts[i] = avro.EscapeName(part)
-	}
-	return strings.Join(parts, ".")
+	return strings.Join(sqltext.Map(parts, avro.EscapeName), ".")
 }
 
 const newFieldFix = "give the column a new field name with `rename` (in fetch.sql, with AS)"

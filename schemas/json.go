@@ -10,7 +10,6 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/avro"
 	"github.com/auditrelay/auditrelay/internal/config"
-	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/jsontext"
 	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/registry"
@@ -108,12 +107,6 @@ func ToJSON(ctx context.Context, r *registry.Client, format config.Format, b []b
 		return json.RawMessage("null"), nil
 	}
 	switch format {
-	case config.FormatAvro, "":
-		n, body, err := r.Open(ctx, b)
-		if err != nil {
-			return nil, err
-		}
-		return record.AvroToJSON(n, body)
 	case config.FormatJSON:
 		var out bytes.Buffer
 		if err := json.Compact(&out, bytes.ToValidUTF8(b, []byte("\ufffd"))); err != nil {
@@ -128,7 +121,10 @@ func ToJSON(ctx context.Context, r *registry.Client, format config.Format, b []b
 			return nil, record.Undecodable(err)
 		}
 		return strconv.AppendInt(nil, v, 10), nil
-	default:
-		return nil, health.Usagef("unknown format %q", format)
 	}
+	n, body, err := r.Open(ctx, b)
+	if err != nil {
+		return nil, err
+	}
+	return record.AvroToJSON(n, body)
 }

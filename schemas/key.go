@@ -13,6 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/avro"
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
+	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/jsontext"
 	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/registry"
@@ -28,16 +29,19 @@ type keyFormat struct {
 
 // read accepts only the bytes that encode would write. Any other spelling of a
 // key is another key to Kafka, perhaps on another partition.
-func (f keyFormat) read(b []byte) (row.Key, error) {
+func (f keyFormat) read(b []byte, what health.Plain) (row.Key, error) {
 	key, err := f.decode(b)
-	if err != nil {
-		return nil, err
+	var again []byte
+	if err == nil {
+		again, err = f.encode(make([]byte, 0, len(b)), key)
 	}
-	again, err := f.encode(make([]byte, 0, len(b)), key)
 	if err == nil && !bytes.Equal(again, b) {
 		err = errors.New("auditrelay writes this key with other bytes")
 	}
-	return key, err
+	if err != nil {
+		return nil, health.Parkf("not %s of this entity: %w", what, err)
+	}
+	return key, nil
 }
 
 func constant(text string) func() string { return func() string { return text } }

@@ -13,6 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/jsontext"
 	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // File is an Avro schema and where it is registered.
@@ -62,16 +63,8 @@ func plan(e *entity.Entity, earlier []registry.Version) (*Codec, error) {
 	p := planner{Codec: new(Codec), entity: e, generate: newGenerator(e)}
 	p.scratch.New = func() any { return new([]byte) }
 	format := cmp.Or(e.Config.Format, config.FormatAvro)
-	if err := p.planAudit(format); err != nil {
-		return nil, err
-	}
-	if err := p.planKey(cmp.Or(e.Config.KeyFormat, format)); err != nil {
-		return nil, err
-	}
-	if err := p.planValue(format, earlier); err != nil {
-		return nil, err
-	}
-	return p.Codec, nil
+	keyFormat := cmp.Or(e.Config.KeyFormat, format)
+	return p.Codec, cmp.Or(p.planAudit(format), p.planKey(keyFormat), p.planValue(format, earlier))
 }
 
 // add parses a schema, and calls compile to make the encoders that write it.
@@ -159,11 +152,8 @@ func (p planner) planKey(format config.Format) error {
 	case format == config.FormatLong && len(fields) == 1 && integers[0].Type.Kind == row.Long:
 		p.key = longKey(integers).adapt(integers, fields)
 	default:
-		columns := make([]string, len(fields))
-		for i, f := range fields {
-			columns[i] = fmt.Sprintf("%s %s", f.Name, avro.DescribeType(f.Type))
-		}
-		return health.Usagef("key_format %s cannot hold the key (%s)", format, strings.Join(columns, ", ")).
+		columns := sqltext.Join(fields, ", ", func(_ int, f row.Field) string { return f.Name + " " + avro.DescribeType(f.Type) })
+		return health.Usagef("key_format %s cannot hold the key (%s)", format, columns).
 			WithFix("use avro or json; string needs a single column, and long a single column of type integer, numeric or numeric(p)")
 	}
 	return nil

@@ -62,20 +62,13 @@ func (b *body) Read(event string) string {
 }
 
 // settings returns only those that the function needs, since each costs every write.
-func (b *body) settings() []string {
-	var joins, formats bool
-	for _, l := range b.Logs {
-		joins = joins || len(l.route.Ignore) > 0
-		formats = formats || slices.ContainsFunc(l.route.Columns, func(c *entity.Column) bool {
-			return c.Type.Kind != row.Long && c.Type.Kind != row.UUID && !c.IsText()
-		})
-	}
-	var settings []string
-	if joins {
+func (b *body) settings() (settings []string) {
+	if slices.ContainsFunc(b.Logs, func(l log) bool { return len(l.route.Ignore) > 0 }) {
 		// A session keeps the plan of its first statement. After a huge one, JIT would compile for each small one.
 		settings = append(settings, "jit = off")
 	}
-	if formats {
+	isFormatted := func(c *entity.Column) bool { return c.Type.Kind != row.Long && c.Type.Kind != row.UUID && !c.IsText() }
+	if slices.ContainsFunc(b.Logs, func(l log) bool { return slices.ContainsFunc(l.route.Columns, isFormatted) }) {
 		// The text of a value must not depend on the writer's session.
 		settings = append(settings, "DateStyle = 'ISO'", "IntervalStyle = 'iso_8601'", "extra_float_digits = 3")
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // Function is the trigger function that watches one table for one entity. On
@@ -39,15 +40,8 @@ type Trigger struct {
 	Type    int    // the events and the level, as pg_trigger.tgtype has them
 }
 
-func typeOf(events, level string) int {
-	var bits int
-	for word, bit := range map[string]int{"EACH ROW": 1, "INSERT": 4, "DELETE": 8, "UPDATE": 16, "TRUNCATE": 32} {
-		if strings.Contains(events+level, word) {
-			bits |= bit
-		}
-	}
-	return bits
-}
+// These are the bits of pg_trigger.tgtype.
+const eachRow, onInsert, onDelete, onUpdate, onTruncate = 1, 4, 8, 16, 32
 
 // Watch returns the functions and triggers that an entity needs.
 func (p Postgres) Watch(e *entity.Entity) ([]Function, error) {
@@ -62,9 +56,7 @@ func (p Postgres) Watch(e *entity.Entity) ([]Function, error) {
 		f.Name = entity.TableName{Schema: e.Audit.Table.Schema, Name: functionName(p.Name, e, table)}
 		f.Settings = b.settings()
 		code, err := execute(templates(), "function.sql", b)
-		if err == nil {
-			f.Body, err = f.sign(code)
-		}
+		f.Body = f.sign(code)
 		return f, err
 	})
 }
@@ -118,11 +110,8 @@ func checkAdopted(e *entity.Entity) error {
 
 // TriggerNames returns the names that an entity's triggers can have.
 func (p Postgres) TriggerNames(entityName string) []string {
-	var names []string
-	for _, suffix := range []string{"insert", "update", "delete", "replica", "row", "truncate"} {
-		names = append(names, p.nameOf(entityName, suffix))
-	}
-	return names
+	suffixes := []string{"insert", "update", "delete", "replica", "row", "truncate"}
+	return sqltext.Map(suffixes, func(suffix string) string { return p.nameOf(entityName, suffix) })
 }
 
 // EntityOf returns the entity, in lower case, whose TRUNCATE trigger has this name.
@@ -139,22 +128,23 @@ func (p Postgres) nameOf(entityName, suffix string) string {
 // statement names.
 func (p Postgres) TriggersOn(e *entity.Entity, table *entity.Table, byRow bool) []Trigger {
 	const writes, perRow, perStatement = "INSERT OR UPDATE OR DELETE", "FOR EACH ROW", "FOR EACH STATEMENT"
+	const rowWrites = eachRow | onInsert | onUpdate | onDelete
 	var triggers []Trigger
 	for _, on := range append([]entity.TableName{table.Name}, table.Heirs...) {
-		add := func(suffix, events, level, enable string) {
+		add := func(suffix string, bits int, events, level, enable string) {
 			enabled := cmp.Or(enable, "ORIGIN")[:1]
-			triggers = append(triggers, Trigger{p.nameOf(e.Name, suffix), on, events, level, enable, enabled, typeOf(events, level)})
+			triggers = append(triggers, Trigger{p.nameOf(e.Name, suffix), on, events, level, enable, enabled, bits})
 		}
 		if byRow {
-			add("row", writes, perRow, "ALWAYS")
+			add("row", rowWrites, writes, perRow, "ALWAYS")
 		} else {
-			add("insert", "INSERT", "REFERENCING NEW TABLE AS new_rows "+perStatement, "")
-			add("update", "UPDATE", "REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows "+perStatement, "")
-			add("delete", "DELETE", "REFERENCING OLD TABLE AS old_rows "+perStatement, "")
+			add("insert", onInsert, "INSERT", "REFERENCING NEW TABLE AS new_rows "+perStatement, "")
+			add("update", onUpdate, "UPDATE", "REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows "+perStatement, "")
+			add("delete", onDelete, "DELETE", "REFERENCING OLD TABLE AS old_rows "+perStatement, "")
 			// Logical replication fires row triggers only.
-			add("replica", writes, perRow, "REPLICA")
+			add("replica", rowWrites, writes, perRow, "REPLICA")
 		}
-		add("truncate", "TRUNCATE", perStatement, "ALWAYS")
+		add("truncate", onTruncate, "TRUNCATE", perStatement, "ALWAYS")
 	}
 	return triggers
 }
@@ -247,11 +237,11 @@ func digest(code string) string {
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(withoutSpace(code))))[:12]
 }
 
-func (f Function) sign(code string) (string, error) {
+func (f Function) sign(code string) string {
 	m := f.manifest
 	m.Version, m.Digest = version, digest(code)
-	line, err := json.Marshal(m)
-	return "\n" + f.marker + string(line) + "\n" + code, err
+	line, _ := json.Marshal(m) // it is plain data
+	return "\n" + f.marker + string(line) + "\n" + code
 }
 
 // ErrNewer means that a function was installed by a later release.

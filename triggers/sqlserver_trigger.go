@@ -32,11 +32,8 @@ func (s SQLServer) Watch(e *entity.Entity) ([]SQLServerTrigger, error) {
 		t.Name = entity.TableName{Schema: table.Name.Schema, Name: functionName(s.Name, e, table)}
 		body := map[string]any{"EntityLine": entityLine(e.Name), "Logs": t.logs, "Queue": e.Audit.Queue}
 		code, err := execute(sqlServerTemplates(), "trigger.sql", body)
-		if err == nil {
-			code, err = t.sign(code)
-		}
 		t.Body = fmt.Sprintf("CREATE TRIGGER %s ON %s WITH EXECUTE AS '%s' AFTER INSERT, UPDATE, DELETE AS%s",
-			tsql.Qualified(t.Name), tsql.Qualified(table.Name), s.User(), strings.TrimRight(code, "\n"))
+			tsql.Qualified(t.Name), tsql.Qualified(table.Name), s.User(), strings.TrimRight(t.sign(code), "\n"))
 		return t, err
 	})
 }
@@ -212,11 +209,9 @@ func (columns namedColumns) Tests() []string {
 		}
 		names[family] = append(names[family], c.Name)
 	}
-	tests := make([]string, len(types))
-	for i, family := range types {
-		tests[i] = fmt.Sprintf("c.name IN (%s) AND t.name IN (%s)", sqltext.TSQL.Literals(names[family]), family)
-	}
-	return tests
+	return sqltext.Map(types, func(family string) string {
+		return fmt.Sprintf("c.name IN (%s) AND t.name IN (%s)", sqltext.TSQL.Literals(names[family]), family)
+	})
 }
 
 // textOf is tsql.Text of a column, in a form that still compiles once the column

@@ -28,44 +28,36 @@ func (b Backend) Takes(address string) bool {
 const urlForm = "postgres://USER:${PASSWORD}@HOST:5432/DATABASE"
 
 func readSourceURL(v value) string {
-	address := v.address(`add source: {url: "` + urlForm + `"}`)
-	var schemes []string
-	for _, b := range v.r.backends {
-		if b.IsSource && b.Takes(address) {
-			return address
-		}
-		if b.IsSource {
-			schemes = append(schemes, b.Schemes...)
-		}
-	}
 	const fix = "write " + urlForm + ", or host=HOST dbname=DATABASE user=USER password=${PASSWORD}"
-	rejectURL(v, address, schemes, fix, ", or be a keyword DSN")
+	address := v.address(`add source: {url: "` + urlForm + `"}`)
+	findBackend(v, address, fix, func(b Backend) bool { return b.IsSource })
 	return address
 }
 
 // readDestinationURL returns a zero Backend if none takes the URL.
 func readDestinationURL(v value) (string, Backend) {
 	address := v.address(`add url: "` + urlForm + `"`)
-	var schemes []string
-	for _, b := range v.r.backends {
-		if len(b.Modes) > 0 && b.Takes(address) {
-			return address, b
-		}
-		if len(b.Modes) > 0 {
-			schemes = append(schemes, b.Schemes[0])
-		}
-	}
-	rejectURL(v, address, schemes, "write it like "+urlForm, "")
-	return address, Backend{}
+	return address, findBackend(v, address, "write it like "+urlForm, func(b Backend) bool { return len(b.Modes) > 0 })
 }
 
-func rejectURL(v value, address string, schemes []string, fix, orElse string) {
+// findBackend returns the able back end that takes an address. If there is none, it refuses the address.
+func findBackend(v value, address, fix string, able func(Backend) bool) Backend {
+	var schemes []string
+	for _, b := range v.r.backends {
+		if able(b) && b.Takes(address) {
+			return b
+		}
+		if able(b) {
+			schemes = append(schemes, b.Schemes[0]+"://")
+		}
+	}
 	switch {
 	case strings.HasPrefix(strings.ToLower(address), "jdbc:"):
 		v.fail("drop jdbc: and the driver's own parameters, and write it like "+urlForm, "is a JDBC URL")
 	case len(schemes) > 0:
-		v.fail(fix, "must start with %s://%s", inWords(schemes, "://, ", ":// or "), orElse)
+		v.fail(fix, "must start with %s", inWords(schemes, ", ", " or "))
 	}
+	return Backend{}
 }
 
 // checkMode refuses a mode that the sink's destination does not have.

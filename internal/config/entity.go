@@ -36,7 +36,6 @@ func readEntities(v value, service string) []Entity {
 	taken := claims{}
 	taken.claimTopic(value{path: "the state topic"}, service+".state")
 	return readNamed(v, entityName, "digits and _; the table's name goes in table", "entities: {ad: {table: ad}}", func(e entry) Entity {
-		taken.claim(e.value, "name", strings.ToLower(e.key), "make the names differ in more than case")
 		return readEntity(e.key, e.value, taken)
 	})
 }
@@ -49,7 +48,7 @@ func readEntity(name string, v value, taken claims) Entity {
 	e := Entity{
 		Name:             name,
 		Node:             readNode(m, 0, m.get("fetch").given()),
-		Key:              readKey(m.get("key")),
+		Key:              m.get("key").someNames(),
 		Audit:            readAudit(m.get("audit"), name, taken),
 		ExternalTriggers: m.get("triggers").choice("managed", "external") == "external",
 		RowTriggers:      m.get("row_triggers").names(),
@@ -74,20 +73,12 @@ func readEntity(name string, v value, taken claims) Entity {
 	return e
 }
 
-func readKey(v value) []string {
-	names := v.names()
-	if names != nil && len(names) == 0 {
-		v.fail("name at least one column, or remove the key", "is empty")
-	}
-	return names
-}
-
 func readAudit(v value, entity string, taken claims) Audit {
 	m := v.fields("table", "id", "key", "date", "keep")
 	a := Audit{
 		Table: m.get("table").filled(entity + "Audit"),
 		ID:    m.get("id").filled(entity + "AuditId"),
-		Key:   readKey(m.get("key")),
+		Key:   m.get("key").someNames(),
 		Date:  m.get("date").filled("auditDate"),
 	}
 	if keep := m.get("keep"); !keep.off() {

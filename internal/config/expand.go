@@ -70,36 +70,31 @@ func escapeInURL(before, content, after string) string {
 // dsnValue matches the value of one keyword, with its equals sign.
 var dsnValue = regexp.MustCompile(`(?s)(=\s*)('(?:[^'\\]|\\.)*'|(?:[^\s\\]|\\.)*)`)
 
+var anyMark = regexp.MustCompile(`[\x00\x01]`)
+
 // expandDSN puts quotes around every value that holds a variable.
 func (v value) expandDSN() string {
-	const mark = "\x00" // stands for a variable, until the values have been found
+	// These stand for a variable until the values have been found: the first anywhere, the second in a value.
+	const mark, quotedMark = "\x00", "\x01"
 	var contents []string
-	text := v.expand(strings.ReplaceAll(v.node.Value, mark, ""), func(_, content, _ string) string {
+	text := v.expand(anyMark.ReplaceAllString(v.node.Value, ""), func(_, content, _ string) string {
 		contents = append(contents, content)
 		return mark
 	})
-	fill := func(text string, escape func(string) string) string {
-		parts := strings.Split(text, mark)
-		for i := 1; i < len(parts); i++ {
-			parts[i] = escape(contents[0]) + parts[i]
-			contents = contents[1:]
-		}
-		return strings.Join(parts, "")
-	}
-	asIs := func(s string) string { return s }
-	inQuotes := strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace
-	bareQuotes := strings.NewReplacer(`\\`, `\\`, `\'`, `\'`, `'`, `\'`).Replace
-
-	var out strings.Builder
-	end := 0
-	for _, at := range dsnValue.FindAllStringSubmatchIndex(text, -1) {
-		out.WriteString(fill(text[end:at[4]], asIs))
-		value := text[at[4]:at[5]]
+	text = dsnValue.ReplaceAllStringFunc(text, func(match string) string {
+		parts := dsnValue.FindStringSubmatch(match)
+		value := parts[2]
 		if strings.Contains(value, mark) && value[0] != '\'' {
-			value = "'" + bareQuotes(value) + "'"
+			value = "'" + strings.NewReplacer(`\\`, `\\`, `\'`, `\'`, `'`, `\'`).Replace(value) + "'"
 		}
-		out.WriteString(fill(value, inQuotes))
-		end = at[5]
-	}
-	return out.String() + fill(text[end:], asIs)
+		return parts[1] + strings.ReplaceAll(value, mark, quotedMark)
+	})
+	return anyMark.ReplaceAllStringFunc(text, func(found string) string {
+		content := contents[0]
+		contents = contents[1:]
+		if found == quotedMark {
+			return strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(content)
+		}
+		return content
+	})
 }

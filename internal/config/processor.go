@@ -118,8 +118,8 @@ func readRetention(v value) time.Duration {
 	if word := v.word("forever"); word == "forever" || word == "-1" {
 		return 0
 	}
-	d, ok := parseDuration(strings.TrimSpace(v.text("")))
-	if !ok || d < time.Minute {
+	d := parseDuration(strings.TrimSpace(v.text("")))
+	if d < time.Minute {
 		v.reject("write it like 12h or 30d", "forever, or a duration of a minute or longer")
 	}
 	return d.Truncate(time.Millisecond)

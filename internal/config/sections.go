@@ -21,12 +21,14 @@ var (
 
 // readNamed reads the entities, the sinks or the processors. Their names must match legal, and there must be one.
 func readNamed[T any](v value, legal *regexp.Regexp, nameFix, example string, read func(entry) T) (all []T) {
+	taken := claims{}
 	for _, e := range v.entries() {
 		if !legal.MatchString(e.key) || len(e.key) > maxNameLength {
 			at := v
 			at.line = e.line
 			at.fail("start with a letter, and use at most 40 letters, "+nameFix, "cannot have one named %s", e.shownKey())
 		}
+		taken.claim(e.value, "name", strings.ToLower(e.key), "make the names differ in more than case")
 		all = append(all, read(e))
 	}
 	if len(all) == 0 {

@@ -50,11 +50,8 @@ const (
 const FormatNone Format = "none"
 
 func readSinks(v value, withURLs bool) []Sink {
-	taken := claims{}
-	return readNamed(v, serviceName, "digits, _ and -", `sinks: {orders: {topics: [orders], url: "${ORDERS_URL}"}}`, func(e entry) Sink {
-		taken.claim(e.value, "name", strings.ToLower(e.key), "make the names differ in more than case")
-		return readSink(e.key, e.value, withURLs)
-	})
+	const example = `sinks: {orders: {topics: [orders], url: "${ORDERS_URL}"}}`
+	return readNamed(v, serviceName, "digits, _ and -", example, func(e entry) Sink { return readSink(e.key, e.value, withURLs) })
 }
 
 func readSink(name string, v value, withURL bool) Sink {
@@ -126,10 +123,7 @@ func readPartitions(v value) []int32 {
 }
 
 func readFieldNames(v value) []string {
-	names := v.names()
-	if v.node != nil && len(names) == 0 {
-		v.fail("list some fields, or remove the key", "is empty")
-	}
+	names := v.someNames()
 	for i, name := range names {
 		if slices.Contains(names[:i], name) {
 			v.fail("remove one", "lists a field twice")
@@ -224,20 +218,17 @@ func readConnector(v value, debezium bool) (c Connector) {
 	return c
 }
 
-func readScales(v value) (scales []FieldSetting[int]) {
+func readScales(v value) []FieldSetting[int] {
 	const most = 1000 // PostgreSQL's limit, which is the highest among the sources
-	for _, e := range v.entries() {
-		scale := NoDecimal
-		switch {
-		case e.word("") == "none":
-		case e.key == OtherFields || strings.HasSuffix(e.key, ":"+OtherFields):
-			v.fail(`name each decimal with its scale, and write "*": none`, "cannot give one scale to all fields")
-		default:
-			scale = e.integer(0, -most, most)
+	return readEntries(v, func(e entry) FieldSetting[int] {
+		if e.word("") == "none" {
+			return FieldSetting[int]{e.key, NoDecimal}
 		}
-		scales = append(scales, FieldSetting[int]{Name: e.key, Value: scale})
-	}
-	return scales
+		if e.key == OtherFields || strings.HasSuffix(e.key, ":"+OtherFields) {
+			v.fail(`name each decimal with its scale, and write "*": none`, "cannot give one scale to all fields")
+		}
+		return FieldSetting[int]{e.key, e.integer(0, -most, most)}
+	})
 }
 
 func readTimeUnit(e entry) FieldSetting[TimeUnit] { return FieldSetting[TimeUnit]{e.key, e.timeUnit()} }

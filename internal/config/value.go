@@ -228,6 +228,15 @@ func (v value) names() []string {
 	return names
 }
 
+// someNames is names for a list that must not be empty.
+func (v value) someNames() []string {
+	names := v.names()
+	if names != nil && len(names) == 0 {
+		v.fail("list at least one, or remove the key", "is empty")
+	}
+	return names
+}
+
 var durationTerm = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+) *([a-zµ]+) *`)
 
 // duration reads a positive duration.
@@ -235,42 +244,31 @@ func (v value) duration(def time.Duration) time.Duration {
 	if v.node == nil {
 		return def
 	}
-	const fix = "write it like 300ms, 5s, 10m, 12h or 7d"
-	text := strings.TrimSpace(v.text(""))
-	d, ok := parseDuration(text)
-	switch n, err := strconv.ParseFloat(text, 64); {
-	case err == nil && n > 0:
-		v.reject(fix, "a number with a unit")
-	case err != nil && !ok:
-		v.reject(fix, "a duration")
-	case d <= 0:
-		v.reject(fix, "longer than zero")
-	default:
-		return d
+	d := parseDuration(strings.TrimSpace(v.text("")))
+	if d == 0 {
+		v.reject("write it like 300ms, 5s, 10m, 12h or 7d", "a duration with a unit, longer than zero")
 	}
-	return def
+	return cmp.Or(d, def)
 }
 
-// parseDuration differs from time.ParseDuration in knowing days and weeks. It
-// keeps to lower case, since 1M could be a minute or a month.
-func parseDuration(text string) (time.Duration, bool) {
+// parseDuration differs from time.ParseDuration in knowing days and weeks, and returns 0 for
+// text that it cannot read. It keeps to lower case, since 1M could be a minute or a month.
+func parseDuration(text string) time.Duration {
 	var total float64
-	for {
+	for text != "" {
 		m := durationTerm.FindStringSubmatch(text)
 		if m == nil {
-			return 0, false
+			return 0
 		}
 		n, err := strconv.ParseFloat(m[1], 64)
 		unit := durationUnits[m[2]]
 		total += n * float64(unit)
 		if err != nil || unit == 0 || total >= math.MaxInt64 {
-			return 0, false
+			return 0
 		}
 		text = text[len(m[0]):]
-		if text == "" {
-			return time.Duration(math.Round(total)), true
-		}
 	}
+	return time.Duration(math.Round(total))
 }
 
 var durationUnits = map[string]time.Duration{

@@ -249,9 +249,5 @@ func (t *Table) HasIndex(names []string) bool {
 
 // Names returns the names of columns.
 func Names(columns []*Column) []string {
-	names := make([]string, len(columns))
-	for i, c := range columns {
-		names[i] = c.Name
-	}
-	return names
+	return sqltext.Map(columns, func(c *Column) string { return c.Name })
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // Entity is a resolved entity.
@@ -126,33 +127,40 @@ func (n *Node) Alias() string {
 	return fmt.Sprint("t", depth)
 }
 
-// Inner returns the node's side of its join.
-func (n *Node) Inner() []*Column {
-	columns := make([]*Column, len(n.Join))
-	for i, j := range n.Join {
-		columns[i] = j.Inner
+// TowardsRoot joins the node with everything between it and the root, in SQL. From writes a node
+// as a FROM item, and on writes the condition that ties it to its parent.
+func (n *Node) TowardsRoot(from, on func(*Node) string) string {
+	sql := from(n)
+	for ; n.Parent != nil; n = n.Parent {
+		sql += " JOIN " + from(n.Parent) + " ON " + on(n)
 	}
-	return columns
+	return sql
 }
 
+// Inner returns the node's side of its join.
+func (n *Node) Inner() []*Column { return sqltext.Map(n.Join, func(j Join) *Column { return j.Inner }) }
+
 // Outer returns the parent's side of the node's join.
-func (n *Node) Outer() []*Column {
-	columns := make([]*Column, len(n.Join))
-	for i, j := range n.Join {
-		columns[i] = j.Outer
-	}
-	return columns
-}
+func (n *Node) Outer() []*Column { return sqltext.Map(n.Join, func(j Join) *Column { return j.Outer }) }
 
 // Tables returns each table of the entity once, the root first.
 func (e *Entity) Tables() []*Table {
-	var tables []*Table
-	for _, n := range e.Root.All() {
-		if !slices.Contains(tables, n.Table) {
-			tables = append(tables, n.Table)
+	return distinct(sqltext.Map(e.Root.All(), func(n *Node) *Table { return n.Table }))
+}
+
+// Watched returns the name of each table that is watched, once.
+func (e *Entity) Watched() []TableName {
+	return distinct(sqltext.Map(e.Routes(), func(r Route) TableName { return r.Node.Table.Name }))
+}
+
+// distinct returns the first of each value, in order.
+func distinct[T comparable](values []T) (first []T) {
+	for _, v := range values {
+		if !slices.Contains(first, v) {
+			first = append(first, v)
 		}
 	}
-	return tables
+	return first
 }
 
 // TypeSchemas returns the schemas of the types and collations by which the
@@ -162,14 +170,10 @@ func (e *Entity) TypeSchemas() []string {
 	var schemas []string
 	for _, n := range e.Root.All() {
 		for _, c := range e.structural(n) {
-			for _, schema := range []string{c.TypeSchema, c.Collation.Schema} {
-				if schema != "" && schema != "pg_catalog" && !slices.Contains(schemas, schema) {
-					schemas = append(schemas, schema)
-				}
-			}
+			schemas = append(schemas, c.TypeSchema, c.Collation.Schema)
 		}
 	}
-	return schemas
+	return distinct(slices.DeleteFunc(schemas, func(schema string) bool { return schema == "" || schema == "pg_catalog" }))
 }
 
 // Shape is a digest of everything that decides what an entity's records hold.

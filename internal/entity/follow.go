@@ -90,9 +90,7 @@ func (n *Node) column(name string) (*Column, error) {
 		return c, err
 	}
 	if n.former[former] == "" {
-		if !slices.Contains(n.gone, former) {
-			n.gone = append(n.gone, former)
-		}
+		n.gone = distinct(append(n.gone, former))
 		return nil, health.Stopf("column %q of %s %w", former, n.Table.Name, errDropped).
 			WithFix("bring it back, or name another in the config")
 	}

@@ -98,10 +98,7 @@ func (r *resolver) join(n *Node, pairs []config.Pair, belongs bool, taken []stri
 	if err != nil {
 		return err
 	}
-	var used []config.Pair
-	for _, j := range n.Join {
-		used = append(used, config.Pair{From: j.Inner.Name, To: j.Outer.Name})
-	}
+	used := sqltext.Map(n.Join, func(j Join) config.Pair { return config.Pair{From: j.Inner.Name, To: j.Outer.Name} })
 	if !slices.Equal(used, pairs) {
 		r.warn(fmt.Sprintf("under %s, set %s", n.place(), describeJoin(used)),
 			"foreign keys no longer say how %s joins %s, so the join stays as it was", n.Table.Name, n.Parent.Table.Name)

@@ -32,11 +32,8 @@ func Resolve(cfg config.Entity, schema string, catalog *Catalog) (*Entity, error
 	if err := e.resolveFetch(catalog); err != nil {
 		return nil, err
 	}
-	if err := e.checkWatched(); err != nil {
-		return nil, err
-	}
 	e.Drift, e.Memory = r.drift, r.next
-	if err := e.resolveRowTriggers(); err != nil {
+	if err := cmp.Or(e.checkWatched(), e.resolveRowTriggers()); err != nil {
 		return nil, err
 	}
 	if err := e.resolveAudit(schema, catalog); err != nil {
@@ -245,10 +242,9 @@ func keyOf(root *Node, names []string) ([]*Column, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !slices.Contains(key, c) {
-			key = append(key, c)
-		}
+		key = append(key, c)
 	}
+	key = distinct(key)
 	if !table.IsUnique(Names(key)) {
 		return nil, health.Usagef("key (%s) of %s has no unique index", strings.Join(Names(key), ", "), table.Name).
 			WithFix("create a unique index on those columns, or choose another key")

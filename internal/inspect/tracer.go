@@ -110,14 +110,11 @@ func (t *tracer) readState(ctx context.Context) (err error) {
 	if t.cursor, _, err = t.State.SyncCursor(ctx); err != nil {
 		return err
 	}
-	first, err := t.State.Backfill(pipeline.FirstBackfill)
-	if err != nil {
-		return err
-	}
+	first, backfillErr := t.State.Backfill(pipeline.FirstBackfill)
 	repairs, err := t.State.Repairs()
 	t.backfilling, t.repairing = t.Config.InitialBackfill && !first.Done, len(repairs) > 0
 	t.noBackfill = !t.Config.InitialBackfill
-	return err
+	return cmp.Or(backfillErr, err)
 }
 
 func (t *tracer) readAuditTopic(ctx context.Context) error {

@@ -50,9 +50,6 @@ func (c *Cluster) Consume(group, topic string, h Handover) (*Consumer, error) {
 			consumer.change(Change{Partition: p, Lost: true})
 		}
 	}
-	assigned := func(ctx context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
-		return offsets, consumer.assigned(ctx, offsets[topic])
-	}
 	var err error
 	consumer.membership, err = c.join(group, lost, append(consuming(),
 		kgo.ConsumeTopics(topic),
@@ -61,7 +58,7 @@ func (c *Cluster) Consume(group, topic string, h Handover) (*Consumer, error) {
 		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { consumer.joined.Store(true) }),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
 		kgo.OnOffsetsFetched(consumer.compareMarks),
-		kgo.AdjustFetchOffsetsFn(assigned))...)
+		kgo.AdjustFetchOffsetsFn(consumer.assigned))...)
 	return consumer, err
 }
 
@@ -77,30 +74,33 @@ func (c *Consumer) compareMarks(ctx context.Context, _ *kgo.Client, stored *kmsg
 	return nil
 }
 
-func (c *Consumer) assigned(ctx context.Context, offsets map[int32]kgo.Offset) error {
-	if len(offsets) == 0 {
-		return nil
+// topicOffsets are offsets by topic and partition, as the client has them.
+type topicOffsets = map[string]map[int32]kgo.Offset
+
+func (c *Consumer) assigned(ctx context.Context, offsets topicOffsets) (topicOffsets, error) {
+	if len(offsets[c.topic]) == 0 {
+		return offsets, nil
 	}
 	starts, err := c.cluster.Starts(ctx, c.topic)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	ends, err := c.cluster.Ends(ctx, c.topic)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for partition, offset := range offsets {
+	for partition, offset := range offsets[c.topic] {
 		at := max(0, offset.EpochOffset().Offset) // negative if nothing was committed
 		if at < starts[partition] || at > ends[partition] {
 			if err := c.handover.Skipped(ctx, partition); err != nil {
-				return err
+				return nil, err
 			}
 			at = starts[partition]
 		}
-		offsets[partition] = kgo.NoResetOffset().At(at)
+		offsets[c.topic][partition] = kgo.NoResetOffset().At(at)
 		c.change(Change{Partition: partition, Offset: at})
 	}
-	return nil
+	return offsets, nil
 }
 
 func (c *Consumer) change(change Change) {

@@ -105,37 +105,34 @@ func (c *Cluster) CommitOutside(ctx context.Context, group string, next map[Part
 
 // Committed returns a group's offsets in a topic. Partitions without one are absent.
 func (c *Cluster) Committed(ctx context.Context, group, topic string) (Offsets, error) {
+	stored, err := c.groupOffsets(ctx, group)
 	offsets := Offsets{}
-	return offsets, c.eachCommitted(ctx, group, func(o kadm.OffsetResponse) error {
-		if o.Topic != topic {
-			return nil
-		}
+	for partition, o := range stored[topic] {
+		err = cmp.Or(err, c.classify(o.Err))
 		if o.At >= 0 {
-			offsets[o.Partition] = o.At
+			offsets[partition] = o.At
 		}
-		return o.Err
-	})
+	}
+	return offsets, err
 }
 
 // Notes returns the notes that were published with a group's offsets.
 func (c *Cluster) Notes(ctx context.Context, group string) (map[Partition]string, error) {
+	stored, err := c.groupOffsets(ctx, group)
 	notes := map[Partition]string{}
-	return notes, c.eachCommitted(ctx, group, func(o kadm.OffsetResponse) error {
-		notes[Partition{o.Topic, o.Partition}] = o.Metadata
-		return nil
-	})
+	stored.Each(func(o kadm.OffsetResponse) { notes[Partition{o.Topic, o.Partition}] = o.Metadata })
+	return notes, err
 }
 
-// eachCommitted hands over a group's offsets. A group that does not exist has none.
-func (c *Cluster) eachCommitted(ctx context.Context, group string, each func(kadm.OffsetResponse) error) error {
-	return c.do(ctx, func(ctx context.Context) error {
-		offsets, err := c.admin.FetchOffsets(ctx, group)
-		if errors.Is(err, kerr.GroupIDNotFound) {
+// groupOffsets returns a group's offsets. A group that does not exist has none.
+func (c *Cluster) groupOffsets(ctx context.Context, group string) (offsets kadm.OffsetResponses, err error) {
+	err = c.do(ctx, func(ctx context.Context) error {
+		if offsets, err = c.admin.FetchOffsets(ctx, group); errors.Is(err, kerr.GroupIDNotFound) {
 			return nil
 		}
-		offsets.Each(func(o kadm.OffsetResponse) { err = errors.Join(err, each(o)) })
 		return err
 	})
+	return offsets, err
 }
 
 // Instance names this process to operators, as host:pid.
@@ -158,11 +155,8 @@ func (c *Cluster) Leader(ctx context.Context, group string) (leader string, memb
 		members = len(described.Members)
 		for _, m := range described.Members {
 			assigned, ok := m.Assigned.AsConsumer()
-			if !ok || len(assigned.Topics) == 0 || !slices.Contains(assigned.Topics[0].Partitions, 0) {
-				continue
-			}
-			if _, leader, ok = strings.Cut(m.ClientID, "@"); !ok {
-				leader = strings.TrimPrefix(m.ClientHost, "/")
+			if ok && len(assigned.Topics) > 0 && slices.Contains(assigned.Topics[0].Partitions, 0) {
+				_, leader, _ = strings.Cut(m.ClientID, "@")
 			}
 		}
 		return err

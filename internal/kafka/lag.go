@@ -79,20 +79,19 @@ func (g *gauge) done() bool {
 // looks at what is there.
 func (c *Cluster) Backlogs(ctx context.Context, unread map[Partition]Unread) (map[Partition]Backlog, error) {
 	var gauges []*gauge
-	topics := map[string]bool{}
-	for p, u := range unread {
-		if u.From < u.End {
+	var topics []string
+	for _, p := range slices.SortedFunc(maps.Keys(unread), Partition.Compare) {
+		if u := unread[p]; u.From < u.End {
 			gauges = append(gauges, &gauge{Partition: p, Unread: u})
-			topics[p.Topic] = true
+			topics = append(topics, p.Topic)
 		}
 	}
 	backlogs := map[Partition]Backlog{}
 	if len(gauges) == 0 {
 		return backlogs, nil
 	}
-	slices.SortFunc(gauges, func(a, b *gauge) int { return a.Compare(b.Partition) })
 	err := c.do(ctx, func(ctx context.Context) error {
-		details, err := c.admin.ListTopics(ctx, slices.Collect(maps.Keys(topics))...)
+		details, err := c.admin.ListTopics(ctx, slices.Compact(topics)...)
 		if err := errors.Join(err, details.Error()); err != nil {
 			return err
 		}

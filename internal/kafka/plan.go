@@ -132,9 +132,7 @@ func (s Spec) optional(policy config.TopicPolicy) []string {
 
 func (s Spec) without(names []string) Spec {
 	s.Config = maps.Clone(s.Config)
-	for _, name := range names {
-		delete(s.Config, name)
-	}
+	maps.DeleteFunc(s.Config, func(name, _ string) bool { return slices.Contains(names, name) })
 	return s
 }
 

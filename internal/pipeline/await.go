@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -19,7 +20,11 @@ func (p *Pipeline) CurrentLayout(source string) Layout {
 // AwaitRelay is AwaitRelayed, and also waits for the first backfill. With repairs,
 // it waits for those too, which cannot finish without an enricher.
 func (p *Pipeline) AwaitRelay(ctx context.Context, repairs bool) error {
-	if err := p.noteUnlogged(ctx); err != nil {
+	// The run is about to end, so every table is inspected, and a comparison that is due becomes a repair to wait for.
+	if err := p.tally(ctx, true); err != nil {
+		return err
+	}
+	if err := p.Compare(ctx, func(r Repair) error { return p.State.RequestRepair(ctx, r) }); err != nil {
 		return err
 	}
 	if err := p.AwaitRelayed(ctx); err != nil {
@@ -60,11 +65,8 @@ func (p *Pipeline) relayed(ctx context.Context, last int64) (bool, error) {
 	}
 	// Reading at the mark tells us that the relay has met the server as it is now.
 	page, err := p.Log.Poll(ctx, cursor.Mark, cursor.Holes, 1)
-	if err != nil || page.Server != cursor.Server || p.CheckMarkRow(cursor, page.Rows) != nil {
-		return false, err
-	}
-	if p.CheckSequence(ctx, cursor) != nil {
-		return false, nil // the relay will say what is wrong
+	if err != nil || page.Server != cursor.Server || p.CheckMarkRow(cursor, page.Rows) != nil || p.CheckSequence(ctx, cursor) != nil {
+		return false, err // if a check fails, the relay will say what is wrong
 	}
 	return len(page.Filled) == 0 || page.Filled[0].ID > last, nil
 }
@@ -74,16 +76,10 @@ func (p *Pipeline) upToDate(ctx context.Context, layout Layout, repairs bool) (b
 	if err := p.State.Sync(ctx); err != nil {
 		return false, err
 	}
-	stored, err := p.State.Layout()
-	if err != nil || stored != layout {
-		return false, err
-	}
-	first, err := p.State.Backfill(FirstBackfill)
-	if err != nil || !first.Done {
-		return false, err
-	}
-	pending, err := p.State.Repairs()
-	return !repairs || len(pending) == 0, err
+	stored, layoutErr := p.State.Layout()
+	first, backfillErr := p.State.Backfill(FirstBackfill)
+	pending, repairsErr := p.State.Repairs()
+	return stored == layout && first.Done && (!repairs || len(pending) == 0), cmp.Or(layoutErr, backfillErr, repairsErr)
 }
 
 // AwaitEnricher returns when the enricher has dealt with every record that was

@@ -28,15 +28,6 @@ type Tally struct {
 	Unaccounted bool `json:"unaccounted,omitempty"`
 }
 
-// noteUnlogged is TakeTally for a run that is about to end. It inspects every table, and
-// turns a comparison that is due into a repair, which the run waits for.
-func (p *Pipeline) noteUnlogged(ctx context.Context) error {
-	if err := p.tally(ctx, true); err != nil {
-		return err
-	}
-	return p.Compare(ctx, func(r Repair) error { return p.State.RequestRepair(ctx, r) })
-}
-
 // TakeTally asks for a repair if a source.Tallier finds a write that fired no trigger,
 // and for a comparison if it cannot rule one out. With other sources it does nothing.
 func (p *Pipeline) TakeTally(ctx context.Context) error { return p.tally(ctx, false) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -234,20 +235,14 @@ func cutName(part, name string) (value string, ok bool) {
 	return part[n:], true
 }
 
-func splitEscaped(text string) []string {
-	var parts []string
-	var part []byte
-	for i := 0; i < len(text); i++ {
-		switch {
-		case text[i] == '\\' && i+1 < len(text):
-			i++
-			part = append(part, text[i])
-		case text[i] == ',':
-			parts = append(parts, string(part))
-			part = nil
-		default:
-			part = append(part, text[i])
-		}
+var (
+	keyPart = regexp.MustCompile(`(?s),((?:\\.|[^,])*)`)
+	escaped = regexp.MustCompile(`(?s)\\(.)`)
+)
+
+func splitEscaped(text string) (parts []string) {
+	for _, match := range keyPart.FindAllStringSubmatch(","+text, -1) {
+		parts = append(parts, escaped.ReplaceAllString(match[1], "$1"))
 	}
-	return append(parts, string(part))
+	return parts
 }

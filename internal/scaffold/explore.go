@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // A table such as users is referred to from everywhere. These keep its config
@@ -98,10 +99,7 @@ func (x *explorer) explore(n *node) {
 		}
 		return
 	}
-	var found []*node
-	for _, r := range x.incoming[n.table] {
-		found = append(found, x.child(n, r))
-	}
+	found := sqltext.Map(x.incoming[n.table], func(r reference) *node { return x.child(n, r) })
 	for _, r := range x.outgoing[n.table] {
 		if n.parent == nil || r.to != n.parent.table || !slices.Equal(r.columns, n.join.inner) {
 			found = append(found, lookup(n, r))
@@ -149,24 +147,16 @@ func (x *explorer) child(parent *node, r reference) *node {
 		n.shared = true
 	}
 	n.name = childName(n.table.Name.Name, parent.table.Name.Name)
+	isAlternative := func(other reference) bool { return other.to == r.to && !other.same(r) }
 	if n.link != nil && n.table == parent.table {
 		n.name = lookupName(onwards)
-	} else if n.link == nil && x.count(r.from, r.to) > 1 {
+	} else if n.link == nil && slices.ContainsFunc(x.outgoing[r.from], isAlternative) {
 		n.name += "_by_" + fieldName(withoutID(r.columns[0]))
 	}
 	n.caution = caution(n, r)
 	if !r.from.HasIndex(r.columns) {
 		n.notes = append(n.notes, fmt.Sprintf("No index on %s starts with %s, so every fetch would scan that table. Create one first.",
 			yamlName(r.from.Name.String()), yamlName(r.columns[0])))
-	}
-	return n
-}
-
-func (x *explorer) count(from, to *entity.Table) (n int) {
-	for _, r := range x.outgoing[from] {
-		if r.to == to {
-			n++
-		}
 	}
 	return n
 }
@@ -181,10 +171,8 @@ func (x *explorer) linkedBy(r reference) (onwards reference, ok bool) {
 	both := slices.Concat(r.columns, others[0].columns)
 	for _, c := range r.from.Columns {
 		surrogate := slices.Equal(r.from.PrimaryKey, []string{c.Name})
-		switch {
-		case slices.Contains(both, c.Name):
-		case r.from.IsUnique(both) && (surrogate || isBookkeeping(c.Name) || isPosition(c)):
-		default:
+		incidental := r.from.IsUnique(both) && (surrogate || isBookkeeping(c.Name) || isPosition(c))
+		if !incidental && !slices.Contains(both, c.Name) {
 			return reference{}, false
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // Options is what the catalog cannot tell.
@@ -73,11 +74,7 @@ func Config(catalog *entity.Catalog, tables []string, opts Options) (string, []S
 	if _, err := resolve(text, catalog, opts); err != nil {
 		return "", nil, fmt.Errorf("cannot write a working config: %w", err)
 	}
-	var summaries []Summary
-	for _, p := range plans {
-		summaries = append(summaries, p.summary())
-	}
-	return text, summaries, nil
+	return text, sqltext.Map(plans, (*plan).summary), nil
 }
 
 // resolve reads a config as `run` would, so that init never writes a broken one.
@@ -152,9 +149,7 @@ func newPlan(catalog *entity.Catalog, table *entity.Table, name string) (*plan, 
 	if err := p.chooseKey(table); err != nil {
 		return nil, err
 	}
-	if err := p.chooseAudit(catalog, table); err != nil {
-		return nil, err
-	}
+	p.chooseAudit(catalog, table)
 	p.root = &node{table: table}
 	newExplorer(catalog).explore(p.root)
 	return p, nil
@@ -222,28 +217,25 @@ func (p *plan) chooseKey(table *entity.Table) error {
 
 // chooseAudit finds a name that is free, or that an audit table of exactly our
 // shape has. Triggers must not write to a table that merely has the name.
-func (p *plan) chooseAudit(catalog *entity.Catalog, table *entity.Table) error {
+func (p *plan) chooseAudit(catalog *entity.Catalog, table *entity.Table) {
 	named := func(name string) []*entity.Table {
 		return slices.DeleteFunc(slices.Clone(catalog.Tables), func(t *entity.Table) bool {
 			searched := strings.EqualFold(t.Name.Schema, table.Name.Schema) || strings.EqualFold(t.Name.Schema, catalog.OwnSchema)
 			return !searched || !strings.EqualFold(t.Name.Name, name)
 		})
 	}
-	for n := range len(catalog.Tables) + 1 {
-		if n > 0 {
-			p.auditTable = fmt.Sprintf("%sAudit%d", p.name, n+1)
-		}
+	for n := 2; ; n++ {
 		name := cmp.Or(p.auditTable, p.name+"Audit")
 		existing := named(name)
 		if len(existing) == 0 && len(named(name+"queue")) == 0 {
-			return nil
+			return
 		}
 		if e, err := p.try(table, existing...); err == nil && hasOurShape(e) {
 			p.adopted = true
-			return nil
+			return
 		}
+		p.auditTable = fmt.Sprintf("%sAudit%d", p.name, n)
 	}
-	return health.Usagef("found no free name for the audit table of %s", table.Name).WithFix("give the entity another name")
 }
 
 func hasOurShape(e *entity.Entity) bool {
@@ -251,10 +243,7 @@ func hasOurShape(e *entity.Entity) bool {
 	if table == nil || table.View || len(table.Columns) != 2+len(e.KeyColumns) {
 		return false
 	}
-	for i, name := range e.Audit.Key {
-		if c, err := table.Column(name); err != nil || c.Type.Kind != e.KeyColumns[i].Type.Kind {
-			return false
-		}
-	}
-	return true
+	return slices.EqualFunc(e.Audit.Key, e.KeyColumns, func(name string, key *entity.Column) bool {
+		return e.Audit.Column(name).Type.Kind == key.Type.Kind
+	})
 }

@@ -50,11 +50,8 @@ func (j join) String() string {
 }
 
 func (j join) is(pairs []config.Pair) bool {
-	var same []config.Pair
-	for i, inner := range j.inner {
-		same = append(same, config.Pair{From: inner, To: j.outer[i]})
-	}
-	return slices.Equal(same, pairs)
+	return slices.EqualFunc(pairs, j.inner, func(p config.Pair, name string) bool { return p.From == name }) &&
+		slices.EqualFunc(pairs, j.outer, func(p config.Pair, name string) bool { return p.To == name })
 }
 
 // writer writes lines at one indentation, which may include a comment's #.

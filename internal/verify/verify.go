@@ -19,6 +19,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/pipeline"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 const (
@@ -275,11 +276,7 @@ func (v *verifier) judgeSuspects(ctx context.Context) error {
 	if len(v.suspects) == 0 {
 		return nil
 	}
-	keys := make([]row.Key, len(v.suspects))
-	for i, s := range v.suspects {
-		keys[i] = s.key
-	}
-	moving, err := v.flight.check(ctx, keys)
+	moving, err := v.flight.check(ctx, sqltext.Map(v.suspects, func(s suspect) row.Key { return s.key }))
 	if err != nil {
 		return err
 	}

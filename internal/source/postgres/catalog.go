@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"fmt"
-	"reflect"
 	"slices"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
@@ -181,13 +180,9 @@ func (t catalogTable) table(types pgTypes) *entity.Table {
 			table.PrimaryKey = index.Columns
 		}
 	}
-	table.ForeignKeys = nil
-	for _, fk := range t.ForeignKeys {
-		seen := slices.ContainsFunc(table.ForeignKeys, func(other entity.ForeignKey) bool { return reflect.DeepEqual(other, fk) })
-		if _, err := table.Column(fk.Columns[0]); err == nil && !seen { // an heir may have columns of its own
-			table.ForeignKeys = append(table.ForeignKeys, fk)
-		}
-	}
+	table.ForeignKeys = slices.DeleteFunc(table.ForeignKeys, func(fk entity.ForeignKey) bool {
+		return !slices.Contains(entity.Names(table.Columns), fk.Columns[0]) // an heir may have columns of its own
+	})
 	return &table
 }
 

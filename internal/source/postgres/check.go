@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
@@ -150,13 +149,6 @@ func (c checker) Check(ctx context.Context) (health.Findings, string, error) {
 
 func (c checker) facts(ctx context.Context, grants []triggers.Grant) (facts, error) {
 	e := c.entity
-	var watched, read []string
-	for _, n := range e.Root.All() {
-		read = append(read, qualified(n.Table.Name))
-		if n.Watch {
-			watched = append(watched, qualified(n.Table.Name))
-		}
-	}
 	own := []string{qualified(e.Audit.Table), qualified(e.Audit.Queue)}
 	shared := c.scripts.Objects(e)
 	kinds := arrayOf(grants, func(g triggers.Grant) string { return g.Kind })
@@ -166,7 +158,7 @@ func (c checker) facts(ctx context.Context, grants []triggers.Grant) (facts, err
 	var decodeErr error
 	err := c.conn.read(ctx,
 		statement{factsQuery(), []string{
-			array(watched), array(slices.Compact(slices.Sorted(slices.Values(read)))), array(own), e.Audit.ID,
+			arrayOf(e.Watched(), qualified), arrayOf(source.TableNames(e), qualified), array(own), e.Audit.ID,
 			array(c.scripts.TriggerNames(e.Name)), kinds, objects, privileges,
 			arrayOf(shared.Sequences(), qualified), qualified(shared.Columns),
 		}, func(v [][]byte) { decodeErr = json.Unmarshal(v[0], &f) }},

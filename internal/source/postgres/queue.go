@@ -118,7 +118,7 @@ func (q queue) resolve(ctx context.Context, n *entity.Node, ids []int64) error {
 			UPDATE %[1]s SET progress = '{}' WHERE id IN (SELECT id FROM entry WHERE vals IN (TABLE wide))
 		)
 		DELETE FROM %[1]s WHERE id IN (SELECT id FROM entry WHERE vals NOT IN (TABLE wide))`,
-		q.table(), q.keys(), towardsRoot(n.Parent), leadsTo(n, "v.vals"), source.NarrowLimit,
+		q.table(), q.keys(), n.Parent.TowardsRoot(from, joined), leadsTo(n, "v.vals"), source.NarrowLimit,
 		q.log("(SELECT DISTINCT "+eachKey(q.entity, "%s")+" FROM found WHERE vals NOT IN (TABLE wide)) narrow"))})
 }
 
@@ -167,7 +167,7 @@ func (q queue) fanOut(ctx context.Context, n *entity.Node, entry queueEntry, lim
 				DELETE FROM %[1]s WHERE id = $1 AND progress = $3::text[] AND (SELECT count(*) FROM page) < $4
 			)
 			SELECT count(*) FROM page`,
-			q.table(), q.keys(), towardsRoot(n.Parent), leadsTo(n, "$2::text[]"), keyAfter(q.entity, keyList(q.entity), "$3"),
+			q.table(), q.keys(), n.Parent.TowardsRoot(from, joined), leadsTo(n, "$2::text[]"), keyAfter(q.entity, keyList(q.entity), "$3"),
 			eachKey(q.entity, "%s"), q.log("page"), eachKey(q.entity, "concat(%s)"), eachKey(q.entity, "%s DESC")),
 		args: []string{itoa(entry.ID), array(entry.Vals), array(entry.Progress), itoa(limit)},
 		row:  func(v [][]byte) { written = int(int64Of(v[0])) },
@@ -190,7 +190,8 @@ func (q queue) Waiting(ctx context.Context, keys []row.Key) ([]bool, error) {
 		statements = append(statements, statement{
 			sql: fmt.Sprintf(`WITH entry AS MATERIALIZED (SELECT DISTINCT vals FROM %s WHERE route ^@ $%d)
 				SELECT DISTINCT k.ord FROM %s, entry, %s WHERE %s AND %s`,
-				q.table(), len(e.Key)+1, wanted(e), towardsRoot(r.Node.Parent), isWanted(e.KeyColumns), leadsTo(r.Node, "entry.vals")),
+				q.table(), len(e.Key)+1, wanted(e), r.Node.Parent.TowardsRoot(from, joined),
+				isWanted(e.KeyColumns), leadsTo(r.Node, "entry.vals")),
 			args: append(keyArgs(e, keys), labelStart(r)),
 			row:  func(v [][]byte) { waiting[int64Of(v[0])-1] = true },
 		})

@@ -64,15 +64,6 @@ func collate(j entity.Join) string {
 	return ""
 }
 
-// towardsRoot joins a node with everything between it and the root.
-func towardsRoot(n *entity.Node) string {
-	sql := from(n)
-	for ; n.Parent != nil; n = n.Parent {
-		sql += " JOIN " + from(n.Parent) + " ON " + joined(n)
-	}
-	return sql
-}
-
 // as casts text to a column's type. Integers stay wide, so that a key that is
 // out of the column's range finds nothing rather than fails.
 func as(text string, c *entity.Column) string {

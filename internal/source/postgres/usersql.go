@@ -100,9 +100,7 @@ func (d *Database) describe(ctx context.Context, e *entity.Entity, sql string) (
 	if err := d.conn.json(ctx, &types, "WITH used AS (SELECT unnest($1::oid[]) AS oid) SELECT "+typesQuery, oids); err != nil {
 		return nil, err
 	}
-	var columns []*entity.Column
-	for _, f := range query.Fields {
-		columns = append(columns, types.typed(entity.Column{Name: f.Name}, f.DataTypeOID, int(f.TypeModifier), 0))
-	}
-	return columns, nil
+	return sqltext.Map(query.Fields, func(f pgconn.FieldDescription) *entity.Column {
+		return types.typed(entity.Column{Name: f.Name}, f.DataTypeOID, int(f.TypeModifier), 0)
+	}), nil
 }

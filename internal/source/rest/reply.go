@@ -90,9 +90,7 @@ func discard(response *http.Response) {
 // backend that ignores a parameter, or redirects a merged record.
 func checkIdentity(e *entity.Entity, key row.Key, document row.Document) error {
 	var members map[string]json.RawMessage
-	if err := json.Unmarshal(document, &members); err != nil {
-		return health.Parkf("the backend's reply is not a JSON object")
-	}
+	_ = json.Unmarshal(document, &members) // checkDocument has found it to be an object
 	for i, f := range e.Key {
 		_, exact := members[f.Name]
 		for name, value := range members {

@@ -149,7 +149,7 @@ func (c checker) adviseOtherTriggers(ctx context.Context, found *health.Findings
 		case !slices.ContainsFunc(c.cfg.Entities, is):
 			found.Warn(check, uninstall+o.Entity+"`, or `auditrelay triggers install --prune`",
 				"trigger %s on %s logs entity %s, which is not in this config", name, table, o.Entity)
-		case is(c.entity.Config) && (c.entity.Config.ExternalTriggers || !slices.Contains(watched(c.entity), table)):
+		case is(c.entity.Config) && (c.entity.Config.ExternalTriggers || !slices.Contains(c.entity.Watched(), table)):
 			found.Warn(check, source.InstallFix,
 				"trigger %s on %s is left from an earlier config or table of entity %s", name, table, c.entity.Name)
 		}

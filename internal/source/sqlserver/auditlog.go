@@ -56,13 +56,7 @@ func newAuditLog(c conn, e *entity.Entity, zone *time.Location) *auditLog {
 	return l
 }
 
-func auditKey(e *entity.Entity) []*entity.Column {
-	var key []*entity.Column
-	for _, name := range e.Audit.Key {
-		key = append(key, e.Audit.Column(name))
-	}
-	return key
-}
+func auditKey(e *entity.Entity) []*entity.Column { return sqltext.Map(e.Audit.Key, e.Audit.Column) }
 
 // committed is the hint with which a read of our own tables passes over the rows
 // of open transactions. A snapshot does that by itself.
@@ -81,12 +75,8 @@ func (l *auditLog) decode(v values) source.AuditRow {
 	if slices.Contains(v[2:], nil) {
 		return r
 	}
-	texts := make([]string, len(v)-2)
-	for i := range texts {
-		texts[i] = v.text(2 + i)
-	}
 	// By the entity's types, since an adopted table may keep integer keys as text.
-	r.Key = parseKey(l.entity.KeyColumns, texts)
+	r.Key = parseKey(l.entity.KeyColumns, sqltext.Map(v[2:], as[string]))
 	return r
 }
 
@@ -197,7 +187,7 @@ WHERE resource_database_id = DB_ID() AND (
 func (l *auditLog) Holders(ctx context.Context) (source.Holders, error) {
 	holders := source.Holders{Open: map[string]string{}}
 	var seesLocks bool
-	writes := append(watched(l.entity), l.entity.Audit.Queue)
+	writes := append(l.entity.Watched(), l.entity.Audit.Queue)
 	batch := fmt.Sprintf(holdersQuery, serverID, tsql.ObjectID(l.entity.Audit.Table), objectIDs(writes))
 	err := l.conn.send(ctx, batch, nil, func(v values) {
 		switch strings.TrimSpace(v.text(0)) {
@@ -215,15 +205,6 @@ func (l *auditLog) Holders(ctx context.Context) (source.Holders, error) {
 			WithFix("%s; and use a database other than master and tempdb", stateFix)
 	}
 	return holders, err
-}
-
-func watched(e *entity.Entity) (names []entity.TableName) {
-	for _, r := range e.Routes() {
-		if name := r.Node.Table.Name; !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
-	return names
 }
 
 // Sequence implements source.AuditLog.

@@ -95,7 +95,7 @@ func (c checker) checkGrants(ctx context.Context, found *health.Findings, f fact
 func (c checker) checkTriggers(found *health.Findings, f facts, wanted []triggers.SQLServerTrigger) string {
 	const check = "triggers"
 	layout := sha256.New()
-	for _, name := range append(watched(c.entity), c.entity.Audit.Table) {
+	for _, name := range append(c.entity.Watched(), c.entity.Audit.Table) {
 		layout.Write([]byte(itoa(c.shape.ids[name]) + " "))
 	}
 	var guarded bool
@@ -121,7 +121,13 @@ func (c checker) checkTriggers(found *health.Findings, f facts, wanted []trigger
 	}
 	// Version 1 keeps the layout that it has always had, so that a new binary starts no repair.
 	if guarded {
-		c.checkGuards(found, f)
+		// These too would make a trigger let writes through unlogged.
+		found.Add(check, c.scripts.CheckAuditKey(c.entity))
+		if !f.triggersGranted && f.hasQueue && c.entity.Audit.Existing != nil {
+			found.Fail(check, "revoke any DENY VIEW DEFINITION that holds for public or that user, and run `auditrelay triggers install`",
+				"the triggers run as user %s, which may not see definitions, or may not insert into %s and its queue",
+				c.scripts.User(), c.entity.Audit.Table)
+		}
 		layout.Write([]byte(c.guardedLayout(f)))
 	}
 	for _, column := range f.maskedKeys {
@@ -153,17 +159,6 @@ func (c checker) installed(f facts, want triggers.SQLServerTrigger) (has install
 		}
 	}
 	return has, ok
-}
-
-// checkGuards looks for what else would make a trigger let writes through unlogged.
-func (c checker) checkGuards(found *health.Findings, f facts) {
-	const check = "triggers"
-	found.Add(check, c.scripts.CheckAuditKey(c.entity))
-	if !f.triggersGranted && f.hasQueue && c.entity.Audit.Existing != nil {
-		found.Fail(check, "revoke any DENY VIEW DEFINITION that holds for public or that user, and run `auditrelay triggers install`",
-			"the triggers run as user %s, which may not see definitions, or may not insert into %s and its queue",
-			c.scripts.User(), c.entity.Audit.Table)
-	}
 }
 
 // guardedLayout covers the migrations that leave no entry in the queue: the queue

@@ -73,11 +73,6 @@ func (d *Database) Open(ctx context.Context, name string, known entity.Memory) (
 	}
 	c := d.conn
 	c.isolation = shape.isolation
-	if cfg.Fetch.SQL != "" {
-		if err := checkQuery(cfg.Fetch.SQL); err != nil {
-			return nil, err
-		}
-	}
 	e, err := source.Resolve(cfg, d.cfg.Source.Schema, catalog, func(plain *entity.Entity) ([]*entity.Column, error) {
 		return describe(ctx, c, plain, cfg.Fetch.SQL)
 	})
@@ -111,7 +106,7 @@ func (d *Database) Open(ctx context.Context, name string, known entity.Memory) (
 
 // checkColumnstores refuses a watched table that SQL Server allows no trigger on.
 func checkColumnstores(e *entity.Entity, s shape) error {
-	for _, table := range watched(e) {
+	for _, table := range e.Watched() {
 		if slices.Contains(s.columnstores, table) && !e.Config.ExternalTriggers {
 			return health.Usagef("table %s has a clustered columnstore index, so it cannot have audit triggers", table).
 				WithFix("make the columnstore index nonclustered, or set watch: false on a child or lookup")

@@ -73,7 +73,7 @@ func (c checker) facts(ctx context.Context) (f facts, err error) {
 	read := source.TableNames(e, e.Audit.Table, e.Audit.Queue)
 	grants := c.scripts.Grants(e)
 	tables := c.shape.compare(e, e.Audit.Table)
-	batch := fmt.Sprintf(factsQuery, tsql.ObjectID(e.Audit.Queue), objectIDs(watched(e)), objectIDs(read),
+	batch := fmt.Sprintf(factsQuery, tsql.ObjectID(e.Audit.Queue), objectIDs(e.Watched()), objectIDs(read),
 		sqltext.Join(grants, ", ", func(i int, g triggers.Grant) string {
 			return fmt.Sprintf("(%d, %s, %s)", i, tsql.Literal(g.Object), tsql.Literal(g.Privilege))
 		}))

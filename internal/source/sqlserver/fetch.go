@@ -38,10 +38,7 @@ type fetcher struct {
 
 func newFetcher(c conn, e *entity.Entity, s shape) *fetcher {
 	f := &fetcher{conn: c, entity: e, shape: s}
-	var names []string
-	for _, at := range e.KeyAt {
-		names = append(names, e.Fetched.Columns[at].Name)
-	}
+	names := sqltext.Map(e.KeyAt, func(at int) string { return e.Fetched.Columns[at].Name })
 	rows := seekRoot(e)
 	f.probe = fetchStatement(e, "N'[{}]'", rows)
 	if e.Config.Fetch.SQL != "" {
@@ -79,10 +76,7 @@ func fieldName(i int) string { return "f" + itoa(i) }
 
 // fields selects one row of a node, with everything below it, as f0, f1, ….
 func fields(n *entity.Node, maxRows int) string {
-	var list []string
-	for _, c := range n.Columns {
-		list = append(list, tsql.Text(column(n, c), c))
-	}
+	list := sqltext.Map(n.Columns, func(c *entity.Column) string { return tsql.Text(column(n, c), c) })
 	for _, nested := range n.Nested {
 		list = append(list, related(nested, maxRows))
 	}
@@ -174,11 +168,7 @@ func (f *fetcher) decode(doc string) source.Result {
 		return source.Result{Err: health.Parkf("the server's JSON for it cannot be read: %d records, %w", len(records), err)}
 	}
 	record := records[0].([]any)
-	key := make(row.Key, len(f.entity.KeyAt))
-	for i, at := range f.entity.KeyAt {
-		key[i] = record[at]
-	}
-	return source.Result{Value: record, Key: key}
+	return source.Result{Value: record, Key: sqltext.Map(f.entity.KeyAt, func(at int) any { return record[at] })}
 }
 
 // records reads an array of a node's rows. An empty one is NULL, and so absent.
@@ -260,10 +250,7 @@ func (f *fetcher) readAgain(ctx context.Context, statement string, keys []row.Ke
 	if len(some) == 0 {
 		return nil, nil
 	}
-	again := make([]row.Key, len(some))
-	for n, i := range some {
-		again[n] = keys[i]
-	}
+	again := sqltext.Map(some, func(i int) row.Key { return keys[i] })
 	statement = "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE;\n" + statement + "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;\n"
 	confirmed, err := f.fetch(ctx, statement, again)
 	for n, r := range confirmed {

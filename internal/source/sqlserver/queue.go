@@ -155,7 +155,7 @@ func (q queue) resolve(ctx context.Context, n *entity.Node, entries []queueEntry
 		}
 	}
 	join := fmt.Sprintf("SELECT k.n, found.* FROM %s CROSS APPLY (SELECT TOP (%d) %s FROM %s WHERE %s) found",
-		listed(n.Inner()), source.NarrowLimit+1, selectKeys("t0", key), towardsRoot(n.Parent), leadsTo(n, "k.%s"))
+		listed(n.Inner()), source.NarrowLimit+1, selectKeys("t0", key), n.Parent.TowardsRoot(from, joined), leadsTo(n, "k.%s"))
 	rows, err := q.conn.list(ctx, join, args{arg("list", keyList(list))})
 	// FanOut takes such entries one by one, so the one at fault delays only itself.
 	failed := isTimeout(err) || source.IsDataError(err)
@@ -193,7 +193,7 @@ func (q queue) Waiting(ctx context.Context, keys []row.Key) ([]bool, error) {
 	waiting := make([]bool, len(keys))
 	for _, r := range q.entity.QueuedRoutes() {
 		query := fmt.Sprintf("SELECT k.n FROM %s WHERE EXISTS (SELECT 1 FROM %s CROSS JOIN %s WHERE q.route = @route AND %s AND %s)",
-			listed(key), towardsRoot(r.Node.Parent), q.entries(), isListed("t0", entity.Names(key), key),
+			listed(key), r.Node.Parent.TowardsRoot(from, joined), q.entries(), isListed("t0", entity.Names(key), key),
 			// The CASE keeps other routes' values from being converted to this one's types.
 			leadsTo(r.Node, "CASE WHEN q.route = @route THEN JSON_VALUE(q.vals, '$.%s') END"))
 		rows, err := q.conn.list(ctx, query, args{arg("list", keyList(keyTexts(q.entity, keys))), arg("route", r.Queue)})
@@ -257,15 +257,12 @@ func (q queue) fanOut(ctx context.Context, n *entity.Node, entry queueEntry, aft
 		a = append(a, arg("entry_"+keyName(i), text))
 	}
 	page := fmt.Sprintf("SELECT TOP (@limit) %s FROM (SELECT DISTINCT %s FROM %s WHERE %s AND %s) t0 ORDER BY %[2]s",
-		selectKeys("t0", key), keyOrder("t0", key), towardsRoot(n.Parent), leadsTo(n, "@entry_%s"), isAfter)
+		selectKeys("t0", key), keyOrder("t0", key), n.Parent.TowardsRoot(from, joined), leadsTo(n, "@entry_%s"), isAfter)
 	rows, err := q.conn.list(ctx, page, append(a, arg("limit", limit)))
 	if err != nil {
 		return 0, err
 	}
-	keys := make([][]string, len(rows))
-	for i, r := range rows {
-		keys[i] = r.texts(len(key))
-	}
+	keys := sqltext.Map(rows, func(r object) []string { return r.texts(len(key)) })
 	finished, progress := duplicates, []byte(entry.progress)
 	if len(keys) < limit {
 		finished = append(finished, entry.id)

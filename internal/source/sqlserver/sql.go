@@ -50,15 +50,6 @@ func collate(j entity.Join) string {
 	return tsql.Collate(j.Inner)
 }
 
-// towardsRoot joins a node with everything between it and the root.
-func towardsRoot(n *entity.Node) string {
-	sql := from(n)
-	for ; n.Parent != nil; n = n.Parent {
-		sql += " JOIN " + from(n.Parent) + " ON " + joined(n)
-	}
-	return sql
-}
-
 // keyName names the columns of a list of keys: k1, k2, ….
 func keyName(i int) string { return "k" + itoa(i+1) }
 

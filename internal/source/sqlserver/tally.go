@@ -64,10 +64,8 @@ func (c checker) tallyRoute(r entity.Route) talliedRoute {
 	}
 	for _, index := range slices.Concat([][]string{table.PrimaryKey}, table.Unique) {
 		usable := !slices.ContainsFunc(index, func(name string) bool { return readable[name] == nil || !readable[name].NotNull })
-		if usable && t.order == nil {
-			for _, name := range index {
-				t.order = append(t.order, readable[name])
-			}
+		if usable && t.order == nil && len(index) > 0 {
+			t.order = sqltext.Map(index, func(name string) *entity.Column { return readable[name] })
 		}
 	}
 

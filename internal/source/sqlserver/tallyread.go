@@ -61,11 +61,7 @@ func (c checker) idsQuery() string {
 // readCounts is the one batch that every tally sends. It touches no table and no lock view.
 func (c checker) readCounts(ctx context.Context) (*counts, error) {
 	found := &counts{rows: map[int64]int64{}, partitions: map[int64]string{}, partitioned: map[int64]bool{}}
-	tables := watched(c.entity)
-	if len(tables) == 0 {
-		return found, nil
-	}
-	err := c.conn.sendChecked(ctx, c.idsQuery()+fmt.Sprintf(partitionsQuery, objectIDs(tables)), nil, func(v values) {
+	err := c.conn.sendChecked(ctx, c.idsQuery()+fmt.Sprintf(partitionsQuery, objectIDs(c.entity.Watched())), nil, func(v values) {
 		if v.text(0) == "ids" {
 			found.before = lastIDs{v.int(1), v.int(2)}
 			return
@@ -85,7 +81,7 @@ func (c checker) findWriters(ctx context.Context, counts *counts) error {
 		return nil
 	}
 	moving := map[int64]bool{}
-	err := c.conn.sendChecked(ctx, fmt.Sprintf(writersQuery, objectIDs(watched(c.entity))), nil, func(v values) {
+	err := c.conn.sendChecked(ctx, fmt.Sprintf(writersQuery, objectIDs(c.entity.Watched())), nil, func(v values) {
 		if table := v.int(1); v.text(0) == "writer" || v.int(2) != counts.rows[table] {
 			moving[table] = true
 		}

@@ -120,6 +120,9 @@ const queryFix = "write one SELECT, with no WITH or ORDER BY, that reads the tab
 
 // describe returns the columns of fetch.sql, from a run that asks for no rows.
 func describe(ctx context.Context, c conn, e *entity.Entity, query string) (columns []*entity.Column, err error) {
+	if err := checkQuery(query); err != nil {
+		return nil, err
+	}
 	batch := declareKeys(e) + "SELECT TOP (0) * FROM " + source.UserQuery(query) + ";"
 	err = c.query(ctx, batch, args{arg("list", "[]")}, func(rows *sql.Rows) error {
 		types, err := rows.ColumnTypes()
