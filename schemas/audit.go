@@ -3,7 +3,6 @@ package schemas
 import (
 	"encoding/binary"
 	"encoding/json"
-	"fmt"
 	"strconv"
 
 	"github.com/auditrelay/auditrelay/internal/avro"
@@ -68,11 +67,7 @@ func jsonAudit(e *entity.Entity) auditFormat {
 				return 0, err
 			}
 			number, _ := object[idName].(json.Number)
-			id, err := number.Int64()
-			if err != nil {
-				return 0, fmt.Errorf("%s is not an integer", idName)
-			}
-			return id, nil
+			return number.Int64()
 		},
 	}
 }

@@ -30,11 +30,7 @@ func filesOf(c *Codec, err error) ([]File, error) {
 	if err != nil {
 		return nil, err
 	}
-	var files []File
-	for _, s := range c.subjects {
-		files = append(files, s.File)
-	}
-	return files, nil
+	return sqltext.Map(c.subjects, func(s *subject) File { return s.File }), nil
 }
 
 // subject is one of an entity's schemas.

@@ -245,7 +245,7 @@ func (f Function) sign(code string) string {
 }
 
 // ErrNewer means that a function was installed by a later release.
-var ErrNewer = errors.New("was installed by a newer auditrelay")
+var ErrNewer error = health.Stopf("was installed by a newer auditrelay").WithFix("upgrade auditrelay")
 
 // Outdated reports whether an installed function, given its body, is of an earlier version.
 func (f Function) Outdated(installed string) bool {

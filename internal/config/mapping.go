@@ -144,13 +144,5 @@ func Nearest(key string, known []string) string {
 			best, least = k, d
 		}
 	}
-	if best != "" || len(key) < 3 {
-		return best
-	}
-	for _, k := range known {
-		if len(k) > 2 && (strings.Contains(fold(k), key) || strings.Contains(key, fold(k))) {
-			return k
-		}
-	}
-	return ""
+	return best
 }

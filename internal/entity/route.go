@@ -91,13 +91,10 @@ func (e *Entity) ignored(n *Node) []*Column {
 			read = append(read, c.Reads...)
 		}
 	}
-	var ignored []*Column
-	for _, c := range n.Table.Columns {
-		if (slices.Contains(n.Ignore, c) || !slices.Contains(needed, c) && !c.Constrained) && !slices.Contains(read, c.Name) {
-			ignored = append(ignored, c)
-		}
-	}
-	return ignored
+	return slices.DeleteFunc(slices.Clone(n.Table.Columns), func(c *Column) bool {
+		matters := !slices.Contains(n.Ignore, c) && (slices.Contains(needed, c) || c.Constrained)
+		return matters || slices.Contains(read, c.Name)
+	})
 }
 
 // MissingIndex is a join that no index serves.

@@ -59,27 +59,23 @@ func checkSettings(topics []description) (found health.Findings) {
 
 // erasure says when Kafka removes a record that is no longer current.
 func (t description) erasure() health.Finding {
-	f := health.Finding{Check: ErasureCheck, Level: health.OK}
+	finding := func(level health.Level, fix, format string, args ...any) health.Finding {
+		return health.Finding{Check: ErasureCheck, Level: level, Fix: fix, Message: "topic " + t.Name + " " + fmt.Sprintf(format, args...)}
+	}
 	lag, hasLag := t.settings.span(maxCompactionLag)
 	retention, hasRetention := t.settings.span(retentionMs)
-	compacted := strings.Contains(t.Policy, "compact")
-	switch {
+	switch compacted := strings.Contains(t.Policy, "compact"); {
 	case compacted && hasLag:
-		f.Message = fmt.Sprintf("topic %s is due for compaction %s after a delete or an update (%s)",
-			t.Name, spanText(lag), maxCompactionLag)
+		return finding(health.OK, "", "is due for compaction %s after a delete or an update (%s)", spanText(lag), maxCompactionLag)
 	case strings.Contains(t.Policy, "delete") && hasRetention:
-		f.Message = fmt.Sprintf("topic %s deletes a segment %s after its last record (%s)",
-			t.Name, spanText(retention), retentionMs)
+		return finding(health.OK, "", "deletes a segment %s after its last record (%s)", spanText(retention), retentionMs)
 	case compacted:
-		f.Level = health.Warning
-		f.Fix = t.alterFix(maxCompactionLag, weekMs)
-		f.Message = fmt.Sprintf("topic %s has no %s, so deleted data can stay in it without end", t.Name, maxCompactionLag)
+		return finding(health.Warning, t.alterFix(maxCompactionLag, weekMs),
+			"has no %s, so deleted data can stay in it without end", maxCompactionLag)
 	default:
-		f.Level = health.Warning
-		f.Fix = `if it holds data that must be erased, give it a retention; see "Erasure" in docs/security.md`
-		f.Message = fmt.Sprintf("topic %s has no %s, so deleted data stays in it without end", t.Name, retentionMs)
+		return finding(health.Warning, `if it holds data that must be erased, give it a retention; see "Erasure" in docs/security.md`,
+			"has no %s, so deleted data stays in it without end", retentionMs)
 	}
-	return f
 }
 
 // compareWithSpec finds the settings that a promise rests on, where the topic has less.

@@ -1,8 +1,8 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -159,11 +159,8 @@ func (c checker) checkFunction(found *health.Findings, function triggers.Functio
 				"trigger %s on %s has been edited, so some changes may not be captured", want.Name, want.Table)
 			return body
 		}
-		if err := function.Accepts(body); errors.Is(err, triggers.ErrNewer) {
-			found.Fail(check, "upgrade auditrelay", "the trigger function of %s %v", want.Table, err)
-			return body
-		} else if err != nil {
-			found.Fail(check, c.reinstallFix(), "the trigger function of %s %v", want.Table, err)
+		if err := function.Accepts(body); err != nil {
+			found.Fail(check, cmp.Or(health.FixOf(err), c.reinstallFix()), "the trigger function of %s %v", want.Table, err)
 			return body
 		}
 		for _, t := range installed {

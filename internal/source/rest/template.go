@@ -29,9 +29,9 @@ type template struct {
 func slot(field int) string { return "{" + strconv.Itoa(field) + "}" }
 
 var (
-	urlParts    = regexp.MustCompile(`(?s)^((?i:https?)://[^/?#]+)([^?]*)(.*)$`)
-	placeholder = regexp.MustCompile(`\{([^{}]*)\}`)
-	mustEscape  = regexp.MustCompile(`%[[:xdigit:]]{2}|[^\w.~!$&'()*+,;=:@/?\[\]-]`)
+	urlParts = regexp.MustCompile(`(?s)^((?i:https?)://[^/?#]+)([^?]*)(.*)$`)
+	// special matches a placeholder, an escape, or a character that needs one.
+	special = regexp.MustCompile(`\{[^{}]*\}|%[[:xdigit:]]{2}|[^\w.~!$&'()*+,;=:@/?\[\]-]`)
 	// Anything else in braces is not shown, since it may be a token such as a GUID.
 	plainName = regexp.MustCompile(`^[\pL\pN_ .]{0,63}$`)
 )
@@ -81,32 +81,26 @@ func parseTemplate(text string, e *entity.Entity) (*template, error) {
 
 // withSlots escapes a path or a query, and puts a slot in the place of each placeholder.
 func withSlots(text string, e *entity.Entity) (escaped, problem string) {
-	names := placeholder.FindAllStringSubmatch(text, -1)
-	for i, literal := range placeholder.Split(text, -1) {
-		if strings.ContainsAny(literal, "{}") {
-			return "", "has a stray brace"
-		}
-		// Given a path with one unescaped character, net/url escapes all of it
-		// afresh, and a key's %2F becomes a slash.
-		escaped += mustEscape.ReplaceAllStringFunc(literal, func(s string) string {
-			if len(s) == 3 && s[0] == '%' {
-				return s
-			}
+	escaped = special.ReplaceAllStringFunc(text, func(s string) string {
+		name := strings.Trim(s, "{}")
+		switch field, isKey := keyField(name, e); {
+		case len(s) == 3 && s[0] == '%':
+		case name == s:
+			// Given a path with one unescaped character, net/url escapes all of it
+			// afresh, and a key's %2F becomes a slash.
 			return escape(s)
-		})
-		if i == len(names) {
-			break
-		}
-		switch field, ok := keyField(names[i][1], e); {
-		case ok:
-			escaped += slot(field)
-		case plainName.MatchString(names[i][1]):
-			return "", fmt.Sprintf("has %s, which is not a key column", names[i][0])
+		case len(s) == 1:
+			problem = cmp.Or(problem, "has a stray brace")
+		case isKey:
+			return slot(field)
+		case plainName.MatchString(name):
+			problem = cmp.Or(problem, "has "+s+", which is not a key column")
 		default:
-			return "", "has something in braces that is not a key column"
+			problem = cmp.Or(problem, "has something in braces that is not a key column")
 		}
-	}
-	return escaped, ""
+		return s
+	})
+	return escaped, problem
 }
 
 // keyField finds a part of the key by its name on the public topic, in the

@@ -1,6 +1,7 @@
 package sqlserver
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -109,10 +110,8 @@ func (c checker) checkTriggers(found *health.Findings, f facts, wanted []trigger
 		guarded = guarded || triggers.OriginOf(has.name, has.definition).Guarded
 		layout.Write([]byte(has.stamp + " "))
 		switch err := want.Accepts(has.definition); {
-		case errors.Is(err, triggers.ErrNewer):
-			found.Fail(check, "upgrade auditrelay", "the trigger on %s %v", table, err)
 		case err != nil:
-			found.Fail(check, source.InstallFix, "the trigger on %s %v", table, err)
+			found.Fail(check, cmp.Or(health.FixOf(err), source.InstallFix), "the trigger on %s %v", table, err)
 		case !has.complete:
 			found.Fail(check, source.InstallFix, "trigger %s on %s has been edited, so some changes may not be captured", has.name, table)
 		case has.disabled:
