@@ -13,6 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/avro"
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
+	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/jsontext"
 	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/registry"
@@ -28,16 +29,19 @@ type keyFormat struct {
 
 // read accepts only the bytes that encode would write. Any other spelling of a
 // key is another key to Kafka, perhaps on another partition.
-func (f keyFormat) read(b []byte) (row.Key, error) {
+func (f keyFormat) read(b []byte, what health.Plain) (row.Key, error) {
 	key, err := f.decode(b)
-	if err != nil {
-		return nil, err
+	var again []byte
+	if err == nil {
+		again, err = f.encode(make([]byte, 0, len(b)), key)
 	}
-	again, err := f.encode(make([]byte, 0, len(b)), key)
 	if err == nil && !bytes.Equal(again, b) {
 		err = errors.New("auditrelay writes this key with other bytes")
 	}
-	return key, err
+	if err != nil {
+		return nil, health.Parkf("not %s of this entity: %w", what, err)
+	}
+	return key, nil
 }
 
 func constant(text string) func() string { return func() string { return text } }
@@ -45,9 +49,6 @@ func constant(text string) func() string { return func() string { return text } 
 // single encodes a key that is one bare value.
 func single(fields []row.Field, encode avro.Encoder) avro.SliceEncoder {
 	return func(b []byte, key []any) ([]byte, error) {
-		if len(key) != 1 {
-			return nil, avro.WrongCount(key, fields)
-		}
 		b, err := encode(b, key[0])
 		if err != nil {
 			return nil, avro.InField(fields[0].Name, err)
@@ -221,9 +222,6 @@ func (f keyFormat) adapt(fields, columns []row.Field) keyFormat {
 // convertKey turns numeric columns into integers or back. It refuses 7.0 as well as 7.5.
 // On the audit topic it is another key than 7, and a tombstone for the one would delete the other.
 func convertKey(key row.Key, from, to []row.Field) (row.Key, error) {
-	if len(key) != len(from) {
-		return nil, avro.WrongCount(key, from)
-	}
 	key = slices.Clone(key)
 	for i, f := range from {
 		if f.Type.Kind == to[i].Type.Kind {

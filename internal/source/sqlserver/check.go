@@ -1,6 +1,7 @@
 package sqlserver
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -95,7 +96,7 @@ func (c checker) checkGrants(ctx context.Context, found *health.Findings, f fact
 func (c checker) checkTriggers(found *health.Findings, f facts, wanted []triggers.SQLServerTrigger) string {
 	const check = "triggers"
 	layout := sha256.New()
-	for _, name := range append(watched(c.entity), c.entity.Audit.Table) {
+	for _, name := range append(c.entity.Watched(), c.entity.Audit.Table) {
 		layout.Write([]byte(itoa(c.shape.ids[name]) + " "))
 	}
 	var guarded bool
@@ -109,10 +110,8 @@ func (c checker) checkTriggers(found *health.Findings, f facts, wanted []trigger
 		guarded = guarded || triggers.OriginOf(has.name, has.definition).Guarded
 		layout.Write([]byte(has.stamp + " "))
 		switch err := want.Accepts(has.definition); {
-		case errors.Is(err, triggers.ErrNewer):
-			found.Fail(check, "upgrade auditrelay", "the trigger on %s %v", table, err)
 		case err != nil:
-			found.Fail(check, source.InstallFix, "the trigger on %s %v", table, err)
+			found.Fail(check, cmp.Or(health.FixOf(err), source.InstallFix), "the trigger on %s %v", table, err)
 		case !has.complete:
 			found.Fail(check, source.InstallFix, "trigger %s on %s has been edited, so some changes may not be captured", has.name, table)
 		case has.disabled:
@@ -121,7 +120,13 @@ func (c checker) checkTriggers(found *health.Findings, f facts, wanted []trigger
 	}
 	// Version 1 keeps the layout that it has always had, so that a new binary starts no repair.
 	if guarded {
-		c.checkGuards(found, f)
+		// These too would make a trigger let writes through unlogged.
+		found.Add(check, c.scripts.CheckAuditKey(c.entity))
+		if !f.triggersGranted && f.hasQueue && c.entity.Audit.Existing != nil {
+			found.Fail(check, "revoke any DENY VIEW DEFINITION that holds for public or that user, and run `auditrelay triggers install`",
+				"the triggers run as user %s, which may not see definitions, or may not insert into %s and its queue",
+				c.scripts.User(), c.entity.Audit.Table)
+		}
 		layout.Write([]byte(c.guardedLayout(f)))
 	}
 	for _, column := range f.maskedKeys {
@@ -153,17 +158,6 @@ func (c checker) installed(f facts, want triggers.SQLServerTrigger) (has install
 		}
 	}
 	return has, ok
-}
-
-// checkGuards looks for what else would make a trigger let writes through unlogged.
-func (c checker) checkGuards(found *health.Findings, f facts) {
-	const check = "triggers"
-	found.Add(check, c.scripts.CheckAuditKey(c.entity))
-	if !f.triggersGranted && f.hasQueue && c.entity.Audit.Existing != nil {
-		found.Fail(check, "revoke any DENY VIEW DEFINITION that holds for public or that user, and run `auditrelay triggers install`",
-			"the triggers run as user %s, which may not see definitions, or may not insert into %s and its queue",
-			c.scripts.User(), c.entity.Audit.Table)
-	}
 }
 
 // guardedLayout covers the migrations that leave no entry in the queue: the queue
