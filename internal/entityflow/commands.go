@@ -107,6 +107,10 @@ func (e *Entity) Tail(ctx context.Context, opts inspect.TailOptions, each func(i
 
 // Trace follows one key through every stage.
 func (e *Entity) Trace(ctx context.Context, key string) (inspect.Trace, error) {
+	const maxKey = 16 << 10 // This is well above what a database index holds.
+	if len(key) > maxKey {
+		return inspect.Trace{}, e.blame(health.Usagef("the key is longer than %d KiB", maxKey>>10))
+	}
 	resolved, err := e.recall(ctx)
 	if err != nil {
 		return inspect.Trace{}, e.blame(err)

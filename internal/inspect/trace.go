@@ -54,15 +54,9 @@ type AuditRecord struct {
 	Enriched  bool      `json:"enriched"`         // the enricher has committed past it
 }
 
-// maxKeyText is well above what a database index holds.
-const maxKeyText = 16 << 10
-
 // TraceKey follows a key through an entity's stages. Unlike the commands that
 // publish, it creates no topic and registers no schema.
 func TraceKey(ctx context.Context, env *flow.Env, e *source.Entity, keyText string) (Trace, error) {
-	if len(keyText) > maxKeyText {
-		return Trace{}, health.Usagef("the key is longer than %d KiB", maxKeyText>>10)
-	}
 	key, err := ReadKey(ctx, e, keyText)
 	if err != nil {
 		return Trace{}, err

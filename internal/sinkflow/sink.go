@@ -97,7 +97,7 @@ func (s *Sink) Check(ctx context.Context) (found health.Findings) {
 		found = opened.Check(ctx, cluster)
 		return nil
 	})
-	found.Add("config", err)
+	found.Add("config", Kind().Blame(s.cfg.Name, err))
 	return append(found, CheckConnections(s.env.Config, s.cfg.URL)...)
 }
 
