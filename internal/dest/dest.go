@@ -106,7 +106,7 @@ type Dialect interface {
 
 // Tx is a transaction. The sink calls Advance or Unpark first, and Supersede
 // before it writes rows: those locks put concurrent writers in order. It calls
-// CheckTypes before it writes to a table that it has described.
+// CheckTypes before it writes to a table that it has described. It passes no empty list of moves or letters.
 type Tx interface {
 	// Advance stores offsets, or returns ErrMoved if any From is not what is stored.
 	// It waits for a Tx that has advanced the same partition. Moves come sorted.

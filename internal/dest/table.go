@@ -1,6 +1,9 @@
 package dest
 
 import (
+	"bytes"
+	"time"
+
 	"github.com/auditrelay/auditrelay/internal/row"
 )
 
@@ -81,4 +84,33 @@ type Rows struct {
 	// A value that the column cannot hold is a Park error. It is never cut short or
 	// replaced, except that a time may be rounded to the column's precision.
 	Row func(i int) [][]byte
+}
+
+// Int reads the cell of a Long. Since the cell is known to be valid, that is several times as fast as strconv.
+func Int(cell []byte) (v int64) {
+	digits, negative := bytes.CutPrefix(cell, []byte("-"))
+	for _, c := range digits {
+		v = 10*v + int64(c-'0')
+	}
+	if negative {
+		return -v
+	}
+	return v
+}
+
+// Micros reads the cell of a date or a timestamp, as microseconds since 1970. It is on every
+// record's way, where package time's parser would be a fifth of the cost.
+func Micros(cell []byte) int64 {
+	day := time.Date(int(Int(cell[:4])), time.Month(Int(cell[5:7])), int(Int(cell[8:10])), 0, 0, 0, 0, time.UTC)
+	if len(cell) == len(time.DateOnly) {
+		return day.UnixMicro()
+	}
+	return day.UnixMicro() + ClockMicros(cell[len("2006-01-02 "):])
+}
+
+// ClockMicros reads the cell of a Time, as microseconds since midnight.
+func ClockMicros(cell []byte) int64 {
+	whole := [15]byte([]byte("00:00:00.000000"))
+	copy(whole[:], cell)
+	return 1e6*(3600*Int(whole[:2])+60*Int(whole[3:5])+Int(whole[6:8])) + Int(whole[9:])
 }

@@ -71,7 +71,7 @@ type Progress struct {
 
 // Load is what one batch adds.
 type Load struct {
-	Moves []Move // sorted; every row and letter is of one of their partitions
+	Moves []Move // sorted, and never empty; every row and letter is of one of their partitions
 	// Target is the table that the rows and letters were converted for, or nil.
 	Target *Table
 	// Staging is nil if there are no rows. Rows begins with the columns of
@@ -87,7 +87,7 @@ type Merge struct {
 	// Key and Values name columns that both tables have. The target's other columns
 	// are left alone. A row's key never has a NULL.
 	Key, Values []string
-	Partitions  []Partition // sorted
+	Partitions  []Partition // sorted, and never empty
 	// Create allows the DDL that a merge may need, such as for a new partition.
 	Create bool
 }

@@ -12,11 +12,11 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
 // Check checks all that a processor rests on, and changes nothing.
-func (p *Processor) Check(ctx context.Context, cluster *kafka.Cluster) (distinct health.Findings) {
-	var found health.Findings
+func (p *Processor) Check(ctx context.Context, cluster *kafka.Cluster) (found health.Findings) {
 	var job *Job // stays nil unless the state is the statement's
 	progress, err := p.Progress(ctx, 0)
 	reachable := found.Add("state", err)
@@ -48,14 +48,8 @@ func (p *Processor) Check(ctx context.Context, cluster *kafka.Cluster) (distinct
 	} else if found.Err() != nil {
 		found.Skip("offsets", "", "a problem above is in the way")
 	}
-	// Inputs and partitions that share a cause would each repeat it.
-	for _, f := range found {
-		if !slices.Contains(distinct, f) {
-			distinct = append(distinct, f)
-		}
-	}
 	settings := cluster.CheckSettings(ctx, kafka.OutputSpecs(p.service.Name, p.service.Kafka.Topics, p.Output))
-	return slices.Concat(distinct, settings, cluster.CheckMarkerRight(ctx))
+	return slices.Concat(sink.Distinct(found), settings, cluster.CheckMarkerRight(ctx))
 }
 
 func (p *Processor) checkCreate(ctx context.Context) error {

@@ -5,9 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"math/big"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
@@ -16,6 +14,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/processor/compile"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sink/cell"
 )
 
 const (
@@ -52,7 +51,7 @@ func (c *clocks) admit(j *Job, rows dest.Rows) (timely dest.Rows, refused map[in
 			refused[i] = err
 			continue
 		}
-		partition := int32(digits(cells[j.Plan.PartitionColumn]))
+		partition := int32(dest.Int(cells[j.Plan.PartitionColumn]))
 		latest, known := c.latest[partition]
 		horizon := c.horizon
 		if known && j.cfg.Grace != Forever {
@@ -66,7 +65,7 @@ func (c *clocks) admit(j *Job, rows dest.Rows) (timely dest.Rows, refused map[in
 		if !known || at > latest {
 			produced := now
 			if cell := cells[j.Plan.ProducedColumn]; cell != nil {
-				produced = microsOf(cell)
+				produced = dest.Micros(cell)
 			}
 			// One record that is dated ahead must not close the windows of all those that follow
 			// it. In a backlog, the present is no bound on that, but when it was produced is.
@@ -165,27 +164,28 @@ const (
 )
 
 // eventTime reads the time that a record's windows go by, in microseconds.
-func (j *Job) eventTime(kind row.Kind, cell []byte) (int64, error) {
+func (j *Job) eventTime(kind row.Kind, text []byte) (int64, error) {
 	switch {
-	case cell == nil:
+	case text == nil:
 		return 0, health.Parkf("the record has no time, so it is in no window")
 	case kind == row.Date && j.Plan.Window.Zone != nil:
 		// West of Greenwich, the date's midnight in UTC would be in the day before.
-		midnight := microsOf(cell)
+		midnight := dest.Micros(text)
 		return clockNear(j.Plan.Window.Zone, midnight).reaches(midnight), nil
 	case kind == row.Timestamp || kind == row.LocalTimestamp || kind == row.Date:
-		return microsOf(cell), nil
+		return dest.Micros(text), nil
 	}
 	unit := cmp.Or(j.cfg.TimeUnit, config.Milliseconds)
-	at, inRange := countedMicros(string(cell), unit.Length())
+	at, fits := cell.Microseconds(text, unit)
+	inRange := fits && row.MinTimestamp <= at && at <= row.MaxTimestamp
 	millis := max(at, -at) / 1000
 	if j.cfg.TimeUnit == "" && (!inRange || millis < leastMilliseconds || millis >= mostMilliseconds) {
 		return 0, health.Parkf("its time %s is not between 1973 and 5138 as milliseconds, so it may count %s; "+
-			"give the unit with %s", cell, likelyUnit(len(cell)), compile.UnitSetting(j.Statement))
+			"give the unit with %s", text, likelyUnit(len(text)), compile.UnitSetting(j.Statement))
 	}
 	if !inRange {
 		return 0, health.Parkf("its time %s, taken as %s, is outside the years 1 to 9999; check %s",
-			cell, unit, compile.UnitSetting(j.Statement))
+			text, unit, compile.UnitSetting(j.Statement))
 	}
 	return at, nil
 }
@@ -202,39 +202,4 @@ func likelyUnit(digits int) config.TimeUnit {
 	default:
 		return config.Nanoseconds
 	}
-}
-
-// countedMicros reads a number of units since 1970, rounded down to a microsecond.
-func countedMicros(number string, unit time.Duration) (at int64, inRange bool) {
-	// Nearly every record has a whole number, which needs no big arithmetic.
-	if n, err := strconv.ParseInt(number, 10, 64); err == nil && unit < time.Microsecond {
-		return time.Unix(0, n).UnixMicro(), true
-	} else if err == nil {
-		micros := unit.Microseconds()
-		return n * micros, row.MinTimestamp/micros <= n && n <= row.MaxTimestamp/micros
-	}
-	exact, ok := new(big.Rat).SetString(number)
-	if !ok { // NaN, or an infinity
-		return 0, false
-	}
-	exact.Mul(exact, big.NewRat(int64(unit), int64(time.Microsecond)))
-	floor := new(big.Int).Div(exact.Num(), exact.Denom())
-	at = floor.Int64()
-	return at, floor.IsInt64() && row.MinTimestamp <= at && at <= row.MaxTimestamp
-}
-
-// microsOf reads a date or a timestamp in the form that dest.Rows gives. It is on every
-// record's way, where package time's parser would be a fifth of the cost.
-func microsOf(cell []byte) int64 {
-	whole := [26]byte([]byte("0000-00-00 00:00:00.000000"))
-	copy(whole[:], cell)
-	return time.Date(digits(whole[:4]), time.Month(digits(whole[5:7])), digits(whole[8:10]),
-		digits(whole[11:13]), digits(whole[14:16]), digits(whole[17:19]), 1000*digits(whole[20:]), time.UTC).UnixMicro()
-}
-
-func digits(text []byte) (n int) {
-	for _, c := range text {
-		n = 10*n + int(c-'0')
-	}
-	return n
 }

@@ -104,10 +104,10 @@ func (p *Processor) Positions(ctx context.Context, cluster *kafka.Cluster, progr
 	return positions, nil
 }
 
-// Seek moves one input: the one with that name, or else with the topic, or else the stream. It makes
+// Seek moves one input: the one that to names, or else with the topic, or else the stream. It makes
 // the state if there is none. Its result is like that of Positions, but has only what it has moved.
-func (p *Processor) Seek(ctx context.Context, cluster *kafka.Cluster, input string, to sink.Seek) ([][]sink.Position, error) {
-	chosen, err := p.chooseInput(input, to.Topic)
+func (p *Processor) Seek(ctx context.Context, cluster *kafka.Cluster, to flow.Seek) ([][]sink.Position, error) {
+	chosen, err := p.chooseInput(to.Input, to.Topic)
 	if err != nil {
 		return nil, err
 	}
@@ -159,11 +159,6 @@ func (p *Processor) chooseInput(name, topic string) (int, error) {
 	default:
 		return matching[0], nil
 	}
-}
-
-// streamEnds returns the offsets at which a stream that starts at its latest record begins.
-func (p *Processor) streamEnds(ctx context.Context, cluster *kafka.Cluster, stream *compile.Input) ([]dest.Move, error) {
-	return p.newSink(stream, nil, nil).Ends(ctx, cluster)
 }
 
 func (j *Job) checkOffsets(ctx context.Context, found *health.Findings, cluster *kafka.Cluster) {

@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/sink"
 )
 
 // LetterKind says why something is parked, and so what can be done about it.
@@ -27,8 +28,6 @@ const (
 		"WHEN starts_with(reason, '" + dest.LatePrefix + "') THEN 'late' ELSE 'bad' END"
 	// pageOfLetters follows the table's key, so no page reads the rows of an earlier one again.
 	pageOfLetters = "WHERE (sink, id) > ($1, $2) AND $3 IN ('', " + letterKind + ") ORDER BY sink, id LIMIT $4"
-	// lettersPage is small, because a letter holds its record.
-	lettersPage = 50
 )
 
 // Letter is a parked record or result. A result has the partition and the offset -1.
@@ -57,14 +56,14 @@ func (p *Processor) Letters(ctx context.Context, kind LetterKind, each func(Lett
 	for more := s.Status != Absent; more && err == nil; {
 		var page []Letter
 		err = p.Transact(ctx, func(conn *pgx.Conn) (err error) {
-			page, err = p.readLetters(ctx, conn, pageOfLetters, last.Input, last.ID, string(kind), lettersPage)
+			page, err = p.readLetters(ctx, conn, pageOfLetters, last.Input, last.ID, string(kind), sink.LettersPage)
 			return err
 		})
 		for i := 0; i < len(page) && err == nil; i++ {
 			last = page[i]
 			err = each(last)
 		}
-		more = len(page) == lettersPage
+		more = len(page) == sink.LettersPage
 	}
 	return err
 }

@@ -162,7 +162,7 @@ func (p *Processor) build(ctx context.Context, cluster *kafka.Cluster, replace, 
 	}
 	var start []dest.Move
 	if err == nil && p.cfg.Latest {
-		start, err = p.streamEnds(ctx, cluster, plan.Inputs[0])
+		start, err = p.newSink(plan.Inputs[0], nil, nil).Ends(ctx, cluster)
 	}
 	if err != nil {
 		return err

@@ -32,9 +32,8 @@ func (f *Processor) Cursor(ctx context.Context) (result flow.Result, _ error) {
 
 // SetCursor implements flow.Flow.
 func (f *Processor) SetCursor(ctx context.Context, to flow.Seek) (result flow.Result, _ error) {
-	seek := sink.Seek{Topic: to.Topic, Partition: to.Partition, Offset: to.Offset, Forward: !to.Force}
 	err := f.with(nil, func(p *processor.Processor, cluster *kafka.Cluster) error {
-		positions, err := p.Seek(ctx, cluster, to.Input, seek)
+		positions, err := p.Seek(ctx, cluster, to)
 		result = f.positionsResult(positions)
 		return err
 	})

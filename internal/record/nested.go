@@ -16,11 +16,11 @@ import (
 // its own, so at each level the longest name that leads anywhere is taken. Names match
 // exactly, or else ignoring case.
 
-// findName returns the position of a name among n, or -1.
-func findName(n int, nameAt func(int) string, name string) int {
+// Match finds the item that has a name exactly, or else ignoring case. It returns -1 if there is none.
+func Match[T any](items []T, nameOf func(*T) string, name string) int {
 	found := -1
-	for i := range n {
-		if candidate := nameAt(i); candidate == name {
+	for i := range items {
+		if candidate := nameOf(&items[i]); candidate == name {
 			return i
 		} else if found < 0 && strings.EqualFold(candidate, name) {
 			found = i
@@ -58,7 +58,7 @@ func typeAt(n *avro.Schema, path string) (row.Type, bool) {
 	n = n.WithoutNull()
 	switch n.Base {
 	case avro.Record:
-		at := findName(len(n.Fields), func(i int) string { return n.Fields[i].Name }, name)
+		at := Match(n.Fields, func(f *avro.Field) string { return f.Name }, name)
 		if at < 0 {
 			return row.Type{}, false
 		}
@@ -117,7 +117,7 @@ func (f Flat) index(name string) int {
 	if f.Shape != nil {
 		return f.Shape.index(name)
 	}
-	return findName(len(f.Members), func(i int) string { return string(f.Members[i].Name) }, name)
+	return Match(f.Members, func(m *Member) string { return string(m.Name) }, name)
 }
 
 // descend follows a path into the member that its start names.

@@ -143,7 +143,7 @@ func (s *Shape) Has(names ...string) bool {
 }
 
 func (s *Shape) index(name string) int {
-	return findName(len(s.Fields), func(i int) string { return s.Fields[i].Name }, name)
+	return Match(s.Fields, func(f *Field) string { return f.Name }, name)
 }
 
 // LatestShapeFor returns what the shape of a value has become in a subject's newest schema, or nil.

@@ -48,9 +48,11 @@ func (s *Sink) Check(ctx context.Context, cluster *kafka.Cluster) health.Finding
 		found.Warn("dead letters", "auditrelay dead-letters list "+s.ref(), "%d parked", parked)
 	}
 	found.Pass("dead letters", "none")
+	return Distinct(found)
+}
 
-	// Topics and partitions that share a cause would each repeat it.
-	var distinct health.Findings
+// Distinct leaves out repeated findings, which come from inputs, topics and partitions that share a cause.
+func Distinct(found health.Findings) (distinct health.Findings) {
 	for _, f := range found {
 		if !slices.Contains(distinct, f) {
 			distinct = append(distinct, f)

@@ -85,19 +85,31 @@ func ReadCursor(o dest.Offset) (Cursor, error) {
 	return p, nil
 }
 
-// cursors reads what is stored, also for partitions that the sink no longer reads.
-func (s *Sink) cursors(ctx context.Context) (Cursors, error) {
-	offsets, err := s.Replica.Offsets(ctx)
+// CursorsOf reads cursors together with the progress of their merges. It passes on the error of the call that returned them.
+func CursorsOf(progress []dest.Progress, err error) (Cursors, error) {
 	if err != nil {
 		return nil, err
 	}
-	cursors := make(Cursors, len(offsets))
-	for _, o := range offsets {
-		if cursors[kafka.Partition{Topic: o.Topic, Number: o.Partition}], err = ReadCursor(o); err != nil {
+	cursors := make(Cursors, len(progress))
+	for _, p := range progress {
+		at, err := ReadCursor(p.Offset)
+		if err != nil {
 			return nil, err
 		}
+		at.Waiting, at.Merged = p.Waiting, p.Merged
+		cursors[kafka.Partition{Topic: p.Topic, Number: p.Partition}] = at
 	}
 	return cursors, nil
+}
+
+// cursors reads what is stored, also for partitions that the sink no longer reads.
+func (s *Sink) cursors(ctx context.Context) (Cursors, error) {
+	offsets, err := s.Replica.Offsets(ctx)
+	progress := make([]dest.Progress, len(offsets))
+	for i, o := range offsets {
+		progress[i].Offset = o
+	}
+	return CursorsOf(progress, err)
 }
 
 // StoredCursors returns the cursors that are stored. A sink that is not set up has none.

@@ -117,22 +117,13 @@ func (s *Sink) Await(ctx context.Context, cluster *kafka.Cluster) error {
 	return err
 }
 
-// Seek says where a sink is to go on.
-type Seek struct {
-	Topic     string // "" for all
-	Partition int32  // -1 for all
-	Offset    int64  // of the next record to read
-	// Forward refuses to read a record again, with ErrRewind. It returns dest.ErrMoved if
-	// an instance commits meanwhile, since that may have passed the offset.
-	Forward bool
-}
-
-// ErrRewind is the refusal of a Seek that may only go Forward.
+// ErrRewind is the refusal of a Seek that would go back without Force.
 var ErrRewind = errors.New("records would be applied twice")
 
 // Seek stores new offsets, and returns them. Running instances follow within seconds.
-// It drops the dead letters of the records that will be read again.
-func (s *Sink) Seek(ctx context.Context, cluster *kafka.Cluster, to Seek) ([]Position, error) {
+// It drops the dead letters of the records that will be read again. Without Force it refuses to read a record
+// again, with ErrRewind, and returns dest.ErrMoved if an instance commits meanwhile, since that may have passed the offset.
+func (s *Sink) Seek(ctx context.Context, cluster *kafka.Cluster, to flow.Seek) ([]Position, error) {
 	if err := s.Replica.SetUp(ctx); err != nil {
 		return nil, err
 	}
@@ -168,7 +159,7 @@ func (s *Sink) Seek(ctx context.Context, cluster *kafka.Cluster, to Seek) ([]Pos
 		at, from := NewCursor(v.Topics[p.Topic].ID, next), dest.Nowhere
 		if old, stored := before[p]; stored {
 			from = dest.Anywhere
-			if to.Forward && old.Next <= extent.End && !old.IsOfAnotherLog(at.TopicID) {
+			if !to.Force && old.Next <= extent.End && !old.IsOfAnotherLog(at.TopicID) {
 				from = old.Next
 			}
 			if next < from {
@@ -207,7 +198,7 @@ func (s *Sink) Seek(ctx context.Context, cluster *kafka.Cluster, to Seek) ([]Pos
 }
 
 // keepNotes gives a cursor that is being set those notes of the old one that still hold.
-func (s *Sink) keepNotes(at *Cursor, old Cursor, to Seek) {
+func (s *Sink) keepNotes(at *Cursor, old Cursor, to flow.Seek) {
 	at.Columns = old.Columns
 	if old.TopicID != at.TopicID {
 		return

@@ -137,8 +137,9 @@ func (s *Sink) Cursor(ctx context.Context) (result flow.Result, _ error) {
 
 // SetCursor implements flow.Flow.
 func (s *Sink) SetCursor(ctx context.Context, to flow.Seek) (result flow.Result, _ error) {
+	to.Force = true // Unlike a processor, a sink may always read its records again.
 	err := s.With(func(opened *sink.Sink, cluster *kafka.Cluster) error {
-		positions, err := opened.Seek(ctx, cluster, sink.Seek{Topic: to.Topic, Partition: to.Partition, Offset: to.Offset})
+		positions, err := opened.Seek(ctx, cluster, to)
 		result = s.positionsResult(positions)
 		return err
 	})

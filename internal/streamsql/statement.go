@@ -128,18 +128,13 @@ func (e Expr) Close(open int) int {
 	})
 }
 
-// Split cuts an expression at the commas that are in no bracket.
-func (e Expr) Split() []Expr {
-	var parts []Expr
-	depth, from := 0, 0
-	for i, t := range e {
+// IsList reports whether an expression has a comma that is in no bracket.
+func (e Expr) IsList() bool {
+	depth := 0
+	return slices.ContainsFunc(e, func(t Token) bool {
 		depth += t.nesting()
-		if depth == 0 && t.Is(",") {
-			parts = append(parts, e[from:i])
-			from = i + 1
-		}
-	}
-	return append(parts, e[from:])
+		return depth == 0 && t.Is(",")
+	})
 }
 
 func (t Token) nesting() int {

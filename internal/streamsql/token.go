@@ -4,6 +4,7 @@ package streamsql
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -40,12 +41,8 @@ type Token struct {
 
 // Is reports whether the token is one of some keywords or symbols, given in lower case.
 func (t Token) Is(texts ...string) bool {
-	for _, text := range texts {
-		if (t.Kind == Word || t.Kind == Symbol) && len(t.Text) == len(text) && strings.EqualFold(t.Text, text) {
-			return true
-		}
-	}
-	return false
+	spells := func(text string) bool { return len(t.Text) == len(text) && strings.EqualFold(t.Text, text) }
+	return (t.Kind == Word || t.Kind == Symbol) && slices.ContainsFunc(texts, spells)
 }
 
 // IsName reports whether the token could name something.
@@ -93,8 +90,6 @@ func checkToken(t sqltext.Token) *Error {
 	switch first, _ := utf8.DecodeRuneInString(t.Text); {
 	case t.Unclosed && t.Kind == sqltext.Comment:
 		return Errorf(t.Pos, "this comment has no end").WithFix("close it with */")
-	case t.Unclosed && first == '$':
-		return Errorf(t.Pos, "this string has no end").WithFix("close it with %s", t.Opener())
 	case t.Unclosed:
 		return Errorf(t.Pos, "this quote is never closed").WithFix("add a %s at its end", t.Opener())
 	case t.Kind == Quoted && len(t.Text) == 2:

@@ -76,15 +76,10 @@ func (d dialect) Create(table *dest.Table) string {
 				sqlType(row.Type{Kind: kind}), quote(by.Column), strings.ToUpper(string(cmp.Or(by.Period, dest.Day))))
 		}
 	}
-	var clustering []string
-	for _, name := range key {
-		unordered := []row.Kind{row.Bytes, row.Float, row.Double, row.Time, row.Record}
-		if len(clustering) < maxClustering && !slices.Contains(unordered, sqldest.Column(table, name).Type.Kind) {
-			clustering = append(clustering, name)
-		}
-	}
-	if clustering != nil {
-		statement += "\nCLUSTER BY " + sqldest.List(clustering, quote)
+	unordered := []row.Kind{row.Bytes, row.Float, row.Double, row.Time, row.Record}
+	isUnordered := func(name string) bool { return slices.Contains(unordered, sqldest.Column(table, name).Type.Kind) }
+	if ordered := slices.DeleteFunc(slices.Clone(key), isUnordered); len(ordered) > 0 {
+		statement += "\nCLUSTER BY " + sqldest.List(ordered[:min(len(ordered), maxClustering)], quote)
 	}
 	return statement
 }

@@ -56,9 +56,6 @@ WHERE earlier < %d GROUP BY 1, 2 ORDER BY 1, 2`,
 
 // Merge implements dest.Warehouse.
 func (w *Warehouse) Merge(ctx context.Context, m dest.Merge) (done dest.Merged, err error) {
-	if len(m.Partitions) == 0 {
-		return done, nil
-	}
 	err = retryIfBusy(ctx, func() error {
 		done, err = w.merge(ctx, m)
 		return err

@@ -31,9 +31,6 @@ func (s *stream) abandon(w *writer) {
 
 // Stage implements dest.Warehouse.
 func (w *Warehouse) Stage(ctx context.Context, load dest.Load) error {
-	if len(load.Moves) == 0 {
-		return nil
-	}
 	s := w.streamFor(sqldest.PartitionOf(load.Moves[0].Offset))
 	s.loading.Lock()
 	defer s.loading.Unlock()

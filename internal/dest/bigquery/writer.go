@@ -148,24 +148,14 @@ func (w *writer) sendAll(ctx context.Context, columns []dest.Column, rows [][][]
 
 // createStream makes a stream whose rows can be read as soon as they are appended.
 func (c *client) createStream(ctx context.Context, table string) (*writer, error) {
-	a, err := c.connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	// Google's client retries what is transient, quota errors too, until this ends.
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
+	committed := &storagepb.WriteStream{Type: storagepb.WriteStream_COMMITTED}
 	var made *storagepb.WriteStream
-	err = retryWhile(ctx, notVisibleYet, func() error {
-		made, err = a.storage.CreateWriteStream(ctx, &storagepb.CreateWriteStreamRequest{
-			Parent: table, WriteStream: &storagepb.WriteStream{Type: storagepb.WriteStream_COMMITTED},
-		})
+	// Google's client retries what is transient, quota errors too, until the time limit of a try.
+	err := c.callWhile(ctx, notVisibleYet, func(ctx context.Context, a *apis) (err error) {
+		made, err = a.storage.CreateWriteStream(ctx, &storagepb.CreateWriteStreamRequest{Parent: table, WriteStream: committed})
 		return err
 	})
-	if err != nil {
-		return nil, classify(err)
-	}
-	return &writer{client: c, name: made.Name}, nil
+	return &writer{client: c, name: made.GetName()}, classify(err)
 }
 
 // finalize returns once a stream, whoever made it, can take no more rows.

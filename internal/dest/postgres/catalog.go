@@ -92,7 +92,7 @@ type typed struct {
 }
 
 func (t typed) column() dest.Column {
-	t.Type = typeOf(t.OID, t.Modifier)
+	t.Type = TypeOf(t.OID, t.Modifier)
 	t.Declared = fmt.Sprintf(declaredForm, t.OID, t.Modifier)
 	if t.SQLType == "money" {
 		t.Type.Scale = t.MoneyScale
@@ -168,7 +168,8 @@ func (found *described) table() *dest.Table {
 	return table
 }
 
-func typeOf(oid uint32, modifier int) row.Type {
+// TypeOf returns the type that stands for one of PostgreSQL's, given its OID and its modifier.
+func TypeOf(oid uint32, modifier int) row.Type {
 	if oid == pgtype.NumericOID && modifier >= modifierBase {
 		precision, scale := (modifier-modifierBase)>>16, scaleOf(modifier)
 		return row.Type{Kind: row.Decimal, Precision: max(precision, scale, precision-scale), Scale: max(scale, 0)}

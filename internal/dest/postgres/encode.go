@@ -7,12 +7,12 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/row"
 )
 
 // encoder writes cells in the binary form of one type. The server reads that in two
@@ -28,7 +28,7 @@ var encoderByType = map[string]encoder{
 	"boolean":  {pgtype.BoolOID, pgtype.BoolArrayOID, func(b, cell []byte) []byte { return append(b, cell[0]-'0') }},
 	"smallint": {pgtype.Int2OID, pgtype.Int2ArrayOID, encodeInt2},
 	"integer":  {pgtype.Int4OID, pgtype.Int4ArrayOID, encodeInt4},
-	"bigint":   {pgtype.Int8OID, pgtype.Int8ArrayOID, func(b, cell []byte) []byte { return appendInt8(b, integer(cell)) }},
+	"bigint":   {pgtype.Int8OID, pgtype.Int8ArrayOID, func(b, cell []byte) []byte { return appendInt8(b, dest.Int(cell)) }},
 	"real":     {pgtype.Float4OID, pgtype.Float4ArrayOID, encodeFloat4},
 	"numeric":  {pgtype.NumericOID, pgtype.NumericArrayOID, encodeNumeric},
 	"uuid":     {pgtype.UUIDOID, pgtype.UUIDArrayOID, encodeUUID},
@@ -72,27 +72,15 @@ func asIs(b, cell []byte) []byte { return append(b, cell...) }
 
 func appendInt8(b []byte, v int64) []byte { return binary.BigEndian.AppendUint64(b, uint64(v)) }
 
-// integer reads digits that are known to be valid, several times as fast as strconv.
-func integer(text []byte) (v int64) {
-	digits, negative := bytes.CutPrefix(text, []byte("-"))
-	for _, c := range digits {
-		v = 10*v + int64(c-'0')
-	}
-	if negative {
-		return -v
-	}
-	return v
-}
-
 func encodeInt2(b, cell []byte) []byte {
-	if v := integer(cell); v == int64(int16(v)) {
+	if v := dest.Int(cell); v == int64(int16(v)) {
 		return binary.BigEndian.AppendUint16(b, uint16(v))
 	}
 	return nil
 }
 
 func encodeInt4(b, cell []byte) []byte {
-	if v := integer(cell); v == int64(int32(v)) {
+	if v := dest.Int(cell); v == int64(int32(v)) {
 		return binary.BigEndian.AppendUint32(b, uint32(v))
 	}
 	return nil
@@ -126,21 +114,14 @@ func encodeNumeric(b, cell []byte) []byte {
 		b = binary.BigEndian.AppendUint16(b, uint16(word))
 	}
 	for size := len(whole) - 4*(before-1); len(whole) > 0; whole, size = whole[size:], 4 {
-		b = binary.BigEndian.AppendUint16(b, uint16(integer(whole[:size])))
+		b = binary.BigEndian.AppendUint16(b, uint16(dest.Int(whole[:size])))
 	}
-	for i := range after {
-		b = binary.BigEndian.AppendUint16(b, uint16(padded(fraction[4*i:], 4)))
+	for digits := range slices.Chunk(fraction, 4) {
+		padded := [4]byte([]byte("0000"))
+		copy(padded[:], digits)
+		b = binary.BigEndian.AppendUint16(b, uint16(dest.Int(padded[:])))
 	}
 	return b
-}
-
-// padded reads the first n digits of a fraction.
-func padded(fraction []byte, n int) int64 {
-	v := integer(fraction[:min(n, len(fraction))])
-	for range n - len(fraction) {
-		v *= 10
-	}
-	return v
 }
 
 func encodeUUID(b, cell []byte) []byte {
@@ -153,22 +134,13 @@ func encodeUUID(b, cell []byte) []byte {
 	return b
 }
 
-// days counts from 2000-01-01, as PostgreSQL does.
-func days(cell []byte) int64 {
-	const epoch = 10_957
-	year, month, day := integer(cell[:4]), integer(cell[5:7]), integer(cell[8:10])
-	return time.Date(int(year), time.Month(month), int(day), 0, 0, 0, 0, time.UTC).Unix()/86_400 - epoch
+// epoch is 2000-01-01, from which PostgreSQL counts, in microseconds since 1970.
+const epoch = 10_957 * row.MicrosPerDay
+
+func encodeDate(b, cell []byte) []byte {
+	return binary.BigEndian.AppendUint32(b, uint32((dest.Micros(cell)-epoch)/row.MicrosPerDay))
 }
 
-func micros(clock []byte) int64 {
-	seconds := 3600*integer(clock[:2]) + 60*integer(clock[3:5]) + integer(clock[6:8])
-	return 1e6*seconds + padded(clock[min(len("15:04:05."), len(clock)):], 6)
-}
+func encodeTime(b, cell []byte) []byte { return appendInt8(b, dest.ClockMicros(cell)) }
 
-func encodeDate(b, cell []byte) []byte { return binary.BigEndian.AppendUint32(b, uint32(days(cell))) }
-
-func encodeTime(b, cell []byte) []byte { return appendInt8(b, micros(cell)) }
-
-func encodeTimestamp(b, cell []byte) []byte {
-	return appendInt8(b, days(cell)*86_400e6+micros(cell[len("2006-01-02 "):]))
-}
+func encodeTimestamp(b, cell []byte) []byte { return appendInt8(b, dest.Micros(cell)-epoch) }

@@ -42,9 +42,6 @@ func text(value any) []byte { return fmt.Append([]byte{}, value) }
 func throwMoved() string { return fmt.Sprintf("THROW %d, N'another copy got there first', 1;", moved) }
 
 func (b *batch) Advance(_ context.Context, moves []dest.Move) error {
-	if len(moves) == 0 {
-		return nil
-	}
 	source := ownRows(b, moves, []row.Kind{row.String, row.Long, row.Long, row.String, row.Long}, func(_ int, m dest.Move) [][]byte {
 		return [][]byte{text(m.Topic), text(m.Partition), text(m.Next), text(m.State), text(m.From)}
 	})
@@ -74,9 +71,6 @@ END CATCH;`, qualified(b.offsets), source, dest.Nowhere, duplicateKey, throwMove
 }
 
 func (b *batch) Park(_ context.Context, letters []dest.Letter) error {
-	if len(letters) == 0 {
-		return nil
-	}
 	kinds := []row.Kind{row.String, row.Long, row.Long, row.Bytes, row.Bytes, row.String, row.Bytes, row.Bool, row.Long}
 	source := ownRows(b, letters, kinds, func(i int, l dest.Letter) [][]byte {
 		b.parksRows = b.parksRows || l.RowKey != nil

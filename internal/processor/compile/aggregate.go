@@ -53,7 +53,7 @@ func (s scope) readAggregate(e streamsql.Expr, i int) (_ *aggregate, size int, e
 		return nil, 0, streamsql.Errorf(inside[0].Pos, "DISTINCT is not supported, since it would keep every value").
 			WithFix("group by that field too, and count the keys where the result is read")
 	case len(inside) == 1 && inside[0].Is("*") && a.function == "count":
-	case len(inside) == 0 || len(inside.Split()) > 1 || inside[0].Is("*"):
+	case len(inside) == 0 || inside.IsList() || inside[0].Is("*"):
 		return nil, 0, streamsql.Errorf(a.pos, "%s takes one argument", a.function).WithFix("write it like count(*) or sum(amount)")
 	default:
 		if a.argument, err = (rewriter{scope: s}).rewrite(inside); err != nil {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
@@ -214,10 +215,7 @@ type column struct {
 
 // match finds a name exactly, or else ignoring case.
 func match(names []string, name string) int {
-	if at := slices.Index(names, name); at >= 0 {
-		return at
-	}
-	return slices.IndexFunc(names, func(n string) bool { return strings.EqualFold(n, name) })
+	return record.Match(names, func(n *string) string { return *n }, name)
 }
 
 func namesOf(columns []*column) []string {

@@ -1,7 +1,6 @@
 package compile
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 	"unicode/utf8"
@@ -9,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/auditrelay/auditrelay/internal/dest/postgres"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
@@ -104,17 +104,11 @@ type pgType struct {
 }
 
 func typeOf(f pgconn.FieldDescription) pgType {
-	if modifier := int(f.TypeModifier) - 4; f.DataTypeOID == pgtype.NumericOID && modifier >= 0 {
-		precision, scale := modifier>>16, (modifier&0x7ff^0x400)-0x400 // 11 bits, signed
-		precision = max(precision, scale, precision-scale)
-		return pgType{row.Type{Kind: row.Decimal, Precision: precision, Scale: max(scale, 0)}, f.DataTypeOID}
+	t := postgres.TypeOf(f.DataTypeOID, int(f.TypeModifier))
+	if t.Kind == row.Record || t.Kind == row.Decimal && t.Precision == 0 {
+		t.Kind = row.String
 	}
-	kind := map[uint32]row.Kind{
-		pgtype.BoolOID: row.Bool, pgtype.Int2OID: row.Long, pgtype.Int4OID: row.Long, pgtype.Int8OID: row.Long,
-		pgtype.Float4OID: row.Float, pgtype.Float8OID: row.Double, pgtype.ByteaOID: row.Bytes, pgtype.UUIDOID: row.UUID,
-		pgtype.DateOID: row.Date, pgtype.TimeOID: row.Time, pgtype.TimestamptzOID: row.Timestamp, pgtype.TimestampOID: row.LocalTimestamp,
-	}[f.DataTypeOID]
-	return pgType{row.Type{Kind: cmp.Or(kind, row.String)}, f.DataTypeOID}
+	return pgType{t, f.DataTypeOID}
 }
 
 func (t pgType) isArray() bool {

@@ -70,7 +70,10 @@ func appendTime(b []byte, column row.Kind, m *record.Member) ([]byte, error) {
 func ParseISO(text []byte) (at time.Time, zoned bool, err error) {
 	const date = len(time.DateOnly)
 	var scratch [48]byte
-	text, named := cutZoneName(text)
+	var named bool
+	if bytes.HasSuffix(text, []byte("]")) { // Java writes a name such as [Europe/Paris] after the offset.
+		text, _, named = bytes.Cut(text, []byte("["))
+	}
 	if len(text) < date || len(text) > len(scratch) {
 		return at, false, errNotISO
 	}
@@ -95,15 +98,6 @@ func ParseISO(text []byte) (at time.Time, zoned bool, err error) {
 		}
 	}
 	return at, false, errNotISO
-}
-
-// cutZoneName drops the [Europe/Paris] that Java writes after an offset.
-func cutZoneName(text []byte) (rest []byte, found bool) {
-	if !bytes.HasSuffix(text, []byte("]")) {
-		return text, false
-	}
-	rest, _, found = bytes.Cut(text, []byte("["))
-	return rest, found
 }
 
 // standardZone rewrites, in place, an ending of z, " UTC" or " +0100", as Ruby and
@@ -183,7 +177,7 @@ func FromCount(m *record.Member, unit config.TimeUnit, column row.Kind) (record.
 	if err != nil {
 		return *m, nil
 	}
-	micros, fits := microseconds(n, unit)
+	micros, fits := Microseconds(n.append(scratch[:0]), unit)
 	switch {
 	case !fits, column != row.String && column != row.Time && (micros < row.MinTimestamp || micros > row.MaxTimestamp):
 		return *m, fmt.Errorf("%.80q, in %s, %w", m.AppendText(nil), unit, errOutOfRange)
@@ -206,16 +200,20 @@ func intervalOf(micros int64, unit config.TimeUnit) []byte {
 	return append(strconv.AppendInt(nil, micros, 10), " microseconds"...)
 }
 
-// microseconds is exact, which a float would not be, and drops what is finer.
-func microseconds(n number, unit config.TimeUnit) (micros int64, fits bool) {
-	var scratch [48]byte
-	text, each := n.append(scratch[:0]), unit.Length().Microseconds()
-	if whole, err := strconv.ParseInt(string(text), 10, 64); err == nil && each > 0 {
+// Microseconds converts a count of some unit. It is exact, which a float would not be, and drops what is finer.
+func Microseconds(count []byte, unit config.TimeUnit) (micros int64, fits bool) {
+	// Nearly every record has a whole number, which needs no big arithmetic.
+	whole, err := strconv.ParseInt(string(count), 10, 64)
+	if each := unit.Length().Microseconds(); err == nil && each > 0 {
 		return whole * each, whole*each/each == whole
+	} else if err == nil {
+		return time.Unix(0, whole).UnixMicro(), true
 	}
-	var count big.Rat
-	count.SetString(string(text))
-	count.Mul(&count, big.NewRat(unit.Length().Nanoseconds(), 1000))
-	whole := new(big.Int).Div(count.Num(), count.Denom())
-	return whole.Int64(), whole.IsInt64()
+	exact, ok := new(big.Rat).SetString(string(count))
+	if !ok { // It is NaN, or an infinity.
+		return 0, false
+	}
+	exact.Mul(exact, big.NewRat(unit.Length().Nanoseconds(), 1000))
+	floor := new(big.Int).Div(exact.Num(), exact.Denom())
+	return floor.Int64(), floor.IsInt64()
 }

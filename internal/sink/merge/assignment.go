@@ -19,7 +19,7 @@ func (d *dispatcher) open(ctx context.Context, assigned kafka.Share) error {
 	d.failed = nil
 	d.publishing = poll{}
 	start := time.Now()
-	stored, err := cursorsOf(d.warehouse.db.Progress(ctx))
+	stored, err := sink.CursorsOf(d.warehouse.db.Progress(ctx))
 	if err != nil {
 		return sink.ExplainOwnTables(err)
 	}
@@ -101,18 +101,15 @@ func (d *dispatcher) sortIntoTables(topics map[string]kafka.Found, stored sink.C
 		}
 		byName[name].partitions = append(byName[name].partitions, p)
 	}
-	for _, old := range d.tables {
-		if t := byName[old.name]; t != nil && slices.Equal(t.partitions, old.partitions) {
-			*t = *old
-		}
-	}
 	for _, t := range tables {
-		if t.merger != nil {
-			continue
-		}
 		t.merger = d.warehouse.newMerger(t.name, t.partitions)
 		if !d.run.Once {
 			t.expireAt = time.Now().Add(rand.N(d.expiryInterval())) // They should not all come at once.
+		}
+	}
+	for _, old := range d.tables {
+		if t := byName[old.name]; t != nil && slices.Equal(t.partitions, old.partitions) {
+			*t = *old
 		}
 	}
 	return tables
@@ -190,7 +187,7 @@ func (d *dispatcher) measure(ctx context.Context) (func(*table), error) {
 // reread reads the stored cursors again.
 func (d *dispatcher) reread(ctx context.Context) (func(*table), error) {
 	start := time.Now()
-	stored, err := cursorsOf(d.warehouse.db.Progress(ctx))
+	stored, err := sink.CursorsOf(d.warehouse.db.Progress(ctx))
 	if err == nil && d.cfg.Partitions != nil { // There is no group to tell of new topics.
 		var topics map[string]kafka.Found
 		topics, err = d.run.Sink.Topics(ctx, d.run.Cluster)

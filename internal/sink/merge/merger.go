@@ -9,6 +9,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/sink/rowmap"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // errTableGone is for the stager to explain, since it knows the cursors.
@@ -28,11 +29,8 @@ type merger struct {
 type descriptions struct{ target, staging *dest.Table }
 
 func (w *Warehouse) newMerger(name dest.Name, partitions []kafka.Partition) *merger {
-	m := &merger{warehouse: w, name: name}
-	for _, p := range partitions {
-		m.partitions = append(m.partitions, dest.Partition(p))
-	}
-	return m
+	convert := func(p kafka.Partition) dest.Partition { return dest.Partition(p) }
+	return &merger{warehouse: w, name: name, partitions: sqltext.Map(partitions, convert)}
 }
 
 // merge starts from the tables as the stager last saw them, if it has. Wherever that

@@ -80,7 +80,7 @@ func (d *dispatcher) openStager(ctx context.Context, t table) (_ *stager, err er
 		}
 		fresh = append(fresh, sink.NewCursor(t.seen[p].TopicID, extents[p].Start).Move(p, dest.Nowhere).Offset)
 	}
-	stored, err := cursorsOf(w.db.Claim(ctx, s.staging.name, fresh))
+	stored, err := sink.CursorsOf(w.db.Claim(ctx, s.staging.name, fresh))
 	if err != nil {
 		return nil, err
 	}

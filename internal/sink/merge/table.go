@@ -128,15 +128,11 @@ func (t *table) wantsLoad() bool {
 	return t.stale || t.loads.err != nil || t.refused != nil || t.unloaded() > 0 || t.measureErr() != nil
 }
 
-// needsCheckpoint gives an idle table a turn, in which it notes that it is up to date.
-func (t *table) needsCheckpoint(now time.Time) bool {
-	return slices.ContainsFunc(t.partitions, func(p kafka.Partition) bool { return t.cursors[p].NeedsIdleCheckpoint(now) })
-}
-
 // loadDue lets a trickle gather, so that it becomes one load just before its merge.
 func (t *table) loadDue(now time.Time, interval time.Duration) bool {
 	rested := now.Sub(t.loads.served) >= min(interval, maxLoadInterval)
-	wanted := t.wantsLoad() || t.needsCheckpoint(now)
+	// An idle table gets a turn too, in which it notes that it is up to date.
+	wanted := t.wantsLoad() || t.anyCursor(func(at sink.Cursor) bool { return at.NeedsIdleCheckpoint(now) })
 	return t.loads.free(now) && wanted && (rested || t.loads.err != nil || t.unloaded() >= backlog)
 }
 
@@ -155,15 +151,11 @@ func (t *table) mergeDue(now time.Time) bool {
 }
 
 func (t *table) expiryDue(now time.Time) bool {
-	if now.Before(t.expireAt) {
-		return false
-	}
-	for _, at := range t.cursors {
-		if at.Table != "" {
-			return true
-		}
-	}
-	return false
+	return !now.Before(t.expireAt) && t.anyCursor(func(at sink.Cursor) bool { return at.Table != "" })
+}
+
+func (t *table) anyCursor(test func(sink.Cursor) bool) bool {
+	return slices.ContainsFunc(t.partitions, func(p kafka.Partition) bool { return test(t.cursors[p]) })
 }
 
 // loaded takes in what a stager has done in its turn.
@@ -176,13 +168,9 @@ func (t *table) loaded(s *stager, opened bool) {
 	t.unmerged += s.staged
 	s.staged = 0
 	// A merge that finds a table gone has the stager opened again, so that must not ask for another.
-	if !opened || t.described.target == nil || t.described.staging == nil {
-		return
-	}
-	for _, at := range s.loader.Cursors {
-		if at.Waiting {
-			t.unmerged = max(t.unmerged, 1)
-		}
+	bothExist := t.described.target != nil && t.described.staging != nil
+	if opened && bothExist && t.anyCursor(func(at sink.Cursor) bool { return at.Waiting }) {
+		t.unmerged = max(t.unmerged, 1)
 	}
 }
 

@@ -28,6 +28,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/sink"
 	"github.com/auditrelay/auditrelay/internal/sink/rowmap"
 	"github.com/auditrelay/auditrelay/internal/sink/sqlsink"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // Warehouse is a dest.Warehouse as a sink's Replica and its Mode.
@@ -53,29 +54,9 @@ func New(env *flow.Env, cfg config.Sink, open func(dest.Options) (dest.Warehouse
 }
 
 // Offsets returns those of the loads.
-func (w *Warehouse) Offsets(ctx context.Context) (offsets []dest.Offset, _ error) {
+func (w *Warehouse) Offsets(ctx context.Context) ([]dest.Offset, error) {
 	progress, err := w.db.Progress(ctx)
-	for _, p := range progress {
-		offsets = append(offsets, p.Offset)
-	}
-	return offsets, err
-}
-
-// cursorsOf reads cursors together with the progress of their merges.
-func cursorsOf(progress []dest.Progress, err error) (sink.Cursors, error) {
-	if err != nil {
-		return nil, err
-	}
-	cursors := make(sink.Cursors, len(progress))
-	for _, p := range progress {
-		at, err := sink.ReadCursor(p.Offset)
-		if err != nil {
-			return nil, err
-		}
-		at.Waiting, at.Merged = p.Waiting, p.Merged
-		cursors[kafka.Partition{Topic: p.Topic, Number: p.Partition}] = at
-	}
-	return cursors, nil
+	return sqltext.Map(progress, func(p dest.Progress) dest.Offset { return p.Offset }), err
 }
 
 // Write takes no records, since those go through a stager. It removes letters, or stores offsets. A
@@ -87,11 +68,7 @@ func (w *Warehouse) Write(ctx context.Context, b dest.Batch) error {
 	case b.Moves[0].From >= 0:
 		return w.stage(ctx, dest.Load{Moves: b.Moves})
 	}
-	offsets := make([]dest.Offset, len(b.Moves))
-	for i, m := range b.Moves {
-		offsets[i] = m.Offset
-	}
-	return w.db.Seek(ctx, offsets)
+	return w.db.Seek(ctx, sqltext.Map(b.Moves, func(m dest.Move) dest.Offset { return m.Offset }))
 }
 
 func (w *Warehouse) stage(ctx context.Context, load dest.Load) error {
@@ -104,11 +81,7 @@ func (w *Warehouse) Discard(ctx context.Context, letters []dest.Letter) error {
 	if len(letters) == 0 {
 		return nil
 	}
-	ids := make([]int64, len(letters))
-	for i, letter := range letters {
-		ids[i] = letter.ID
-	}
-	return w.db.Discard(ctx, ids)
+	return w.db.Discard(ctx, sqltext.Map(letters, func(l dest.Letter) int64 { return l.ID }))
 }
 
 // Cursors returns what is stored, with the progress of the merges. A sink that is not set up has none.
@@ -116,7 +89,7 @@ func (w *Warehouse) Cursors(ctx context.Context) (sink.Cursors, error) {
 	if isSetUp, err := w.IsSetUp(ctx); !isSetUp {
 		return nil, err
 	}
-	return cursorsOf(w.db.Progress(ctx))
+	return sink.CursorsOf(w.db.Progress(ctx))
 }
 
 // Retry implements sink.Mode. A letter is staged in its old place, and its partition is merged again from there.

@@ -8,6 +8,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // maxBindings is for JSON, where every record can bring a schema of its own.
@@ -97,7 +98,7 @@ func (t *target) bareKeyRoute(own *route) *route {
 	r := own
 	if own.unit == "" {
 		field := t.layout.Columns[t.layout.key[0]].Name
-		if at := match(t.cfg.Rename, func(p config.Pair) string { return p.To }, field); at >= 0 {
+		if at := record.Match(t.cfg.Rename, func(p *config.Pair) string { return p.To }, field); at >= 0 {
 			field = t.cfg.Rename[at].From
 		}
 		r = t.route(field)
@@ -109,9 +110,7 @@ func (t *target) bareKeyRoute(own *route) *route {
 
 func (t *target) routesOf(flat record.Flat, bare string, paths []string) (rs routes) {
 	if flat.Shape != nil {
-		for _, f := range fieldsOf(flat, bare) {
-			rs.members = append(rs.members, t.route(f.Name, f.Aliases...))
-		}
+		rs.members = sqltext.Map(fieldsOf(flat, bare), func(f record.Field) *route { return t.route(f.Name, f.Aliases...) })
 	}
 	for _, path := range paths {
 		r, possible := t.route(path), true

@@ -17,6 +17,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // ErrSkipped ends what is said of a topic that a pattern took in beside the tables.
@@ -165,11 +166,9 @@ func (rb *rowBuilder) errNeedsSettings() error {
 		return nil
 	}
 	list := func(fields []string, value string) string {
-		var pairs []string
-		for _, field := range fields {
-			pairs = append(pairs, fmt.Sprintf("%.200q: %s", rb.cfg.settingName(rb.name, field), value))
-		}
-		return strings.Join(pairs, ", ")
+		return sqltext.Join(fields, ", ", func(_ int, field string) string {
+			return fmt.Sprintf("%.200q: %s", rb.cfg.settingName(rb.name, field), value)
+		})
 	}
 	var causes, fixes []string
 	if rb.needUnits != nil {

@@ -95,10 +95,8 @@ func (m *Mapper) keyFormat(ctx context.Context, rec *kgo.Record) (config.Format,
 	}
 	m.keyRules[rec.Topic] = rule
 	if !rule.stated && rule.format != config.FormatNone {
-		decided := keyFormats{}
-		maps.Copy(decided, m.keyFormats)
-		decided[rec.Topic] = rule.format
-		m.keyFormats = decided
+		m.keyFormats = maps.Clone(m.keyFormats)
+		m.keyFormats[rec.Topic] = rule.format
 	}
 	return format, nil
 }

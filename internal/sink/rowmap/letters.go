@@ -12,6 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/sink"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // ReadLetter converts a dead letter's record. If that is still bad, it returns what it could read and a Park error.
@@ -221,10 +222,7 @@ func (p Part) followsLetter(ctx context.Context, db dest.Database) (bool, error)
 	if some, err := db.HasRowLetters(ctx); !some {
 		return false, err
 	}
-	var rowKeys [][]byte
-	for _, e := range partial {
-		rowKeys = append(rowKeys, b.earlierKeys(e)...)
-	}
+	rowKeys := slices.Concat(sqltext.Map(partial, b.earlierKeys)...)
 	for keys := range slices.Chunk(rowKeys, dest.MaxRowKeys) {
 		if found, err := db.RowLetters(ctx, keys, 0, 1); err != nil || len(found) > 0 {
 			return err == nil, err

@@ -10,6 +10,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // maxColumns keeps a run of strange schemas from using up what a table may have.
@@ -82,7 +83,8 @@ func (p *TablePlan) include(key, value record.Flat) error {
 
 // typedByValue prefers the value's field, if it goes to the same column.
 func (p *TablePlan) typedByValue(f record.Field, valueFields []record.Field) record.Field {
-	if at := match(valueFields, func(v record.Field) string { return p.cfg.columnName(v.Name) }, p.cfg.columnName(f.Name)); at >= 0 {
+	columnOf := func(v *record.Field) string { return p.cfg.columnName(v.Name) }
+	if at := record.Match(valueFields, columnOf, columnOf(&f)); at >= 0 {
 		f.Type = valueFields[at].Type
 	}
 	return f
@@ -95,7 +97,7 @@ func (p *TablePlan) chooseKey(keyFields, valueFields []record.Field) error {
 		envelope := positions()
 		all := slices.Concat(valueFields, keyFields, envelope[:])
 		for _, name := range p.cfg.Key {
-			at := match(all, func(f record.Field) string { return f.Name }, name)
+			at := record.Match(all, func(f *record.Field) string { return f.Name }, name)
 			if at < 0 {
 				return health.Parkf("the record has no field %s, which key names", name)
 			}
@@ -172,11 +174,7 @@ func (p *TablePlan) Statements() []string {
 	if !p.Exists && len(p.Table.Columns) > 0 {
 		return []string{p.db.Create(&p.Table)}
 	}
-	var statements []string
-	for _, column := range p.Table.Columns[p.had:] {
-		statements = append(statements, p.db.AddColumn(p.Table.Name, column))
-	}
-	return statements
+	return sqltext.Map(p.Table.Columns[p.had:], func(c dest.Column) string { return p.db.AddColumn(p.Table.Name, c) })
 }
 
 // Refusal is the error of a sink that needs the plan and may not carry it out.
@@ -187,11 +185,7 @@ func (p *TablePlan) Refusal() error {
 	case !p.Exists:
 		return health.Stopf("table %s does not exist, and create is false", p.Table.Name).WithFix(PrintFix)
 	}
-	var names []string
-	for _, column := range p.Table.Columns[p.had:] {
-		names = append(names, column.Name)
-	}
-	return health.Stopf("table %s lacks the columns %q, and create is false", p.Table.Name, names).
+	return health.Stopf("table %s lacks the columns %q, and create is false", p.Table.Name, namesOf(p.Table.Columns[p.had:])).
 		WithFix(PrintFix + ", or list the fields that you want in the sink's columns")
 }
 

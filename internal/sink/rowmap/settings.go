@@ -26,6 +26,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/sink/cell"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // settings is a sink's config, with what it says of fields and their columns.
@@ -50,17 +51,9 @@ func positions() [4]record.Field {
 	}
 }
 
-// match finds a name exactly, or else ignoring case. It returns -1 if neither does.
-func match[T any](items []T, nameOf func(T) string, name string) int {
-	if at := slices.IndexFunc(items, func(item T) bool { return nameOf(item) == name }); at >= 0 {
-		return at
-	}
-	return slices.IndexFunc(items, func(item T) bool { return strings.EqualFold(nameOf(item), name) })
-}
-
 // ColumnNamed finds a column by its exact name, or else ignoring case. It returns -1 if there is none.
 func ColumnNamed(columns []dest.Column, name string) int {
-	return match(columns, func(c dest.Column) string { return c.Name }, name)
+	return record.Match(columns, func(c *dest.Column) string { return c.Name }, name)
 }
 
 // IsPosition reports whether a column is filled from a record's envelope.
@@ -73,7 +66,7 @@ func listed(names []string, name string) bool {
 }
 
 func (s *settings) renameOf(field string) int {
-	return match(s.Rename, func(p config.Pair) string { return p.From }, field)
+	return record.Match(s.Rename, func(p *config.Pair) string { return p.From }, field)
 }
 
 // columnName applies rename.
@@ -118,11 +111,9 @@ func (s *settings) columnOf(columns []dest.Column, field string, aliases ...stri
 func fieldsOf(flat record.Flat, bare string) []record.Field {
 	switch {
 	case flat.Shape == nil:
-		var fields []record.Field
-		for _, m := range flat.Members {
-			fields = append(fields, record.Field{Name: string(m.Name), Type: row.Type{Kind: row.String}})
-		}
-		return fields
+		return sqltext.Map(flat.Members, func(m record.Member) record.Field {
+			return record.Field{Name: string(m.Name), Type: row.Type{Kind: row.String}}
+		})
 	case flat.Shape.Bare:
 		return []record.Field{{Name: bare, Type: flat.Shape.Fields[0].Type}}
 	default:
@@ -139,7 +130,7 @@ func (s *settings) reads(field string) bool {
 // settingOf finds what the config says of a field in one table, or else in all.
 func settingOf[T any](settings []config.FieldSetting[T], table dest.Name, field string) (value T, given bool) {
 	for _, name := range []string{table.Table + ":" + field, field} {
-		if at := match(settings, func(s config.FieldSetting[T]) string { return s.Name }, name); at >= 0 {
+		if at := record.Match(settings, func(s *config.FieldSetting[T]) string { return s.Name }, name); at >= 0 {
 			return settings[at].Value, true
 		}
 	}
@@ -160,11 +151,7 @@ func (s *settings) hasOneTable() bool {
 
 // namedFields returns the fields that columns and rename mention.
 func (s *settings) namedFields() []string {
-	names := slices.Clone(s.Columns)
-	for _, pair := range s.Rename {
-		names = append(names, pair.From)
-	}
-	return names
+	return slices.Concat(s.Columns, sqltext.Map(s.Rename, func(p config.Pair) string { return p.From }))
 }
 
 // paths returns the names in the config that may lead to nested fields, and that it picks.

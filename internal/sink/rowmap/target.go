@@ -12,6 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/record"
+	"github.com/auditrelay/auditrelay/internal/sqltext"
 )
 
 // target is a table that records go to. Whoever writes a batch may read only its Tables and its name.
@@ -39,19 +40,13 @@ type layout struct {
 }
 
 func (l *layout) pick(columns []int) []dest.Column {
-	picked := make([]dest.Column, len(columns))
-	for i, column := range columns {
-		picked[i] = l.Columns[column]
-	}
-	return picked
+	return sqltext.Map(columns, func(column int) dest.Column { return l.Columns[column] })
 }
 
-func (l *layout) keyNames() []string {
-	var names []string
-	for _, column := range l.pick(l.key) {
-		names = append(names, column.Name)
-	}
-	return names
+func (l *layout) keyNames() []string { return namesOf(l.pick(l.key)) }
+
+func namesOf(columns []dest.Column) []string {
+	return sqltext.Map(columns, func(c dest.Column) string { return c.Name })
 }
 
 func (t *target) table() *dest.Table {
@@ -129,22 +124,16 @@ func (t *target) adopt(table *dest.Table) (err error) {
 
 // keyOf returns the columns that identify a row: those of key, or the primary key.
 func (t *target) keyOf(table *dest.Table) ([]int, error) {
-	var wanted []int
-	for _, field := range t.cfg.Key {
-		wanted = append(wanted, t.cfg.columnOf(table.Columns, field))
-	}
+	wanted := sqltext.Map(t.cfg.Key, func(field string) int { return t.cfg.columnOf(table.Columns, field) })
 	slices.Sort(wanted)
 	for _, names := range t.keysOf(table) {
-		var key []int
-		for _, name := range names {
-			key = append(key, slices.IndexFunc(table.Columns, func(c dest.Column) bool { return c.Name == name }))
-		}
+		key := sqltext.Map(names, func(name string) int { return slices.Index(namesOf(table.Columns), name) })
 		writable := !slices.ContainsFunc(key, func(column int) bool { return table.Columns[column].Generated })
-		if writable && (wanted == nil || slices.Equal(wanted, slices.Sorted(slices.Values(key)))) {
+		if writable && (len(wanted) == 0 || slices.Equal(wanted, slices.Sorted(slices.Values(key)))) {
 			return key, nil
 		}
 	}
-	if wanted != nil {
+	if len(wanted) > 0 {
 		return nil, health.Stopf("table %s has no unique key on the columns for %s", table.Name, strings.Join(t.cfg.Key, ", ")).
 			WithFix("add one, or correct the sink's key")
 	}

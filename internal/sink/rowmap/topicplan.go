@@ -114,10 +114,7 @@ func (p *TablePlan) includeEvents(ctx context.Context, m *Mapper, topic string, 
 	case event.Notices != "":
 		return health.Parkf("it holds Debezium's %s, %w", event.Notices, ErrSkipped)
 	case event.After.Shape == nil && p.Exists: // Its fields could go to any of the table's columns.
-		p.Fields = append(p.Fields, p.cfg.namedFields()...)
-		for _, c := range p.Table.Columns {
-			p.Fields = append(p.Fields, c.Name)
-		}
+		p.Fields = slices.Concat(p.Fields, p.cfg.namedFields(), namesOf(p.Table.Columns))
 		return nil
 	}
 	key, err := m.eventKey(ctx, sample, &event)
