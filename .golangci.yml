@@ -108,7 +108,7 @@ linters:
         conversions:
           list-mode: lax
           deny: *ours
-          files: ["!$test", "${base-path}/{schemas,internal/dest/sqldest,internal/sink/cell,internal/processor/compile}/*.go"]
+          files: ["!$test", "${base-path}/{schemas,internal/dest/sqldest,internal/sink/cell}/*.go"]
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
             *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers,
@@ -129,7 +129,6 @@ linters:
             &schemas github.com/auditrelay/auditrelay/schemas$,
             &dest-sqldest github.com/auditrelay/auditrelay/internal/dest/sqldest$,
             &sink-cell github.com/auditrelay/auditrelay/internal/sink/cell$,
-            &processor-compile github.com/auditrelay/auditrelay/internal/processor/compile$,
           ]
 
         shared:
@@ -139,7 +138,7 @@ linters:
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
             *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
-            sqldest, *sink-cell, *processor-compile,
+            sqldest, *sink-cell,
             &dest-all github.com/auditrelay/auditrelay/internal/dest/,
             &source-all github.com/auditrelay/auditrelay/internal/source/,
           ]
@@ -151,7 +150,7 @@ linters:
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
             *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
-            sqldest, *sink-cell, *processor-compile,
+            sqldest, *sink-cell,
             &backend github.com/auditrelay/auditrelay/internal/backend$,
             &flow github.com/auditrelay/auditrelay/internal/flow$,
             &pipeline github.com/auditrelay/auditrelay/internal/pipeline$,
@@ -161,17 +160,18 @@ linters:
         readers:
           list-mode: lax
           deny: *ours
-          files: ["!$test", "${base-path}/internal/{inspect,sink/rowmap}/*.go"]
+          files: ["!$test", "${base-path}/internal/{inspect,sink/rowmap,processor/compile}/*.go"]
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
             *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
-            sqldest, *sink-cell, *processor-compile, *backend, *flow, *pipeline, *scaffold,
+            sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold,
             &relay github.com/auditrelay/auditrelay/relay$,
             &enricher github.com/auditrelay/auditrelay/enricher$,
             &verify github.com/auditrelay/auditrelay/internal/verify$,
             &survey github.com/auditrelay/auditrelay/internal/survey$,
             &sink github.com/auditrelay/auditrelay/internal/sink$,
             &source-rest github.com/auditrelay/auditrelay/internal/source/rest$,
+            &dest-postgres github.com/auditrelay/auditrelay/internal/dest/postgres$,
           ]
 
         sql-sink:
@@ -181,10 +181,10 @@ linters:
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
             *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
-            sqldest, *sink-cell, *processor-compile, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey,
-            *sink,
+            sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink,
             &inspect github.com/auditrelay/auditrelay/internal/inspect$,
             &sink-rowmap github.com/auditrelay/auditrelay/internal/sink/rowmap$,
+            &processor-compile github.com/auditrelay/auditrelay/internal/processor/compile$,
           ]
 
         built-on-sinks:
@@ -194,10 +194,9 @@ linters:
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
             *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
-            sqldest, *sink-cell, *processor-compile, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey,
-            *sink, *inspect, *sink-rowmap,
+            sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink, *inspect, *sink-
+            rowmap, *processor-compile, *dest-postgres,
             &sink-sqlsink github.com/auditrelay/auditrelay/internal/sink/sqlsink$,
-            &dest-postgres github.com/auditrelay/auditrelay/internal/dest/postgres$,
           ]
 
         flows:
@@ -207,8 +206,8 @@ linters:
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
             *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
-            sqldest, *sink-cell, *processor-compile, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey,
-            *sink, *inspect, *sink-rowmap, *sink-sqlsink, *source-rest,
+            sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink, *inspect, *sink-
+            rowmap, *processor-compile, *sink-sqlsink, *source-rest,
             &sink-merge github.com/auditrelay/auditrelay/internal/sink/merge$,
             &processor github.com/auditrelay/auditrelay/internal/processor$,
           ]
@@ -220,8 +219,8 @@ linters:
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
             *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
-            sqldest, *sink-cell, *processor-compile, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey,
-            *sink, *inspect, *sink-rowmap, *sink-sqlsink, *sink-merge, *processor,
+            sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink, *inspect, *sink-
+            rowmap, *processor-compile, *sink-sqlsink, *sink-merge, *processor,
             &entityflow github.com/auditrelay/auditrelay/internal/entityflow$,
             &sinkflow github.com/auditrelay/auditrelay/internal/sinkflow$,
             &processor-query github.com/auditrelay/auditrelay/internal/processor/query$,
