@@ -137,8 +137,8 @@ linters:
           files: ["!$test", "${base-path}/internal/{backend,flow,pipeline,scaffold}/*.go"]
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
-            sqldest, *sink-cell,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
+            *dest-sqldest, *sink-cell,
             &dest-all github.com/auditrelay/auditrelay/internal/dest/,
             &source-all github.com/auditrelay/auditrelay/internal/source/,
           ]
@@ -149,8 +149,8 @@ linters:
           files: ["!$test", "${base-path}/{relay,enricher,internal/verify,internal/survey,internal/sink}/*.go"]
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
-            sqldest, *sink-cell,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
+            *dest-sqldest, *sink-cell,
             &backend github.com/auditrelay/auditrelay/internal/backend$,
             &flow github.com/auditrelay/auditrelay/internal/flow$,
             &pipeline github.com/auditrelay/auditrelay/internal/pipeline$,
@@ -163,8 +163,8 @@ linters:
           files: ["!$test", "${base-path}/internal/{inspect,sink/rowmap,processor/compile}/*.go"]
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
-            sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
+            *dest-sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold,
             &relay github.com/auditrelay/auditrelay/relay$,
             &enricher github.com/auditrelay/auditrelay/enricher$,
             &verify github.com/auditrelay/auditrelay/internal/verify$,
@@ -180,8 +180,8 @@ linters:
           files: ["!$test", "${base-path}/internal/sink/sqlsink/*.go"]
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
-            sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
+            *dest-sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink,
             &inspect github.com/auditrelay/auditrelay/internal/inspect$,
             &sink-rowmap github.com/auditrelay/auditrelay/internal/sink/rowmap$,
             &processor-compile github.com/auditrelay/auditrelay/internal/processor/compile$,
@@ -193,9 +193,9 @@ linters:
           files: ["!$test", "${base-path}/internal/{sink/merge,processor}/*.go"]
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
-            sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink, *inspect, *sink-
-            rowmap, *processor-compile, *dest-postgres,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
+            *dest-sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink, *inspect,
+            *sink-rowmap, *processor-compile, *dest-postgres,
             &sink-sqlsink github.com/auditrelay/auditrelay/internal/sink/sqlsink$,
           ]
 
@@ -205,9 +205,9 @@ linters:
           files: ["!$test", "${base-path}/internal/{entityflow,sinkflow,processor/query}/*.go"]
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
-            sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink, *inspect, *sink-
-            rowmap, *processor-compile, *sink-sqlsink, *source-rest,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
+            *dest-sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink, *inspect,
+            *sink-rowmap, *processor-compile, *sink-sqlsink, *source-rest,
             &sink-merge github.com/auditrelay/auditrelay/internal/sink/merge$,
             &processor github.com/auditrelay/auditrelay/internal/processor$,
           ]
@@ -218,9 +218,9 @@ linters:
           files: ["!$test", "${base-path}/internal/processorflow/*.go"]
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas, *dest-
-            sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink, *inspect, *sink-
-            rowmap, *processor-compile, *sink-sqlsink, *sink-merge, *processor,
+            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
+            *dest-sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink, *inspect,
+            *sink-rowmap, *processor-compile, *sink-sqlsink, *sink-merge, *processor,
             &entityflow github.com/auditrelay/auditrelay/internal/entityflow$,
             &sinkflow github.com/auditrelay/auditrelay/internal/sinkflow$,
             &processor-query github.com/auditrelay/auditrelay/internal/processor/query$,
