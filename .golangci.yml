@@ -131,16 +131,25 @@ linters:
             &sink-cell github.com/auditrelay/auditrelay/internal/sink/cell$,
           ]
 
+        table-of-back-ends:
+          list-mode: lax
+          deny: *ours
+          files: ["!$test", "${base-path}/internal/backend/*.go"]
+          allow: [
+            *config, *health, *dest, *source,
+            &dest-all github.com/auditrelay/auditrelay/internal/dest/,
+            &source-all github.com/auditrelay/auditrelay/internal/source/,
+          ]
+
         shared:
           list-mode: lax
           deny: *ours
-          files: ["!$test", "${base-path}/internal/{backend,flow,pipeline,scaffold}/*.go"]
+          files: ["!$test", "${base-path}/internal/{flow,pipeline,scaffold}/*.go"]
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
             *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
             *dest-sqldest, *sink-cell,
-            &dest-all github.com/auditrelay/auditrelay/internal/dest/,
-            &source-all github.com/auditrelay/auditrelay/internal/source/,
+            &backend github.com/auditrelay/auditrelay/internal/backend$,
           ]
 
         stages:
@@ -150,8 +159,7 @@ linters:
           allow: [
             *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
             *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
-            *dest-sqldest, *sink-cell,
-            &backend github.com/auditrelay/auditrelay/internal/backend$,
+            *dest-sqldest, *sink-cell, *backend,
             &flow github.com/auditrelay/auditrelay/internal/flow$,
             &pipeline github.com/auditrelay/auditrelay/internal/pipeline$,
             &scaffold github.com/auditrelay/auditrelay/internal/scaffold$,

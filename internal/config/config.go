@@ -80,7 +80,7 @@ type Entity struct {
 	MaxChildRows     int // in one array of children; an entity with more is parked
 }
 
-// Node is a table and what to take from it.
+// Node is a table and what to take from it. Its fields' names go into a stored digest, so they may not change.
 type Node struct {
 	Table    string   // qualified and quoted as in SQL
 	Columns  []string // nil for all

@@ -86,7 +86,7 @@ func (t *tracer) readSource(ctx context.Context) (err error) {
 		t.key, t.exists = result.Key, true // as the database spells it
 		t.current, t.failure = t.Codec.Value(result.Value)
 	}
-	t.Trace.Key = row.FormatKey(t.Pipeline.Key, t.key)
+	t.Key = row.FormatKey(t.Pipeline.Key, t.key)
 	if t.auditKey, err = t.Codec.AuditKey(t.key); err != nil {
 		return health.Usagef("%w", err)
 	}
@@ -187,7 +187,7 @@ func (t *tracer) readPublicTopic(ctx context.Context) error {
 
 func (t *tracer) readDeadLetter(ctx context.Context) error {
 	letters, err := pipeline.DeadLetters(ctx, t.Kafka, t.Topics.DeadLetters.Name, kafka.Offsets{t.auditPartition: 0})
-	if i := slices.IndexFunc(letters, func(l pipeline.DeadLetter) bool { return l.Key == t.Trace.Key }); i >= 0 {
+	if i := slices.IndexFunc(letters, func(l pipeline.DeadLetter) bool { return l.Key == t.Key }); i >= 0 {
 		t.DeadLetter = &letters[i]
 	}
 	return err
@@ -250,7 +250,7 @@ func last[T any](s []T, n int) []T { return s[max(0, len(s)-n):] }
 
 // noteRow keeps an audit row if it is the key's.
 func (t *tracer) noteRow(r source.AuditRow) {
-	if row.FormatKey(t.Pipeline.Key, r.Key) == t.Trace.Key {
+	if row.FormatKey(t.Pipeline.Key, r.Key) == t.Key {
 		t.rows[r.ID] = AuditRow{r.ID, r.Date.UTC(), t.relayed(r.ID)}
 	}
 }

@@ -81,12 +81,9 @@ func anyRemote(config *pgconn.Config, weak func(*tls.Config) bool) string {
 	return ""
 }
 
-var (
-	anyURL = regexp.MustCompile(`^\w+://`)
-	// strayAt finds a password with a bare @ or / in it. The driver would take its
-	// rest for the host or the database, which errors show and a lookup sends out.
-	strayAt = regexp.MustCompile(`^postgres(?:ql)?://(?:[^@/]*@|[^@/?]*/)[^?]*@`)
-)
+// strayAt finds a password with a bare @ or / in it. The driver would take its
+// rest for the host or the database, which errors show and a lookup sends out.
+var strayAt = regexp.MustCompile(`^postgres(?:ql)?://(?:[^@/]*@|[^@/?]*/)[^?]*@`)
 
 // The driver does not say where a setting came from, so these find the string's
 // own. As in libpq, a password may hold a ? and a quoted value may hold anything.

@@ -177,9 +177,10 @@ func (r *avroReader) container(schema, n *avro.Schema, depth int) {
 	r.text = append(r.text, brackets[0])
 	r.Each(n, func(i int, key []byte, item *avro.Schema) {
 		r.text = jsontext.AppendComma(r.text, i)
-		if n.Base == avro.Record {
+		switch n.Base {
+		case avro.Record:
 			r.text = jsontext.AppendName(r.text, n.Fields[i].Name)
-		} else if n.Base == avro.Map {
+		case avro.Map:
 			r.text = jsontext.AppendName(r.text, key)
 		}
 		r.json(item, r.Branch(item), depth+1)

@@ -8,7 +8,7 @@ import "fmt"
 // NULL in all of them, and Unfit may stand in for any of them.
 type Kind int
 
-// The kinds.
+// The kinds. Their numbers are stored, so a new one goes last.
 const (
 	Bool           Kind = iota + 1 // bool
 	Long                           // int64

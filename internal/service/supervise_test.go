@@ -132,9 +132,9 @@ func TestOnceRunsWritersBeforeTheirReadersAndGoesOnAfterAFailure(t *testing.T) {
 		if _, err := runFor(t, r); !errors.Is(err, errDown) {
 			t.Errorf("got %v", err)
 		}
-		for i, second := range []time.Duration{0, 0, 1, 2, 3, 3} {
-			if runs := pumps[i].runs; len(runs) != 1 || runs[0].Sub(began) != second*time.Second {
-				t.Errorf("flow %d ran at %v, and not once at second %d", i, runs, second)
+		for i, second := range []float64{0, 0, 1, 2, 3, 3} {
+			if runs := pumps[i].runs; len(runs) != 1 || runs[0].Sub(began).Seconds() != second {
+				t.Errorf("flow %d ran at %v, and not once at second %v", i, runs, second)
 			}
 		}
 	})

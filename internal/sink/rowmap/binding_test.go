@@ -53,8 +53,8 @@ func (c mapping) check(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s, db := inMemory(config.ModeAppend)
-	s = NewTables(parsed.Sinks[0], described{db, tableOf(c.columns)}, nil, dest.Name{})
+	_, db := inMemory(config.ModeAppend)
+	s := NewTables(parsed.Sinks[0], described{db, tableOf(c.columns)}, nil, dest.Name{})
 	record := &kgo.Record{Topic: "t", Value: []byte(c.value)}
 	if c.key != "" {
 		record.Key = []byte(c.key)
