@@ -16,16 +16,16 @@ type Selection struct {
 	Since    time.Time
 }
 
-// Plan is a replay that has been checked against the audit table.
-type Plan struct {
+// Replay is a replay that has been checked against the audit table.
+type Replay struct {
 	source.Range // empty if First > Last
 	since        time.Time
 }
 
-// PlanReplay refuses a selection that reaches back into pruned rows, since
+// NewReplay refuses a selection that reaches back into pruned rows, since
 // replaying only the rest would look like success.
-func PlanReplay(ctx context.Context, e *source.Entity, s Selection) (Plan, error) {
-	nothing := Plan{Range: source.Range{First: 1}}
+func NewReplay(ctx context.Context, e *source.Entity, s Selection) (Replay, error) {
+	nothing := Replay{Range: source.Range{First: 1}}
 	have, err := e.History.Span(ctx, time.Time{})
 	if err != nil {
 		return nothing, err
@@ -37,21 +37,21 @@ func PlanReplay(ctx context.Context, e *source.Entity, s Selection) (Plan, error
 	if have == (source.Range{}) {
 		have = source.Range{First: last + 1, Last: last}
 	}
-	plan := Plan{Range: have, since: s.Since}
+	replay := Replay{Range: have, since: s.Since}
 	pruned := have.First > 1
 	if s.From != nil {
-		plan.First = max(plan.First, *s.From)
+		replay.First = max(replay.First, *s.From)
 		pruned = pruned && *s.From < have.First
 	}
 	if s.To != nil {
-		plan.Last = min(plan.Last, *s.To)
+		replay.Last = min(replay.Last, *s.To)
 	}
 	if !s.Since.IsZero() && have.First <= have.Last {
 		recent, err := e.History.Span(ctx, s.Since)
 		if err != nil || recent == (source.Range{}) {
 			return nothing, err
 		}
-		plan.First = max(plan.First, recent.First)
+		replay.First = max(replay.First, recent.First)
 		pruned = pruned && recent.First == have.First
 	}
 	switch {
@@ -63,12 +63,12 @@ func PlanReplay(ctx context.Context, e *source.Entity, s Selection) (Plan, error
 			have.First, e.Audit.Table).
 			WithFix("replay --from-audit-id %d, or use `auditrelay backfill %s` to republish every entity", have.First, e.Name)
 	}
-	return plan, nil
+	return replay, nil
 }
 
-// Each hands the plan's rows to a function page by page, within the budget.
-func (plan Plan) Each(ctx context.Context, e *source.Entity, budget *source.Budget, each func([]source.AuditRow) error) error {
-	for rest := plan.Range; rest.First <= rest.Last; {
+// Each hands the replay's rows to a function page by page, within the budget.
+func (replay Replay) Each(ctx context.Context, e *source.Entity, budget *source.Budget, each func([]source.AuditRow) error) error {
+	for rest := replay.Range; rest.First <= rest.Last; {
 		var rows []source.AuditRow
 		err := budget.Background(ctx, pipeline.SendBatch/source.RowsPerUnit, func() (err error) {
 			rows, err = e.History.Read(ctx, []source.Range{rest}, pipeline.SendBatch)
@@ -90,7 +90,7 @@ func (plan Plan) Each(ctx context.Context, e *source.Entity, budget *source.Budg
 			return nil
 		}
 		rest.First = rows[len(rows)-1].ID + 1
-		if err := each(slices.DeleteFunc(rows, func(r source.AuditRow) bool { return r.Date.Before(plan.since) })); err != nil {
+		if err := each(slices.DeleteFunc(rows, func(r source.AuditRow) bool { return r.Date.Before(replay.since) })); err != nil {
 			return err
 		}
 	}

@@ -3,6 +3,7 @@ package schemas
 import (
 	"encoding/binary"
 	"encoding/json"
+	"fmt"
 	"strconv"
 
 	"github.com/auditrelay/auditrelay/internal/avro"
@@ -67,7 +68,10 @@ func jsonAudit(e *entity.Entity) auditFormat {
 				return 0, err
 			}
 			number, _ := object[idName].(json.Number)
-			return number.Int64()
+			if id, err := number.Int64(); err == nil {
+				return id, nil
+			}
+			return 0, fmt.Errorf("%s is not an integer", idName)
 		},
 	}
 }

@@ -18,7 +18,7 @@ import (
 func CheckFolder(e *entity.Entity, dir string) health.Findings {
 	const check = "schemas"
 	var found health.Findings
-	c, err := plan(e, nil)
+	c, err := newCodec(e, nil)
 	if !found.Add(check, err) {
 		return found
 	}
@@ -56,7 +56,7 @@ func CheckFolder(e *entity.Entity, dir string) health.Findings {
 	}
 
 	if c.generatesValue() {
-		if c, err = plan(e, saved[c.value.Name]); !found.Add(check, err) {
+		if c, err = newCodec(e, saved[c.value.Name]); !found.Add(check, err) {
 			return found
 		}
 	}

@@ -180,7 +180,7 @@ const newFieldFix = "give the column a new field name with `rename` (in fetch.sq
 // evolve works out the type that a generated value schema describes. That is the tables' type,
 // except where subscribers already know a field as another, or know a field that the tables
 // have lost. It takes the subject's versions, the oldest first.
-func (p planner) evolve(t row.Type, versions []registry.Version) row.Type {
+func (p codecBuilder) evolve(t row.Type, versions []registry.Version) row.Type {
 	var earlier []*avro.Schema
 	for _, v := range slices.Backward(versions) {
 		if v.Schema != nil {
@@ -192,7 +192,7 @@ func (p planner) evolve(t row.Type, versions []registry.Version) row.Type {
 
 // evolveType takes what the versions have at the same path, the latest first. It leaves
 // alone a type that can never fit, so that the compatibility check refuses it.
-func (p planner) evolveType(t row.Type, earlier []*avro.Schema, path string) row.Type {
+func (p codecBuilder) evolveType(t row.Type, earlier []*avro.Schema, path string) row.Type {
 	switch {
 	case len(earlier) == 0:
 		return t
@@ -218,7 +218,7 @@ func (p planner) evolveType(t row.Type, earlier []*avro.Schema, path string) row
 	return was.Scalar
 }
 
-func (p planner) evolveRecord(t row.Type, earlier []*avro.Schema, path string) row.Type {
+func (p codecBuilder) evolveRecord(t row.Type, earlier []*avro.Schema, path string) row.Type {
 	if path != "" {
 		path += "."
 	}

@@ -49,6 +49,9 @@ func constant(text string) func() string { return func() string { return text } 
 // single encodes a key that is one bare value.
 func single(fields []row.Field, encode avro.Encoder) avro.SliceEncoder {
 	return func(b []byte, key []any) ([]byte, error) {
+		if len(key) != 1 {
+			return nil, avro.WrongCount(key, fields)
+		}
 		b, err := encode(b, key[0])
 		if err != nil {
 			return nil, avro.InField(fields[0].Name, err)
@@ -222,6 +225,9 @@ func (f keyFormat) adapt(fields, columns []row.Field) keyFormat {
 // convertKey turns numeric columns into integers or back. It refuses 7.0 as well as 7.5.
 // On the audit topic it is another key than 7, and a tombstone for the one would delete the other.
 func convertKey(key row.Key, from, to []row.Field) (row.Key, error) {
+	if len(key) != len(from) {
+		return nil, avro.WrongCount(key, from)
+	}
 	key = slices.Clone(key)
 	for i, f := range from {
 		if f.Type.Kind == to[i].Type.Kind {

@@ -46,7 +46,7 @@ func RegisteredFiles(ctx context.Context, r *registry.Client, e *entity.Entity) 
 
 // planWithHistory fits a generated value schema to the earlier versions of its subject.
 func planWithHistory(ctx context.Context, r *registry.Client, e *entity.Entity) (*Codec, error) {
-	c, err := plan(e, nil)
+	c, err := newCodec(e, nil)
 	if err != nil || !c.generatesValue() {
 		return c, err
 	}
@@ -57,7 +57,7 @@ func planWithHistory(ctx context.Context, r *registry.Client, e *entity.Entity) 
 	if err != nil {
 		return nil, err
 	}
-	return plan(e, earlier)
+	return newCodec(e, earlier)
 }
 
 // Prepare checks an entity's schemas against the registry, and writes nothing. Its

@@ -12,6 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entityflow"
 	"github.com/auditrelay/auditrelay/internal/flow"
+	"github.com/auditrelay/auditrelay/internal/pipeline"
 	"github.com/auditrelay/auditrelay/internal/service"
 )
 
@@ -128,5 +129,16 @@ func (a *app) withEntity(name string, need config.Section, use func(*entityflow.
 			return err
 		}
 		return use(e)
+	})
+}
+
+func (a *app) withPipeline(ctx context.Context, name string, opts pipeline.Options, use func(*pipeline.Pipeline) error) error {
+	return a.withEntity(name, entityflow.Needs, func(e *entityflow.Entity) error {
+		p, err := e.Open(ctx, opts)
+		if err != nil {
+			return err
+		}
+		defer p.Close()
+		return use(p)
 	})
 }

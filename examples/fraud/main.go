@@ -39,13 +39,15 @@ const (
 
 func main() {
 	follow := flag.Bool("follow", false, "go on paying until Ctrl-C, in place of making three minutes of history")
-	if flag.Parse(); flag.NArg() != 2 {
+	flag.Parse()
+	if flag.NArg() != 2 {
 		log.Fatal("usage: go run ./examples/fraud [-follow] BROKERS REGISTRY_URL")
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := produce(ctx, flag.Arg(0), flag.Arg(1), *follow)
 	interrupted := ctx.Err() != nil
-	if stop(); err != nil && !interrupted {
+	stop()
+	if err != nil && !interrupted {
 		log.Fatal(err)
 	}
 }

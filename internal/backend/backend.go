@@ -43,7 +43,7 @@ func All() []config.Backend {
 	for i, b := range table() {
 		all = append(all, config.Backend{
 			Name: b.name, Schemes: b.schemes, Default: i == 0, IsSource: b.source != nil,
-			Modes: b.destination.Modes(), Merge: b.destination.Merge,
+			Modes: b.destination.Modes(), Merge: b.destination.Merge, Tableless: b.destination.Replica != nil,
 		})
 	}
 	return all

@@ -10,10 +10,11 @@ type Backend struct {
 	Name    string
 	Schemes []string // that its URLs begin with, the usual one first
 	// Default marks the back end that a keyword DSN names, and that processors keep their state in.
-	Default  bool
-	IsSource bool
-	Modes    []Mode // that a sink may have; none if it is no destination
-	Merge    Merge  // replaces the default pace of mode merge, unless it is zero
+	Default   bool
+	IsSource  bool
+	Tableless bool   // as a destination, it is handed whole records and not rows
+	Modes     []Mode // that a sink may have; none if it is no destination
+	Merge     Merge  // replaces the default pace of mode merge, unless it is zero
 }
 
 // Takes reports whether a URL or keyword DSN is for this back end.
@@ -58,6 +59,15 @@ func findBackend(v value, address, fix string, able func(Backend) bool) Backend 
 		v.fail(fix, "must start with %s", inWords(schemes, ", ", " or "))
 	}
 	return Backend{}
+}
+
+// checkRowKeys refuses the keys that shape rows, if the destination has none. Ignoring them would hand it fields that the user left out.
+func checkRowKeys(m mapping, destination Backend) {
+	for _, key := range []string{"table", "key", "columns", "rename", "time_units", "create", "envelope", "connector"} {
+		if v := m.get(key); v.node != nil && destination.Tableless {
+			v.fail("remove the key", "is only for destinations that have tables, and %s has none", destination.Name)
+		}
+	}
 }
 
 // checkMode refuses a mode that the sink's destination does not have.

@@ -80,7 +80,8 @@ type Entity struct {
 	MaxChildRows     int // in one array of children; an entity with more is parked
 }
 
-// Node is a table and what to take from it. Its fields' names go into a stored digest, so they may not change.
+// Node is a table and what to take from it. Its JSON goes into a stored digest, and a change to that costs every
+// user a repair. So a field may not be renamed or moved, and a new one needs the tag `json:",omitempty"`.
 type Node struct {
 	Table    string   // qualified and quoted as in SQL
 	Columns  []string // nil for all

@@ -144,5 +144,13 @@ func Nearest(key string, known []string) string {
 			best, least = k, d
 		}
 	}
-	return best
+	if best != "" || len(key) < 3 {
+		return best
+	}
+	for _, k := range known {
+		if len(k) > 2 && (strings.Contains(fold(k), key) || strings.Contains(key, fold(k))) {
+			return k
+		}
+	}
+	return ""
 }

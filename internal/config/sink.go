@@ -83,6 +83,7 @@ func readSink(name string, v value, withURL bool) Sink {
 	}
 	readMerge(m, &s, destination)
 	checkMode(m.get("mode"), s.Mode, destination)
+	checkRowKeys(m, destination)
 	return s
 }
 

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"reflect"
 	"strings"
 	"testing"
@@ -74,6 +75,21 @@ func TestMistakesInSinks(t *testing.T) {
 		_, err := Parse("a.yaml", []byte("kafka: {brokers: 'k:1'}\nsinks: {s: {"+settings+"}}"), everySection, nil, Backends)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s: got %v, want %s", settings, err, want)
+		}
+	}
+}
+
+func TestADestinationWithoutTablesRefusesWhatShapesRows(t *testing.T) {
+	backends := []Backend{{Name: "Cache", Schemes: []string{"cache"}, Modes: []Mode{ModeMirror}, Tableless: true}}
+	for settings, want := range map[string]string{
+		"mode: mirror, format: json":   "<nil>",
+		"mode: append":                 "must be mirror for Cache",
+		"mode: mirror, columns: [id]":  "sinks.s.columns is only for destinations that have tables",
+		"mode: mirror, rename: {a: b}": "sinks.s.rename is only for destinations that have tables",
+	} {
+		text := "sinks: {s: {topics: [a], url: 'cache://host', " + settings + "}}"
+		if _, err := Parse("a.yaml", []byte(text), SinksSection|SinkURLs, nil, backends); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%s: got %v", settings, err)
 		}
 	}
 }

@@ -63,7 +63,9 @@ type Record struct {
 
 // ReplicaOptions is what a Replica is opened with.
 type ReplicaOptions struct {
-	Service  string // with the sink's name, it scopes offsets and letters
+	// Service has the name that, with the sink's, scopes offsets and letters. A destination
+	// that can store nothing reaches Kafka with it, and keeps them there.
+	Service  *config.Config
 	Sink     config.Sink
 	Registry *registry.Client
 }

@@ -3,7 +3,6 @@ package entity
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -113,27 +112,42 @@ func quoteIfNeeded(name string) string {
 	return name
 }
 
-// namePart is in double quotes, in brackets or bare.
-const namePart = `("(?:[^"]|"")+"|\[(?:[^\]]|\]\])+\]|[^."\[][^."]*)`
-
-var qualifiedName = regexp.MustCompile(`^(?:` + namePart + `\.)?` + namePart + `$`)
-
 // ParseTableName reads a name that may be qualified and quoted as in SQL: with
 // double quotes, or with brackets. It is laxer than SQL, since a hyphen or a space needs no quotes.
 func ParseTableName(text string) (TableName, error) {
+	var parts []string
+	var part []byte
+	var closer byte // of the open quote
 	text = strings.TrimSpace(text)
-	parts := qualifiedName.FindStringSubmatch(text)
-	if parts == nil {
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case closer != 0 && c == closer && i+1 < len(text) && text[i+1] == c:
+			part = append(part, c)
+			i++
+		case closer != 0 && c == closer:
+			closer = 0
+		case closer != 0:
+			part = append(part, c)
+		case c == '"':
+			closer = c
+		case c == '[' && len(part) == 0:
+			closer = ']'
+		case c == '.':
+			parts = append(parts, string(part))
+			part = nil
+		default:
+			part = append(part, c)
+		}
+	}
+	parts = append(parts, string(part))
+	if closer != 0 || len(parts) > 2 || slices.Contains(parts, "") {
 		return TableName{}, health.Usagef("%q is not a table name", text).
 			WithFix(`write table or schema.table, with double quotes around a part that holds a dot or a quote`)
 	}
-	unquote := func(part string) string {
-		if strings.HasPrefix(part, `"`) || strings.HasPrefix(part, "[") {
-			return sqltext.Unquote(part)
-		}
-		return part
+	if len(parts) == 1 {
+		return TableName{Name: parts[0]}, nil
 	}
-	return TableName{Schema: unquote(parts[1]), Name: unquote(parts[2])}, nil
+	return TableName{Schema: parts[0], Name: parts[1]}, nil
 }
 
 // Table finds the table that text names: exactly, or else ignoring case.

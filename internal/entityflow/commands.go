@@ -153,9 +153,9 @@ func (e *Entity) Replay(ctx context.Context, r Replay) (Replayed, error) {
 		}
 		keys = append(keys, source.AuditRow{Key: key, Date: time.Now()})
 	}
-	var ids relay.Plan
+	var ids relay.Replay
 	if keys == nil {
-		if ids, err = relay.PlanReplay(ctx, resolved, r.Selection); err != nil {
+		if ids, err = relay.NewReplay(ctx, resolved, r.Selection); err != nil {
 			return done, err
 		}
 	}

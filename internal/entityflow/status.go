@@ -58,7 +58,7 @@ func (e *Entity) evidence(s *survey.Entity) flow.Evidence {
 	return flow.Evidence{
 		Flow: e.cfg.Name, Parked: s.DeadLetters.Count, Delay: e.cfg.Poll + e.cfg.Collapse.MaxWait,
 		Stages: []flow.Stage{
-			{Kind: relayStage, Instances: &s.Relay.Copies, Lag: s.Relay.Lag, Undone: s.Undone(e.cfg)},
+			{Kind: relayStage, Instances: &s.Relay.Copies, Lag: s.Relay.Lag, OtherWork: s.OtherWork(e.cfg)},
 			{Kind: enricherStage, Instances: &s.Enricher.Copies, Lag: &s.Enricher.Lag},
 		},
 	}

@@ -173,8 +173,8 @@ func (e Evidence) judgeProgress(s Stage) Verdict {
 		absent.Reason += fmt.Sprintf(", which is %s behind", age)
 		absent.Fix = "start `auditrelay run`; if `run --once` runs on a schedule, give `status` a --max-lag above its period"
 		return absent
-	case unattended && s.Undone != "":
-		absent.Reason += ", and " + s.Undone
+	case unattended && s.OtherWork != "":
+		absent.Reason += ", and " + s.OtherWork
 		absent.Fix = "start `auditrelay run`, or let `auditrelay run --once` finish"
 		return absent
 	case behind:

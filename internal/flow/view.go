@@ -71,8 +71,8 @@ type Stage struct {
 	Late      *Late   `json:"-"` // nil unless it has windows to be late for
 	// Letters counts what it has parked now. It is also nil if the stage never parks.
 	Letters *int `json:"-"`
-	// Undone is work that waits for the stage and has no age to be judged by, or "".
-	Undone string `json:"-"`
+	// OtherWork is work that waits for the stage and has no age to be judged by, or "".
+	OtherWork string `json:"-"`
 }
 
 // Measured gives a stage what a live survey has found at some time.

@@ -59,8 +59,8 @@ func TestPrintedTopicsKeepTwoCopiesInStep(t *testing.T) {
 		"2": {ReplicationFactor: 3},
 		"3": {ReplicationFactor: 5, Config: map[string]string{"min.insync.replicas": "3"}},
 	} {
-		plan := PlanFor(&config.Config{Kafka: config.Kafka{Topics: policy}, Entities: []config.Entity{{}}})
-		if got := plan.Topics[0].Config["min.insync.replicas"]; got != want {
+		needs := RequirementsOf(&config.Config{Kafka: config.Kafka{Topics: policy}, Entities: []config.Entity{{}}})
+		if got := needs.Topics[0].Config["min.insync.replicas"]; got != want {
 			t.Errorf("%+v gives %q, want %q", policy, got, want)
 		}
 	}

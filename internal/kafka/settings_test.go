@@ -36,13 +36,13 @@ func TestEachTopicsDeadlineIsReported(t *testing.T) {
 
 func TestEveryTopicIsPlannedWithADeadline(t *testing.T) {
 	cfg := &config.Config{Name: "n", Entities: []config.Entity{{Topics: config.Topics{Audit: "a", Public: "p", DeadLetters: "d"}}}}
-	plan := PlanFor(cfg,
+	needs := RequirementsOf(cfg,
 		Processing{Output: Output{Name: "grouped", Compacted: true}},
 		Processing{Output: Output{Name: "filtered", Output: config.Output{Retention: week}}})
-	if len(plan.Topics) != 6 {
-		t.Fatalf("the topics are %v", plan.Topics)
+	if len(needs.Topics) != 6 {
+		t.Fatalf("the topics are %v", needs.Topics)
 	}
-	for _, spec := range plan.Topics {
+	for _, spec := range needs.Topics {
 		setting := map[string]string{"compact": maxCompactionLag, "delete": retentionMs}[spec.Config[cleanupPolicy]]
 		if deadline, _ := settings(spec.Config).span(setting); deadline != 7*24*time.Hour {
 			t.Errorf("topic %s has %v", spec.Name, spec.Config)

@@ -57,10 +57,10 @@ func NewStages(name string, log *slog.Logger) *Stages {
 
 // Run reads the inputs and publishes the results until a stage halts. With once, it returns when it has done what is waiting.
 func (j *Job) Run(ctx context.Context, cluster *kafka.Cluster, stages *Stages, once bool) error {
-	j.Plan.Inputs[0].Feed.Ready = func(ctx context.Context) error { return j.awaitRoom(ctx, stages, once) }
+	j.Plan.Inputs[0].Sink.Ready = func(ctx context.Context) error { return j.awaitRoom(ctx, stages, once) }
 	if once {
 		// What came before a record that halts the stream is still published.
-		fed := j.Feed(ctx, cluster, stages, true)
+		fed := j.ReadInputs(ctx, cluster, stages, true)
 		if err := cmp.Or(fed, j.publish(ctx, &stages.Results, true)); err != nil {
 			return err
 		}
@@ -70,7 +70,7 @@ func (j *Job) Run(ctx context.Context, cluster *kafka.Cluster, stages *Stages, o
 		return nil
 	}
 	g, ctx := errgroup.WithContext(ctx)
-	g.Go(func() error { return j.Feed(ctx, cluster, stages, false) })
+	g.Go(func() error { return j.ReadInputs(ctx, cluster, stages, false) })
 	failed := func(err error) {
 		j.publishFailure.Store(&err)
 		stages.Results.Status.Fail(err)
@@ -81,9 +81,9 @@ func (j *Job) Run(ctx context.Context, cluster *kafka.Cluster, stages *Stages, o
 	return g.Wait()
 }
 
-// Feed runs the sinks of the inputs. The stream begins once the joined tables are loaded to the
+// ReadInputs runs the sinks of the inputs. The stream begins once the joined tables are loaded to the
 // ends that their topics had at the start. With once, it reads each input to its end and returns.
-func (j *Job) Feed(ctx context.Context, cluster *kafka.Cluster, stages *Stages, once bool) error {
+func (j *Job) ReadInputs(ctx context.Context, cluster *kafka.Cluster, stages *Stages, once bool) error {
 	stream, err := j.openSink(j.Plan.Inputs[0], &stages.Stream.Meter)
 	if err != nil {
 		return err
@@ -142,7 +142,7 @@ func (j *Job) openSink(in *compile.Input, meter *flow.Meter) (*sink.Sink, error)
 func (p *Processor) newSink(in *compile.Input, db dest.Database, meter *flow.Meter) *sink.Sink {
 	formats := p.cfg.Input(in.Topic)
 	cfg := config.Sink{Name: p.cfg.Name, Topics: []string{in.Topic}, Format: formats.Format, KeyFormat: formats.KeyFormat, Park: p.cfg.Park}
-	return sqlsink.NewInput(p.service, cfg, p.registry, db, p.dbOptions(in.Name), &in.Feed, meter)
+	return sqlsink.NewInput(p.service, cfg, p.registry, db, p.dbOptions(in.Name), &in.Sink, meter)
 }
 
 // Retry feeds the letters of one kind to the processor again, as if they had just
@@ -151,7 +151,7 @@ func (p *Processor) Retry(ctx context.Context, cluster *kafka.Cluster, kind Lett
 	failed func(letter dest.Letter, reason string)) (all sink.Retried, _ error) {
 	if kind == RefusedResult {
 		return all, health.Usagef("a parked result is not published again, since it could replace a newer one").
-			WithFix("mend the cause; a group's next record then publishes its result, and `auditrelay processors rebuild %s` all of them",
+			WithFix("fix the cause; a group's next record then publishes its result, and `auditrelay processors rebuild %s` all of them",
 				p.cfg.Name)
 	}
 	job, err := p.Attach(ctx, cluster)

@@ -43,7 +43,7 @@ func (p *Processor) compile(ctx context.Context, cluster *kafka.Cluster, known c
 			return nil, err
 		}
 		if !p.isQuery() {
-			in.Feed.Group = p.Group(i)
+			in.Sink.Group = p.Group(i)
 		}
 	}
 	return plan, nil
@@ -201,7 +201,7 @@ func (p *Processor) checkKeyFormat(in *compile.Input, unproven *kgo.Record, join
 	if unproven == nil {
 		return nil
 	}
-	named := slices.ContainsFunc(in.Feed.Takes, func(take dest.Take) bool { return take.From == dest.FromKey })
+	named := slices.ContainsFunc(in.Sink.Takes, func(take dest.Take) bool { return take.From == dest.FromKey })
 	problem := record.KeyFormatError(unproven, record.ReasonUnknownFormat)
 	fix := health.Plain("set inputs." + in.Topic + ".key_format, or --key-format, to " + record.KeyFormatChoices)
 	switch {

@@ -25,8 +25,8 @@ type Job struct {
 	*Processor
 	Plan       *compile.Plan
 	generation string
-	// retrying says that the records are dead letters, which move no clock. They come out of turn,
-	// and may lack the timestamp that keeps one that is dated ahead from closing a backlog's windows.
+	// retrying says that the records are dead letters, which must not move the stream's clock. They come out of
+	// order, and may lack their Kafka timestamp. Without that, one with a time in the future could close windows too early.
 	retrying bool
 
 	publishFailure atomic.Pointer[error] // since this instance last published
@@ -34,7 +34,7 @@ type Job struct {
 
 func (p *Processor) newJob(plan *compile.Plan, generation string) *Job {
 	j := &Job{Processor: p, Plan: plan, generation: generation}
-	plan.Inputs[0].Feed.Process = j.process
+	plan.Inputs[0].Sink.Process = j.process
 	return j
 }
 

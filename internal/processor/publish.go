@@ -293,7 +293,7 @@ func (p *publisher) publishPage(ctx context.Context) (more bool, _ error) {
 // park comes before the cursor passes those results, or a crash would lose them.
 func (p *publisher) park(ctx context.Context, ids []int64, letters []dest.Letter) error {
 	if !p.job.cfg.Park {
-		return health.Stopf("a result cannot be published: %s", letters[0].Reason).WithFix("mend the cause, or set on_error: park")
+		return health.Stopf("a result cannot be published: %s", letters[0].Reason).WithFix("fix the cause, or set on_error: park")
 	}
 	err := p.letters.Write(ctx, func(tx dest.Tx) error {
 		tag, err := tx.(dest.SQL).Conn().Exec(ctx, "DELETE FROM "+p.job.Table("outbox")+" WHERE id = ANY ($1::bigint[])", ids)

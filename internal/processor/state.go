@@ -110,7 +110,7 @@ func (p *Processor) Attach(ctx context.Context, cluster *kafka.Cluster) (*Job, e
 		return nil, err
 	}
 	for _, in := range plan.Inputs {
-		in.Feed.UnwrappedJSON = s.unwrappedJSON(p.cfg.Input(in.Topic))
+		in.Sink.UnwrappedJSON = s.unwrappedJSON(p.cfg.Input(in.Topic))
 	}
 	return p.newJob(plan, s.Generation), nil
 }

@@ -83,7 +83,7 @@ func (f *Processor) explain(p *processor.Processor, plan *compile.Plan, state pr
 	}
 	r.Printf("processor %s", e.Processor)
 	for _, in := range plan.Inputs {
-		input := explainedInput{in.Name, in.Topic, f.cfg.Input(in.Topic).Format, in.Feed.Group, inputFields(in), in.Indexes}
+		input := explainedInput{in.Name, in.Topic, f.cfg.Input(in.Topic).Format, in.Sink.Group, inputFields(in), in.Indexes}
 		e.Inputs = append(e.Inputs, input)
 		section("%s: topic %s (%s), in group %s", input.Name, input.Topic, input.Format, input.Group)
 		indent(fieldLines(input.Fields))
@@ -133,8 +133,8 @@ func (f *Processor) explainWindow(w *streamsql.Window) *explainedWindow {
 
 // inputFields names each column after the part of a record that it holds, in the words of a statement.
 func inputFields(in *compile.Input) (fields []explainedField) {
-	for i, c := range in.Feed.Table.Columns {
-		take := in.Feed.Takes[i]
+	for i, c := range in.Sink.Table.Columns {
+		take := in.Sink.Takes[i]
 		name := map[dest.Part]string{
 			dest.FromValue: take.Field, dest.FromKey: "_key" + prefixed(".", take.Field),
 			dest.FromKeyBytes: "(the key's bytes)", dest.FromProduced: "_timestamp",

@@ -54,16 +54,16 @@ func TestAnySchemaGivesAWorkingConfig(t *testing.T) {
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		catalog := randomCatalog(t)
-		plans, err := newPlans(catalog, []string{catalog.Tables[0].Name.String()}, "")
+		drafts, err := newDrafts(catalog, []string{catalog.Tables[0].Name.String()}, "")
 		if err != nil {
 			t.Fatal(err)
 		}
-		text := switchOn(write(plans, Options{Name: "auditrelay"}))
+		text := switchOn(write(drafts, Options{Name: "auditrelay"}))
 		entities, err := resolve(text, catalog, Options{})
 		if err != nil {
 			t.Fatalf("%v in:\n%s", err, text)
 		}
-		compare(t, plans[0].root, entities[0].Root, plans[0].key)
+		compare(t, drafts[0].root, entities[0].Root, drafts[0].key)
 	})
 }
 

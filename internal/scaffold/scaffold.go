@@ -66,15 +66,15 @@ type Summary struct {
 // Config returns the text of a config with an entity for each table. The catalog
 // must hold all tables. The text holds no password; see Options.Exports.
 func Config(catalog *entity.Catalog, tables []string, opts Options) (string, []Summary, error) {
-	plans, err := newPlans(catalog, tables, opts.Entity)
+	drafts, err := newDrafts(catalog, tables, opts.Entity)
 	if err != nil {
 		return "", nil, err
 	}
-	text := write(plans, opts)
+	text := write(drafts, opts)
 	if _, err := resolve(text, catalog, opts); err != nil {
 		return "", nil, fmt.Errorf("cannot write a working config: %w", err)
 	}
-	return text, sqltext.Map(plans, (*plan).summary), nil
+	return text, sqltext.Map(drafts, (*draft).summary), nil
 }
 
 // resolve reads a config as `run` would, so that init never writes a broken one.
@@ -98,8 +98,8 @@ func resolve(text string, catalog *entity.Catalog, opts Options) ([]*entity.Enti
 	return entities, nil
 }
 
-// plan is what the config will say of its entity.
-type plan struct {
+// draft is what the config will say of its entity.
+type draft struct {
 	name       string
 	root       *node
 	key        []string
@@ -109,35 +109,35 @@ type plan struct {
 	adopted    bool     // the audit table exists already
 }
 
-func newPlans(catalog *entity.Catalog, tableNames []string, entityFlag string) ([]*plan, error) {
+func newDrafts(catalog *entity.Catalog, tableNames []string, entityFlag string) ([]*draft, error) {
 	if entityFlag != "" && len(tableNames) > 1 {
 		return nil, health.Usagef("--entity can name only one entity, and there are %d tables", len(tableNames)).
 			WithFix("leave it out, and change the names in the config")
 	}
-	var plans []*plan
+	var drafts []*draft
 	for _, text := range tableNames {
 		table, err := catalog.Table(text)
 		if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(plans, func(p *plan) bool { return p.root.table == table }) {
+		if slices.ContainsFunc(drafts, func(p *draft) bool { return p.root.table == table }) {
 			return nil, health.Usagef("table %s is given twice", table.Name).WithFix("give each --table once")
 		}
 		name := cmp.Or(entityFlag, entityName(table.Name.Name))
-		if slices.ContainsFunc(plans, func(p *plan) bool { return strings.EqualFold(p.name, name) }) {
+		if slices.ContainsFunc(drafts, func(p *draft) bool { return strings.EqualFold(p.name, name) }) {
 			name = entityName(table.Name.Schema + "_" + table.Name.Name)
 		}
-		p, err := newPlan(catalog, table, name)
+		p, err := newDraft(catalog, table, name)
 		if err != nil {
 			return nil, err
 		}
-		plans = append(plans, p)
+		drafts = append(drafts, p)
 	}
-	return plans, nil
+	return drafts, nil
 }
 
-func newPlan(catalog *entity.Catalog, table *entity.Table, name string) (*plan, error) {
-	p := &plan{ownSchema: catalog.OwnSchema, name: name}
+func newDraft(catalog *entity.Catalog, table *entity.Table, name string) (*draft, error) {
+	p := &draft{ownSchema: catalog.OwnSchema, name: name}
 	if !legalEntityName.MatchString(p.name) {
 		return nil, health.Usagef("%q cannot name an entity", p.name).
 			WithFix("start with a letter, and use at most %d ASCII letters, digits and _", maxEntityName)
@@ -155,7 +155,7 @@ func newPlan(catalog *entity.Catalog, table *entity.Table, name string) (*plan, 
 	return p, nil
 }
 
-func (p *plan) summary() Summary {
+func (p *draft) summary() Summary {
 	s := Summary{Entity: p.name}
 	for _, c := range p.root.table.Columns {
 		private := p.root.leftOut(c) != ""
@@ -176,7 +176,7 @@ func (p *plan) summary() Summary {
 
 // try resolves the bare entity, which leaves the rules for keys and audit tables
 // to package entity.
-func (p *plan) try(table *entity.Table, others ...*entity.Table) (*entity.Entity, error) {
+func (p *draft) try(table *entity.Table, others ...*entity.Table) (*entity.Entity, error) {
 	return entity.Resolve(config.Entity{
 		Name:  p.name,
 		Node:  config.Node{Table: table.Name.String()},
@@ -187,7 +187,7 @@ func (p *plan) try(table *entity.Table, others ...*entity.Table) (*entity.Entity
 
 // chooseKey takes the primary key, or else the narrowest unique index that can
 // be a Kafka key.
-func (p *plan) chooseKey(table *entity.Table) error {
+func (p *draft) chooseKey(table *entity.Table) error {
 	candidates := slices.SortedStableFunc(slices.Values(table.Unique), func(a, b []string) int { return len(a) - len(b) })
 	if len(table.PrimaryKey) > 0 {
 		candidates = slices.Insert(candidates, 0, table.PrimaryKey)
@@ -217,7 +217,7 @@ func (p *plan) chooseKey(table *entity.Table) error {
 
 // chooseAudit finds a name that is free, or that an audit table of exactly our
 // shape has. Triggers must not write to a table that merely has the name.
-func (p *plan) chooseAudit(catalog *entity.Catalog, table *entity.Table) {
+func (p *draft) chooseAudit(catalog *entity.Catalog, table *entity.Table) {
 	named := func(name string) []*entity.Table {
 		return slices.DeleteFunc(slices.Clone(catalog.Tables), func(t *entity.Table) bool {
 			searched := strings.EqualFold(t.Name.Schema, table.Name.Schema) || strings.EqualFold(t.Name.Schema, catalog.OwnSchema)

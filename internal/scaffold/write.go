@@ -66,7 +66,7 @@ func (w writer) linef(format string, args ...any) {
 	w.out.WriteString(w.prefix + fmt.Sprintf(format, args...) + "\n")
 }
 
-func write(plans []*plan, opts Options) string {
+func write(drafts []*draft, opts Options) string {
 	w := writer{out: new(strings.Builder)}
 	w.linef("# Written by auditrelay init. Everything that is not commented out will be published, so read it first.")
 	w.linef("# To switch on a column or a related table, remove the first # from each of its lines.")
@@ -89,13 +89,13 @@ func write(plans []*plan, opts Options) string {
 	w.linef("kafka: {brokers: %s}", list(opts.Brokers))
 	w.linef("registry: {url: %s}", addresses[registryVariable])
 	w.linef("\nentities:")
-	for _, p := range plans {
+	for _, p := range drafts {
 		p.write(w.with("  "))
 	}
 	return w.out.String()
 }
 
-func (p *plan) write(w writer) {
+func (p *draft) write(w writer) {
 	w.linef("%s:", yamlName(p.name))
 	w = w.with("  ")
 	p.root.writeNotes(w)
@@ -108,7 +108,7 @@ func (p *plan) write(w writer) {
 	p.writeAudit(w)
 }
 
-func (p *plan) writeAudit(w writer) {
+func (p *draft) writeAudit(w writer) {
 	if p.adopted {
 		w.linef("# The audit table exists and is used as it is. If auditrelay did not create its triggers, set:")
 		w.linef("# triggers: external")

@@ -58,7 +58,7 @@ func Load[B Batch](ctx context.Context, l *Loader, b B, write func(context.Conte
 		p := PartitionOf(head.Record)
 		if n == 0 {
 			return CommandError{health.Stopf("%s offset %d: %s", p, head.Record.Offset, reason(head.Bad)).
-				WithFix("mend the cause, set on_error: park, or skip the record with %s", l.run.Sink.SeekCommand(p, head.Record.Offset+1))}
+				WithFix("fix the cause, set on_error: park, or skip the record with %s", l.run.Sink.SeekCommand(p, head.Record.Offset+1))}
 		}
 		c := &Commit{From: from, To: from + n, before: l.Cursors}
 		start := time.Now()

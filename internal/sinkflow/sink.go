@@ -69,7 +69,7 @@ func (s *Sink) open(meter *flow.Meter) (*sink.Sink, error) {
 	case s.driver.Database != nil:
 		return sqlsink.New(s.env, s.cfg, s.driver.Database, meter)
 	}
-	replica, err := s.driver.Replica(dest.ReplicaOptions{Service: s.env.Config.Name, Sink: s.cfg, Registry: s.env.Registry})
+	replica, err := s.driver.Replica(dest.ReplicaOptions{Service: s.env.Config, Sink: s.cfg, Registry: s.env.Registry})
 	if err != nil {
 		return nil, err
 	}

@@ -179,8 +179,8 @@ func (e *Entity) readState(state pipeline.State) (err error) {
 	return err
 }
 
-// Undone names the relay's work that is no part of its lag.
-func (e *Entity) Undone(cfg config.Entity) string {
+// OtherWork names the relay's work that is no part of its lag.
+func (e *Entity) OtherWork(cfg config.Entity) string {
 	backfilled := func(b Backfill) bool { return b.Name == pipeline.FirstBackfill && b.Done }
 	switch {
 	case !e.started:

@@ -62,7 +62,7 @@ func (w *Warehouse) Merge(ctx context.Context, m dest.Merge) (done dest.Merged, 
 	})
 	if job, ok := errors.AsType[*jobError](err); ok && health.Halts(err) && health.FixOf(err) == "" {
 		err = health.Stopf("table %s refuses the staged rows: %w", m.Target.Name, job).
-			WithFix("change the table so that it takes them, or mend or delete them in %s", m.Staging.Name)
+			WithFix("change the table so that it takes them, or fix or delete them in %s", m.Staging.Name)
 	}
 	return done, err
 }
@@ -144,7 +144,7 @@ func (w *Warehouse) prepare(ctx context.Context, m dest.Merge, spans []span) (*m
 	s.leftOut, err = sqldest.LeftOut(slices.Concat(sqltext.Map(spans, func(s span) []string { return s.unchanged })...))
 	if err != nil {
 		return nil, health.Stopf("a row of %s has an %s that is not a JSON array of names", m.Staging.Name, dest.StagedUnchanged).
-			WithFix("mend or delete it")
+			WithFix("fix or delete it")
 	}
 	if m.Target.Partition != nil {
 		s.days, err = collect(ctx, w.client, s.selectDays(), func(day *string) []any { return []any{day} })

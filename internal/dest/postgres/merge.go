@@ -116,7 +116,7 @@ func (w *Warehouse) Merge(ctx context.Context, m dest.Merge) (dest.Merged, error
 	switch {
 	case err != nil && health.KindOf(err) == health.Park:
 		return dest.Merged{}, health.Stopf("table %s refuses a staged row: %w", m.Target.Name, err).
-			WithFix("change the table so that it takes the row, or mend or delete the row in %s", m.Staging.Name)
+			WithFix("change the table so that it takes the row, or fix or delete the row in %s", m.Staging.Name)
 	case err != nil:
 		return dest.Merged{}, err
 	case missing == nil:

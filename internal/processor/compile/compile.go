@@ -76,7 +76,7 @@ func Compile(ctx context.Context, stmt *streamsql.Statement, opts Options) (*Pla
 	if err := cmp.Or(err, c.checkNames(listed)); err != nil {
 		return nil, err
 	}
-	if stream := c.plan.Inputs[0]; len(stream.Feed.Takes) == 0 { // count(*) takes nothing, and a row needs a column
+	if stream := c.plan.Inputs[0]; len(stream.Sink.Takes) == 0 { // count(*) takes nothing, and a row needs a column
 		stream.take(dest.Take{From: dest.FromOffset}, row.Type{Kind: row.Long})
 	}
 	for _, in := range c.plan.Inputs[1:] {

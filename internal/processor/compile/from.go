@@ -25,7 +25,7 @@ func (c *compiler) readFrom(ctx context.Context) error {
 		in := c.newInput()
 		// A table's rows are told apart by the bytes of their keys, or by a digest of what an Avro key holds.
 		in.take(dest.Take{From: dest.FromKeyBytes}, row.Type{Kind: row.Bytes})
-		in.Feed.Table.Keys = [][]string{{"c1"}}
+		in.Sink.Table.Keys = [][]string{{"c1"}}
 		table, err := c.relation(ctx, j.Source, in, c.stmt.With)
 		if err != nil {
 			return err
@@ -50,7 +50,7 @@ func (c *compiler) readFrom(ctx context.Context) error {
 
 func (c *compiler) newInput() *Input {
 	in := &Input{Name: InputName(len(c.plan.Inputs))}
-	in.Feed.Table.Name = dest.Name{Schema: c.opts.Schema, Table: in.Name}
+	in.Sink.Table.Name = dest.Name{Schema: c.opts.Schema, Table: in.Name}
 	c.plan.Inputs = append(c.plan.Inputs, in)
 	return in
 }
@@ -176,7 +176,7 @@ func (c *compiler) source(in *Input) sql {
 	switch {
 	case c.checking:
 		nulls := []sql{sqlf("NULL::bigint AS pane")}
-		for _, column := range in.Feed.Table.Columns {
+		for _, column := range in.Sink.Table.Columns {
 			nulls = append(nulls, sqlf("NULL::%s AS %s", column.SQLType, column.Name))
 		}
 		return sqlf("(SELECT %s) input", nulls)

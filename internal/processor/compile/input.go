@@ -34,33 +34,33 @@ const (
 
 // take returns the position of the column that has some part of each record.
 func (in *Input) take(take dest.Take, t row.Type) int {
-	at := slices.Index(in.Feed.Takes, take)
+	at := slices.Index(in.Sink.Takes, take)
 	if at < 0 {
-		at = len(in.Feed.Takes)
-		in.Feed.Takes = append(in.Feed.Takes, take)
+		at = len(in.Sink.Takes)
+		in.Sink.Takes = append(in.Sink.Takes, take)
 		column := dest.Column{Name: fmt.Sprintf("c%d", at+1), Type: t, SQLType: baseType(t.Kind)}
-		in.Feed.Table.Columns = append(in.Feed.Table.Columns, column)
+		in.Sink.Table.Columns = append(in.Sink.Table.Columns, column)
 	}
 	return at
 }
 
 // columns lists what a topic offers. Nothing is taken from its records until it is used.
 func (in *Input) columns(topic *Topic) (columns []*column) {
-	in.Feed.KeyFormat = topic.KeyFormat
-	in.Feed.KeyByValue = topic.KeyByValue
-	in.Feed.Aliases = map[dest.Take][]string{}
-	in.Feed.Defaults = map[dest.Take]map[string]string{}
+	in.Sink.KeyFormat = topic.KeyFormat
+	in.Sink.KeyByValue = topic.KeyByValue
+	in.Sink.Aliases = map[dest.Take][]string{}
+	in.Sink.Defaults = map[dest.Take]map[string]string{}
 	for name, byRecord := range topic.KeyDefaults {
-		in.Feed.Defaults[dest.Take{From: dest.FromKey, Field: name}] = byRecord
+		in.Sink.Defaults[dest.Take{From: dest.FromKey, Field: name}] = byRecord
 	}
 	for name, byRecord := range topic.ValueDefaults {
-		in.Feed.Defaults[dest.Take{From: dest.FromValue, Field: name}] = byRecord
+		in.Sink.Defaults[dest.Take{From: dest.FromValue, Field: name}] = byRecord
 	}
 	taken := func(name string, take dest.Take, f Field) *column {
 		if f.Aliases != nil {
-			in.Feed.Aliases[take] = f.Aliases
+			in.Sink.Aliases[take] = f.Aliases
 		}
-		stored := func() string { return in.Feed.Table.Columns[in.take(take, f.Type)].Name }
+		stored := func() string { return in.Sink.Table.Columns[in.take(take, f.Type)].Name }
 		c := &column{name: name, member: membersOf(f, stored)}
 		c.lookup = func() string { return fmt.Sprintf("%s::%s", stored(), cmp.Or(f.Declared, SQLType(f.Type))) }
 		c.value = func() sql { return sqlf("%s", c.lookup()) }

@@ -34,8 +34,8 @@ type Plan struct {
 // Input is one use of a topic: the stream, or a table that it is joined to.
 type Input struct {
 	Name, Topic string
-	// Feed tells the input's sink to take only what the statement uses, into the columns c1, c2 and so on.
-	Feed    dest.Input
+	// Sink tells the input's sink to take only what the statement uses, into the columns c1, c2 and so on.
+	Sink    dest.Input
 	Indexes []string // the expressions that a join looks up
 	fields  []Field  // of the topic's values
 }
@@ -90,7 +90,7 @@ func (c *compiler) create(format string, args ...any) {
 }
 
 func (c *compiler) createTable(in *Input) {
-	c.create("CREATE TABLE %s (%s, PRIMARY KEY (c1))", c.table(in.Name), definitions(in.Feed.Table.Columns))
+	c.create("CREATE TABLE %s (%s, PRIMARY KEY (c1))", c.table(in.Name), definitions(in.Sink.Table.Columns))
 	for _, lookup := range in.Indexes {
 		c.create("CREATE INDEX ON %s ((%s))", c.table(in.Name), lookup)
 	}

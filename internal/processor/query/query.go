@@ -161,7 +161,7 @@ func (r *run) run(ctx context.Context) error {
 			return err
 		}
 	}
-	r.job.Plan.Inputs[0].Feed.Skip = func(partition int32, offset int64) bool {
+	r.job.Plan.Inputs[0].Sink.Skip = func(partition int32, offset int64) bool {
 		r.draining.Lock()
 		defer r.draining.Unlock()
 		return r.query.Compacted && last[partition].skips(offset, r.query.Follow)
@@ -183,7 +183,7 @@ func (r *run) feedWhile(ctx context.Context, show func(context.Context) error) e
 	ctx, cancel := context.WithCancel(ctx)
 	fed := make(chan error, 1)
 	var feeding sync.WaitGroup
-	feeding.Go(func() { fed <- r.job.Feed(ctx, r.cluster, r.stages, !r.query.Follow) })
+	feeding.Go(func() { fed <- r.job.ReadInputs(ctx, r.cluster, r.stages, !r.query.Follow) })
 	defer feeding.Wait()
 	defer cancel()
 

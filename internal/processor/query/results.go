@@ -45,7 +45,7 @@ func (r *run) addTotal(ctx context.Context) error {
 	if !r.isTotal() {
 		return nil
 	}
-	empty := dest.Rows{Columns: r.job.Plan.Inputs[0].Feed.Table.Columns}
+	empty := dest.Rows{Columns: r.job.Plan.Inputs[0].Sink.Table.Columns}
 	return r.job.Write(ctx, func(tx dest.SQL) error { return tx.Over(ctx, empty, r.job.Plan.Batch) })
 }
 

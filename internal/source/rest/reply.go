@@ -14,6 +14,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/jsontext"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
 )
@@ -57,7 +58,7 @@ func (c *call) readDocument(body io.Reader) (row.Document, error) {
 }
 
 func checkDocument(text []byte) (row.Document, error) {
-	text = bytes.Trim(bytes.TrimPrefix(text, []byte("\uFEFF")), " \t\r\n")
+	text = bytes.Trim(jsontext.TrimBOM(text), " \t\r\n")
 	var problem string
 	switch {
 	case len(text) == 0:

@@ -24,7 +24,7 @@ type File struct {
 }
 
 // Files returns the Avro schemas that an entity would use on new topics, without any I/O.
-func Files(e *entity.Entity) ([]File, error) { return filesOf(plan(e, nil)) }
+func Files(e *entity.Entity) ([]File, error) { return filesOf(newCodec(e, nil)) }
 
 func filesOf(c *Codec, err error) ([]File, error) {
 	if err != nil {
@@ -46,25 +46,25 @@ type subject struct {
 	earlier []registry.Version // the versions that a generated value schema was made to fit
 }
 
-// planner builds a Codec that lacks only its schema ids.
-type planner struct {
+// codecBuilder builds a Codec that lacks only its schema ids.
+type codecBuilder struct {
 	*Codec
 	entity   *entity.Entity
 	generate *generator
 }
 
-// plan builds an entity's Codec without any I/O. It takes the versions of the public value's
+// newCodec builds an entity's Codec without any I/O. It takes the versions of the public value's
 // subject, the oldest first.
-func plan(e *entity.Entity, earlier []registry.Version) (*Codec, error) {
-	p := planner{Codec: new(Codec), entity: e, generate: newGenerator(e)}
+func newCodec(e *entity.Entity, earlier []registry.Version) (*Codec, error) {
+	p := codecBuilder{Codec: new(Codec), entity: e, generate: newGenerator(e)}
 	p.scratch.New = func() any { return new([]byte) }
 	format := cmp.Or(e.Config.Format, config.FormatAvro)
 	keyFormat := cmp.Or(e.Config.KeyFormat, format)
-	return p.Codec, cmp.Or(p.planAudit(format), p.planKey(keyFormat), p.planValue(format, earlier))
+	return p.Codec, cmp.Or(p.buildAudit(format), p.buildKey(keyFormat), p.buildValue(format, earlier))
 }
 
 // add parses a schema, and calls compile to make the encoders that write it.
-func (p planner) add(suffix, text, own string, compile func(*subject) error) error {
+func (p codecBuilder) add(suffix, text, own string, compile func(*subject) error) error {
 	s := &subject{key: strings.HasSuffix(suffix, "Key"), audit: strings.HasPrefix(suffix, "Audit"), own: own}
 	topic := p.entity.Config.Topics.Public
 	if s.audit {
@@ -97,7 +97,7 @@ func (s *subject) ifOwn(own, generated string) string {
 	return generated
 }
 
-func (p planner) planAudit(format config.Format) error {
+func (p codecBuilder) buildAudit(format config.Format) error {
 	fields := p.entity.Audit.Fields
 	if format == config.FormatJSON {
 		p.auditKey = jsonKey(fields)
@@ -117,7 +117,7 @@ func (p planner) planAudit(format config.Format) error {
 	})
 }
 
-func (p planner) planKey(format config.Format) error {
+func (p codecBuilder) buildKey(format config.Format) error {
 	fields := p.entity.Key
 	text := p.entity.Config.Avro.KeySchema
 	integers := asIntegers(p.entity)
@@ -155,7 +155,7 @@ func (p planner) planKey(format config.Format) error {
 	return nil
 }
 
-func (p planner) planValue(format config.Format, earlier []registry.Version) error {
+func (p codecBuilder) buildValue(format config.Format, earlier []registry.Version) error {
 	cfg := p.entity.Config
 	t := p.entity.Type
 	text, own := cfg.Avro.ValueSchema, "avro.value_schema"

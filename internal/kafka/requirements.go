@@ -33,7 +33,7 @@ type Spec struct {
 	Name       string            `json:"name"`
 	Partitions int               `json:"partitions"`
 	Config     map[string]string `json:"config"`
-	Replicas   int               `json:"replicationFactor,omitempty"` // 0 for that of the Plan
+	Replicas   int               `json:"replicationFactor,omitempty"` // 0 for that of the Requirements
 
 	dated     bool // its records bear times other than the present
 	likeAudit bool // it needs as many partitions as the audit topic has; see Topics.Check
@@ -149,8 +149,8 @@ type ACL struct {
 	Operations []string `json:"operations"`
 }
 
-// Plan is everything that a config needs of a cluster.
-type Plan struct {
+// Requirements is everything that a config needs of a cluster.
+type Requirements struct {
 	Topics            []Spec `json:"topics"`
 	ReplicationFactor int    `json:"replicationFactor,omitempty"`
 	ACLs              []ACL  `json:"acls"`
@@ -164,36 +164,36 @@ type Processing struct {
 	Output Output
 }
 
-// PlanFor does no I/O.
-func PlanFor(cfg *config.Config, processors ...Processing) Plan {
-	plan := Plan{ReplicationFactor: cfg.Kafka.Topics.ReplicationFactor}
+// RequirementsOf does no I/O.
+func RequirementsOf(cfg *config.Config, processors ...Processing) Requirements {
+	needs := Requirements{ReplicationFactor: cfg.Kafka.Topics.ReplicationFactor}
 	operations := []string{"Read", "Write", "DescribeConfigs"}
 	if cfg.Kafka.Topics.Create {
 		operations = append(operations, "Create")
 	}
 	written := writtenSpecs(cfg, processors)
 	for _, spec := range written {
-		spec = spec.replicated(cmp.Or(spec.Replicas, plan.ReplicationFactor))
+		spec = spec.replicated(cmp.Or(spec.Replicas, needs.ReplicationFactor))
 		// A script cannot find out what the cluster takes, as create does.
 		if slices.ContainsFunc(cfg.Kafka.Brokers, isMSKServerless) {
 			refused := slices.DeleteFunc(spec.optional(cfg.Kafka.Topics), func(name string) bool { return name == retentionMs })
 			spec = spec.without(refused)
-			plan.Omitted = append(plan.Omitted, refused...)
+			needs.Omitted = append(needs.Omitted, refused...)
 		}
-		plan.Topics = append(plan.Topics, spec)
-		plan.ACLs = append(plan.ACLs, ACL{"topic", spec.Name, "literal", operations})
+		needs.Topics = append(needs.Topics, spec)
+		needs.ACLs = append(needs.ACLs, ACL{"topic", spec.Name, "literal", operations})
 	}
-	slices.Sort(plan.Omitted)
-	plan.Omitted = slices.Compact(plan.Omitted)
+	slices.Sort(needs.Omitted)
+	needs.Omitted = slices.Compact(needs.Omitted)
 	readers := slices.Clone(cfg.Sinks)
 	for _, p := range processors {
 		readers = append(readers, config.Sink{Topics: p.Inputs})
 	}
-	plan.ACLs = append(withSinkACLs(plan.ACLs, readers), ACL{"group", cfg.Name + ".", "prefixed", []string{"Read"}})
+	needs.ACLs = append(withSinkACLs(needs.ACLs, readers), ACL{"group", cfg.Name + ".", "prefixed", []string{"Read"}})
 	if len(written) > 0 {
-		plan.ACLs = append(plan.ACLs, ACL{"transactional-id", cfg.Name + ".", "prefixed", []string{"Write"}})
+		needs.ACLs = append(needs.ACLs, ACL{"transactional-id", cfg.Name + ".", "prefixed", []string{"Write"}})
 	}
-	return plan
+	return needs
 }
 
 // withSinkACLs adds the right to read what sinks subscribe to, and for all but those that
