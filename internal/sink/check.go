@@ -37,7 +37,9 @@ func (s *Sink) Check(ctx context.Context, cluster *kafka.Cluster) health.Finding
 	for _, topic := range topics {
 		s.Mode.CheckTopic(ctx, &found, v, topic)
 	}
-	if len(topics) > 0 {
+	if s.NoTables {
+		found.Pass("destination", "reachable")
+	} else if len(topics) > 0 {
 		found.Pass("table", "ready for mode %s", s.Config.Mode)
 	}
 	if measured {
@@ -63,7 +65,7 @@ func Distinct(found health.Findings) (distinct health.Findings) {
 
 // CheckInput is the part of Check that concerns a processor's input: what would stop it at its stored offsets.
 func (s *Sink) CheckInput(ctx context.Context, cluster *kafka.Cluster, found *health.Findings) (lag int64) {
-	v, err := s.snapshot(ctx, cluster)
+	v, err := s.Snapshot(ctx, cluster)
 	if !found.Add("offsets", err) {
 		return 0
 	}
@@ -109,7 +111,7 @@ func (v *Snapshot) CheckTopic(ctx context.Context, found *health.Findings, topic
 // MissedDeletes returns the Stop error that a mirror would meet for want of a tombstone, as
 // far as a short search of its backlog shows. It changes nothing, and needs no running sink.
 func (s *Sink) MissedDeletes(ctx context.Context, cluster *kafka.Cluster) error {
-	v, err := s.snapshot(ctx, cluster)
+	v, err := s.Snapshot(ctx, cluster)
 	if err != nil {
 		return err
 	}

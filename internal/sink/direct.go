@@ -18,7 +18,9 @@ import (
 
 // Direct returns a sink that hands records to a replica as they are. The meter times the writes, and may be nil.
 func Direct(service *config.Config, cfg config.Sink, replica dest.Replica, meter *flow.Meter) *Sink {
-	return New(service, cfg, replica, direct{replica, meter})
+	s := New(service, cfg, replica, direct{replica, meter})
+	s.NoTables = true
+	return s
 }
 
 // direct is both Mode and Writer, since it keeps no state. It has no tables, so a topic's name stands for one.

@@ -37,7 +37,8 @@ type Snapshot struct {
 	extents map[kafka.Partition]kafka.Extent
 }
 
-func (s *Sink) snapshot(ctx context.Context, cluster *kafka.Cluster) (*Snapshot, error) {
+// Snapshot reads the stored cursors, and then what Kafka has. It changes nothing, and needs no running sink.
+func (s *Sink) Snapshot(ctx context.Context, cluster *kafka.Cluster) (*Snapshot, error) {
 	stored, err := s.StoredCursors(ctx)
 	if err != nil {
 		return nil, err
@@ -66,16 +67,6 @@ func (v *Snapshot) Position(p kafka.Partition) Position {
 		at.Next = extent.Start
 	}
 	return Position{p.Topic, p.Number, stored, at.Next, extent.Start, extent.End, max(0, extent.End-at.Next)}
-}
-
-// Positions reads the stored offsets and the ends of the partitions that exist.
-// It changes nothing, and needs no running sink.
-func (s *Sink) Positions(ctx context.Context, cluster *kafka.Cluster) ([]Position, error) {
-	v, err := s.snapshot(ctx, cluster)
-	if err != nil {
-		return nil, err
-	}
-	return v.Positions(), nil
 }
 
 // Positions returns the position in each partition.
@@ -127,7 +118,7 @@ func (s *Sink) Seek(ctx context.Context, cluster *kafka.Cluster, to flow.Seek) (
 	if err := s.Replica.SetUp(ctx); err != nil {
 		return nil, err
 	}
-	v, err := s.snapshot(ctx, cluster)
+	v, err := s.Snapshot(ctx, cluster)
 	if err != nil {
 		return nil, err
 	}

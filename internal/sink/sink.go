@@ -41,6 +41,9 @@ type Sink struct {
 	Rebuild string
 	// SlowWrites says that one record may take long, so writes are bounded by their time as well as their size.
 	SlowWrites bool
+	NoTables   bool // the destination has none, so reports name none
+	// Progress is set by a warehouse. It reads the offsets together with the progress of their merges.
+	Progress func(context.Context) ([]dest.Progress, error)
 }
 
 // Counts is the work that a sink has committed.

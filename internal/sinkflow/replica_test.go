@@ -193,3 +193,19 @@ func TestARunningReplicaWaitsOutAFailedWrite(t *testing.T) {
 		t.Errorf("it applied the offsets %v", got)
 	}
 }
+
+func TestReportsOnAReplicaNameNoTable(t *testing.T) {
+	c := newCache(t)
+	status, err := c.sink.Status(t.Context(), flow.StatusOptions{Cluster: c.cluster})
+	c.must(err)
+	if text := fmt.Sprint(status); !strings.Contains(text, "topics") || strings.Contains(text, "→") {
+		t.Errorf("the status is %s", text)
+	}
+	found := c.sink.Check(t.Context())
+	has := func(check string) bool {
+		return slices.ContainsFunc(found, func(f health.Finding) bool { return f.Check == check })
+	}
+	if has("table") || !has("destination") {
+		t.Errorf("the findings are %+v", found)
+	}
+}

@@ -128,8 +128,10 @@ func (s *Sink) Script(ctx context.Context) (sqlsink.Script, error) {
 // Cursor implements flow.Flow.
 func (s *Sink) Cursor(ctx context.Context) (result flow.Result, _ error) {
 	err := s.With(func(opened *sink.Sink, cluster *kafka.Cluster) error {
-		positions, err := opened.Positions(ctx, cluster)
-		result = s.positionsResult(positions)
+		snapshot, err := opened.Snapshot(ctx, cluster)
+		if err == nil {
+			result = s.positionsResult(snapshot.Positions())
+		}
 		return err
 	})
 	return result, err

@@ -36,6 +36,8 @@ type report struct {
 	// Problem says that the sink cannot be opened, or that a stored offset is not in its
 	// partition. In a sink that merges, the latter stops one table, which says so.
 	Problem *health.Finding `json:"problem"`
+
+	noTables bool // the destination has none, so Tables only repeats Topics
 }
 
 // letters counts what a sink has parked.
@@ -52,7 +54,9 @@ func (s *Sink) Status(ctx context.Context, opts flow.StatusOptions) (flow.Status
 	out := opts.Judge(evidence)
 	v.Verdict = out.Verdict
 	out.JSON = v
-	if len(v.Topics) > 0 {
+	if len(v.Topics) > 0 && v.noTables {
+		out.Field("topics", "%s", someNames(v.Topics))
+	} else if len(v.Topics) > 0 {
 		out.Field("topics", "%s → %s", someNames(v.Topics), someNames(v.Tables))
 	}
 	if len(v.MissingTopics) > 0 || len(v.Topics) == 0 && v.Lag != nil {
@@ -123,7 +127,7 @@ type reporter struct {
 
 // report returns what it has found, even with an error.
 func (s *reporter) report(ctx context.Context, cluster *kafka.Cluster) (v *report, err error) {
-	v = &report{Name: s.sink.Config.Name, Topics: []string{}, Tables: []string{}}
+	v = &report{Name: s.sink.Config.Name, Topics: []string{}, Tables: []string{}, noTables: s.sink.NoTables}
 	if s.sink.Config.Partitions == nil {
 		instances, err := cluster.Members(ctx, s.sink.Group)
 		if err != nil {
@@ -168,16 +172,7 @@ func (s *reporter) letters(ctx context.Context) (*letters, error) {
 
 // measure takes the offsets from the destination. The group's are only a copy.
 func (s *reporter) measure(ctx context.Context, cluster *kafka.Cluster, v *report) error {
-	readCursors := s.sink.StoredCursors
-	warehouse, merges := s.sink.Mode.(*merge.Warehouse)
-	if merges {
-		readCursors = warehouse.Cursors
-	}
-	stored, err := readCursors(ctx)
-	if err != nil {
-		return err
-	}
-	snapshot, err := s.sink.Measure(ctx, cluster, stored)
+	snapshot, err := s.sink.Snapshot(ctx, cluster)
 	if err != nil {
 		return err
 	}
@@ -194,7 +189,7 @@ func (s *reporter) measure(ctx context.Context, cluster *kafka.Cluster, v *repor
 		}
 		byTable[table] = append(byTable[table], p)
 	}
-	if merges {
+	if s.sink.Config.Mode == config.ModeMerge {
 		return s.measureTables(ctx, snapshot, byTable, v)
 	}
 	for _, p := range snapshot.Positions() {

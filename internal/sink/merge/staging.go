@@ -110,28 +110,28 @@ func (s *staging) rows(ctx context.Context, c *rowmap.Change) (dest.Rows, error)
 }
 
 // StagingScript implements sqlsink.Staging.
-func (w *Warehouse) StagingScript(ctx context.Context, p *rowmap.TablePlan, describe bool) ([]string, error) {
-	if len(p.Table.Keys) == 0 {
+func (w *Warehouse) StagingScript(ctx context.Context, m *rowmap.Migration, describe bool) ([]string, error) {
+	if len(m.Table.Keys) == 0 {
 		return nil, nil
 	}
-	s := w.stagingOf(p.Table.Name)
+	s := w.stagingOf(m.Table.Name)
 	if describe {
 		if err := s.describe(ctx); err != nil {
 			return nil, err
 		}
 	}
-	key, columns, err := p.StagedColumns(s.table)
+	key, columns, err := m.StagedColumns(s.table)
 	if err != nil {
 		return nil, err
 	}
-	return s.statements(&p.Table, key, columns)
+	return s.statements(&m.Table, key, columns)
 }
 
 // CheckStaging implements sqlsink.Staging.
-func (w *Warehouse) CheckStaging(ctx context.Context, p *rowmap.TablePlan) error {
-	statements, err := w.StagingScript(ctx, p, true)
+func (w *Warehouse) CheckStaging(ctx context.Context, m *rowmap.Migration) error {
+	statements, err := w.StagingScript(ctx, m, true)
 	if len(statements) > 0 && !w.cfg.Create {
-		return w.stagingOf(p.Table.Name).errLacking()
+		return w.stagingOf(m.Table.Name).errLacking()
 	}
 	return err
 }

@@ -50,7 +50,9 @@ func New(env *flow.Env, cfg config.Sink, open func(dest.Options) (dest.Warehouse
 	}
 	w := &Warehouse{Schema: schema, cfg: cfg, db: db, meter: meter}
 	schema.Staging = w
-	return sink.New(env.Config, cfg, w, w), nil
+	s := sink.New(env.Config, cfg, w, w)
+	s.Progress = db.Progress
+	return s, nil
 }
 
 // Offsets returns those of the loads.
@@ -82,14 +84,6 @@ func (w *Warehouse) Discard(ctx context.Context, letters []dest.Letter) error {
 		return nil
 	}
 	return w.db.Discard(ctx, sqltext.Map(letters, func(l dest.Letter) int64 { return l.ID }))
-}
-
-// Cursors returns what is stored, with the progress of the merges. A sink that is not set up has none.
-func (w *Warehouse) Cursors(ctx context.Context) (sink.Cursors, error) {
-	if isSetUp, err := w.IsSetUp(ctx); !isSetUp {
-		return nil, err
-	}
-	return sink.CursorsOf(w.db.Progress(ctx))
 }
 
 // Retry implements sink.Mode. A letter is staged in its old place, and its partition is merged again from there.

@@ -41,8 +41,8 @@ func (c *Change) ownedColumns() (columns []int) {
 }
 
 // Process hands a processor a row for each entry, with every column of its input.
-func (c *Change) Process(ctx context.Context, tx dest.Tx) error {
-	refused, err := c.target.input.Process(ctx, tx, c.batch.rows(c.layout, c.ownedColumns(), c.entries))
+func (c *Change) Process(ctx context.Context, tx dest.Tx, input *dest.Input) error {
+	refused, err := input.Process(ctx, tx, c.batch.rows(c.layout, c.ownedColumns(), c.entries))
 	c.Refused = nil
 	for _, i := range slices.Sorted(maps.Keys(refused)) {
 		c.Refused = append(c.Refused, sink.LetterOf(c.entries[i].Record, refused[i]))

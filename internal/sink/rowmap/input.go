@@ -20,27 +20,28 @@ import (
 
 // inputMapper converts records for a processor's input, whose columns are fixed.
 type inputMapper struct {
-	*Mapper  // which decodes them
+	decoder  *Mapper
+	input    *dest.Input
 	bindings map[*record.Shape]inputBinding
 	scratch  []int
 }
 
 // SetInput makes the one table a processor's input, which mappers neither describe nor alter.
-func (t *Tables) SetInput(input *dest.Input) { t.input = input }
+func (t *Tables) SetInput(input *dest.Input) {
+	t.newConverter = func(m *Mapper) converter { return inputConverter(m, input) }
+}
 
-func (m *Mapper) useInput() {
-	in := &inputMapper{Mapper: m, bindings: map[*record.Shape]inputBinding{}}
-	m.convert = in.add
-	m.fixed = m.newTarget(m.input.Table.Name)
-	m.fixed.layout = &layout{Table: &m.input.Table, fixed: true}
-	m.keysUnread = !slices.ContainsFunc(m.input.Takes, func(take dest.Take) bool { return take.From == dest.FromKey })
+func inputConverter(m *Mapper, input *dest.Input) converter {
+	in := &inputMapper{decoder: m, input: input, bindings: map[*record.Shape]inputBinding{}}
+	table := &target{Tables: m.Tables, name: input.Table.Name, layout: &layout{Table: &input.Table, fixed: true}}
+	keys := keyPolicy{column: in.keyColumn, madeFor: input.KeyFormat, refusesJSON: input.UnwrappedJSON}
+	keys.fix = "set inputs." + m.cfg.Topics[0] + ".key_format, or --key-format, to " + record.KeyFormatChoices
+	keys.unread = !slices.ContainsFunc(input.Takes, func(take dest.Take) bool { return take.From == dest.FromKey })
 	if m.cfg.mirror {
-		m.keysUnread = m.keysUnread && !m.input.KeyByValue
-		m.fixed.layout.key = []int{slices.Index(m.input.Takes, dest.Take{From: dest.FromKeyBytes})}
+		keys.unread = keys.unread && !input.KeyByValue
+		table.layout.key = []int{slices.Index(input.Takes, dest.Take{From: dest.FromKeyBytes})}
 	}
-	m.keyColumn = in.inputKeyColumn
-	m.keys.Column = func(field string) row.Kind { return in.kindOf(dest.FromKey, field) }
-	m.values.Column = func(field string) row.Kind { return in.kindOf(dest.FromValue, field) }
+	return converter{func(context.Context, string) (*target, error) { return table, nil }, in.add, in.kindOf, keys}
 }
 
 // kindOf returns the type of the column that a field goes to, or 0.
@@ -52,7 +53,7 @@ func (in *inputMapper) kindOf(part dest.Part, field string) row.Kind {
 	return in.input.Table.Columns[at].Type.Kind
 }
 
-func (in *inputMapper) inputKeyColumn() (row.Kind, keyUse) {
+func (in *inputMapper) keyColumn() (row.Kind, keyUse) {
 	if in.input.KeyFormat == record.FormatUnknown {
 		return row.String, withProof
 	}
@@ -65,7 +66,7 @@ func (in *inputMapper) add(ctx context.Context, b *Batch, t *target, rec *kgo.Re
 	e := newEntry(rec, t)
 	skipped := in.input.Skip != nil && in.input.Skip(rec.Partition, rec.Offset)
 	if !skipped {
-		e.Record, value, e.Bad = in.value(ctx, rec)
+		e.Record, value, e.Bad = in.decoder.value(ctx, rec)
 		if endsWork(e.Bad) {
 			return e.Bad
 		}
@@ -73,15 +74,15 @@ func (in *inputMapper) add(ctx context.Context, b *Batch, t *target, rec *kgo.Re
 	deletes := skipped || e.Record.Value == nil
 	if deletes {
 		e.op = opDelete
-		if !in.cfg.mirror {
+		if !t.cfg.mirror {
 			b.add(e)
 			return nil
 		}
 	}
-	byValue := in.cfg.mirror && in.input.KeyByValue
-	if byValue || !in.keysUnread && !deletes || in.meetsAvroByBytes(ctx, rec) {
+	byValue := t.cfg.mirror && in.input.KeyByValue
+	if byValue || !in.decoder.convert.keys.unread && !deletes || in.meetsAvroByBytes(ctx, t, rec) {
 		var err error
-		if key, err = in.key(ctx, rec); endsWork(err) {
+		if key, err = in.decoder.key(ctx, rec); endsWork(err) {
 			return err
 		}
 		e.Bad = cmp.Or(e.Bad, err)
@@ -90,8 +91,8 @@ func (in *inputMapper) add(ctx context.Context, b *Batch, t *target, rec *kgo.Re
 	switch {
 	case byValue && key.Shape != nil:
 		keyBytes = in.keyDigest(key)
-	case in.cfg.mirror: // A joined row goes by the key that the producer wrote, whatever schema a header names for it.
-		isAvro, err := in.readsAvroKey(ctx, rec)
+	case t.cfg.mirror: // A joined row goes by the key that the producer wrote, whatever schema a header names for it.
+		isAvro, err := in.decoder.readsAvroKey(ctx, rec)
 		if err != nil {
 			return err
 		}
@@ -114,7 +115,7 @@ func (in *inputMapper) add(ctx context.Context, b *Batch, t *target, rec *kgo.Re
 		}
 		rb.set(column, &member)
 	}
-	if in.cfg.mirror {
+	if t.cfg.mirror {
 		e.key = b.joinKey(&e)
 		if !e.key.filled() {
 			rb.fail("a record of a joined topic needs a key")
@@ -127,9 +128,9 @@ func (in *inputMapper) add(ctx context.Context, b *Batch, t *target, rec *kgo.Re
 
 // meetsAvroByBytes reports whether a table that was made before its topic showed a key
 // format has met an Avro key. It would tell such rows apart by their bytes, so reading the key stops it.
-func (in *inputMapper) meetsAvroByBytes(ctx context.Context, rec *kgo.Record) bool {
-	return in.cfg.mirror && in.input.KeyFormat == record.FormatUnknown && record.KeyNamesSchema(in.registry, rec) &&
-		record.ProvenKeyFormat(ctx, in.registry, rec) == config.FormatAvro
+func (in *inputMapper) meetsAvroByBytes(ctx context.Context, t *target, rec *kgo.Record) bool {
+	return t.cfg.mirror && in.input.KeyFormat == record.FormatUnknown && record.KeyNamesSchema(t.registry, rec) &&
+		record.ProvenKeyFormat(ctx, t.registry, rec) == config.FormatAvro
 }
 
 // inputBinding is how the keys or values of one shape go to an input's columns.

@@ -22,6 +22,15 @@ const (
 	formatFields config.Format = "fields" // no key fits it, which leaves the JSON objects
 )
 
+// keyPolicy is what a destination asks of the keys of all its topics.
+type keyPolicy struct {
+	column      func() (row.Kind, keyUse) // returns the type of the one column that a key without fields would go to, or 0, and its use
+	fix         string                    // says how to state a format
+	madeFor     config.Format             // the format that its columns were made for, or "" if they alone say how keys are read
+	unread      bool                      // it takes nothing from a key but its bytes
+	refusesJSON bool                      // the config calls keys text, but it has taken their JSON strings and objects apart
+}
+
 // keyRule is how one topic's keys are read. A key that does not fit is never read
 // in another way: the sink stops and asks.
 type keyRule struct {
@@ -69,7 +78,7 @@ func storedKeyFormats(stored sink.Cursors) keyFormats {
 
 // keyFormat returns how to read a key that is not nil.
 func (m *Mapper) keyFormat(ctx context.Context, rec *kgo.Record) (config.Format, error) {
-	if m.input.UnwrappedJSON && (record.IsJSONString(rec.Key) || record.IsJSONObject(rec.Key)) {
+	if m.convert.keys.refusesJSON && (record.IsJSONString(rec.Key) || record.IsJSONObject(rec.Key)) {
 		return "", sink.CommandError{Err: record.KeyFormatError(rec, "is JSON, which the state has not been taking for text").
 			WithFix("set its key_format to json, or run `auditrelay processors rebuild %s`", health.Plain(m.cfg.Name))}
 	}
@@ -83,7 +92,7 @@ func (m *Mapper) keyFormat(ctx context.Context, rec *kgo.Record) (config.Format,
 		}
 	}
 	rule := keyRule{format: m.cfg.statedKeyFormat(), stated: m.cfg.statedKeyFormat() != "", layout: now}
-	rule.column, rule.use = m.keyColumn()
+	rule.column, rule.use = m.convert.keys.column()
 	if !rule.stated {
 		if err := m.findKeyFormat(ctx, &rule, rec); err != nil {
 			return "", err
@@ -124,8 +133,9 @@ func (m *Mapper) formatUnder(rule keyRule, rec *kgo.Record) config.Format {
 // findKeyFormat joins how the topic's keys have been read so far, or else what the topic shows,
 // to what the destination says.
 func (m *Mapper) findKeyFormat(ctx context.Context, rule *keyRule, rec *kgo.Record) (err error) {
-	if m.input.KeyFormat != "" && m.input.KeyFormat != record.FormatUnknown {
-		rule.format = m.input.KeyFormat
+	madeFor := m.convert.keys.madeFor
+	if madeFor != "" && madeFor != record.FormatUnknown {
+		rule.format = madeFor
 		return nil
 	}
 	isObject, namesSchema := record.IsJSONObject(rec.Key), record.KeyNamesSchema(m.registry, rec)
@@ -142,7 +152,7 @@ func (m *Mapper) findKeyFormat(ctx context.Context, rule *keyRule, rec *kgo.Reco
 		}
 	}
 	switch {
-	case m.input.KeyFormat == record.FormatUnknown && found != config.FormatString && !isObject:
+	case madeFor == record.FormatUnknown && found != config.FormatString && !isObject:
 		rule.format = record.FormatUnknown // the state has made the key a column of text
 	case found == config.FormatAvro, found == config.FormatJSON, found == record.FormatUnknown, rule.use == withProof:
 		rule.format = found
@@ -188,7 +198,7 @@ func (m *Mapper) shownKeyFormat(ctx context.Context, rule keyRule, rec *kgo.Reco
 	return record.FormatUnknown, nil
 }
 
-// tableKeyColumn is keyColumn for a sink's table.
+// tableKeyColumn is keyPolicy.column for a sink's table.
 func (m *Mapper) tableKeyColumn() (row.Kind, keyUse) {
 	var kind row.Kind
 	switch t := m.current; {
@@ -228,18 +238,15 @@ func (m *Mapper) errKeyFormat(rec *kgo.Record, rule keyRule) error {
 		config.FormatString:  "is not plain text, which the topic's keys are read as",
 		record.FormatUnknown: record.ReasonUnknownFormat,
 	}[rule.format]
-	fix := "set the sink's key_format to " + record.KeyFormatChoices + ", or to none to leave them unread"
-	if m.fixed != nil {
-		fix = "set inputs." + rec.Topic + ".key_format, or --key-format, to " + record.KeyFormatChoices
-	}
+	fix := m.convert.keys.fix
 	if record.IsJSONString(rec.Key) {
 		fix += "; json takes the quotes off, and string keeps them"
 	}
 	switch {
-	case m.input.KeyFormat == record.FormatUnknown:
+	case m.convert.keys.madeFor == record.FormatUnknown:
 		why = "may not be text, which keys were taken for because the topic had shown no format when the state was made"
 		fallthrough
-	case m.input.KeyFormat != "":
+	case m.convert.keys.madeFor != "":
 		fix = "run `auditrelay processors rebuild " + m.cfg.Name + "` to have the format found again, or " + fix
 		return sink.CommandError{Err: record.KeyFormatError(rec, why).WithFix("%s", health.Plain(fix))}
 	case m.keyFormats[rec.Topic] == "" && record.KeyNamesSchema(m.registry, rec) && !m.keys.Origin.Parked:

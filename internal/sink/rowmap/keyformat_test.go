@@ -168,6 +168,7 @@ func TestAFixThatRebuildsAProcessorIsAnCommandError(t *testing.T) {
 		c.input.Table.Columns = []dest.Column{{Name: "k", Type: row.Type{Kind: row.Long}}}
 		s, _ := inMemory(config.ModeAppend)
 		s.registry = reg
+		s.cfg.Topics = []string{"t"}
 		s.SetInput(&c.input)
 		err := s.NewMapper(nil, nil, nil).Add(t.Context(), NewBatch(), &kgo.Record{Topic: "t", Key: []byte(c.key), Value: []byte("{}")})
 		_, marked := errors.AsType[sink.CommandError](err)

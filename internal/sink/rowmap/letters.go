@@ -17,7 +17,7 @@ import (
 
 // ReadLetter converts a dead letter's record. If that is still bad, it returns what it could read and a Park error.
 func (m *Mapper) ReadLetter(ctx context.Context, rec *kgo.Record) (Part, error) {
-	if _, err := m.target(ctx, rec.Topic); err != nil {
+	if _, err := m.convert.target(ctx, rec.Topic); err != nil {
 		return Part{}, err
 	}
 	b := NewBatch()

@@ -24,15 +24,13 @@ type Mapper struct {
 	*Tables
 	Known *dest.Table // may be set to the one table that the mapper will fill, if that has been described already
 
-	warn func(string)
-	// convert adds a record, once begin has seen it. There is one for plain records, change events and a processor's input.
-	convert func(context.Context, *Batch, *target, *kgo.Record) error
+	warn    func(string)
+	convert converter
 
 	keys, values           record.Reader
 	eventKeys, eventValues *record.DebeziumReader
 	defaults               map[defaultsKey]shapeDefaults
 
-	fixed   *target // a processor's input, which is never described; or else nil
 	byTopic map[string]*target
 	byTable map[dest.Name]*target
 
@@ -41,9 +39,6 @@ type Mapper struct {
 	topic    []byte
 	isLetter bool
 
-	// keyColumn returns the type of the one column that a key without fields would go to, or 0, and its use.
-	keyColumn  func() (row.Kind, keyUse)
-	keysUnread bool               // a processor takes nothing from a key but its bytes
 	keyRules   map[string]keyRule // by topic
 	keyFormats keyFormats
 	search     record.SearchFunc
@@ -53,8 +48,27 @@ type Mapper struct {
 	letters *Mapper             // reads the letters that partial updates follow; nil until one does
 }
 
-// NewMapper returns a mapper that describes the tables as it meets them, and makes or widens them as records need.
-// It goes on from the stored cursors, and uses search to find a key that proves its topic's format. Any argument may be nil.
+// converter is what differs between a sink's tables and a processor's input. A mapper is given one as it is made.
+type converter struct {
+	target func(ctx context.Context, topic string) (*target, error)
+	add    func(context.Context, *Batch, *target, *kgo.Record) error // takes a record that begin has seen
+	// fieldKind returns the type of the column that a field of the present record goes to, or 0.
+	fieldKind func(part dest.Part, field string) row.Kind
+	keys      keyPolicy
+}
+
+// tableConverter describes a sink's tables as it meets them, and makes or widens them as records need.
+func tableConverter(m *Mapper) converter {
+	add := m.addPlain
+	if m.cfg.Debezium {
+		add = m.addEvent
+		m.eventKeys, m.eventValues = record.NewDebeziumReader(m.registry), record.NewDebeziumReader(m.registry)
+	}
+	const fix = "set the sink's key_format to " + record.KeyFormatChoices + ", or to none to leave them unread"
+	return converter{m.tableTarget, add, m.tableFieldKind, keyPolicy{column: m.tableKeyColumn, fix: fix}}
+}
+
+// NewMapper goes on from the stored cursors, and uses search to find a key that proves its topic's format. Any argument may be nil.
 func (t *Tables) NewMapper(stored sink.Cursors, search record.SearchFunc, warn func(string)) *Mapper {
 	m := &Mapper{
 		Tables: t, warn: warn, search: search, owned: map[string][]string{},
@@ -67,16 +81,9 @@ func (t *Tables) NewMapper(stored sink.Cursors, search record.SearchFunc, warn f
 		m.warn = func(string) {}
 	}
 	m.Observe(stored)
-	m.keys.Column, m.values.Column = m.keyFieldKind, m.valueFieldKind
-	m.keyColumn = m.tableKeyColumn
-	m.convert = m.addPlain
-	if t.cfg.Debezium {
-		m.eventKeys, m.eventValues = record.NewDebeziumReader(t.registry), record.NewDebeziumReader(t.registry)
-		m.convert = m.addEvent
-	}
-	if t.input.Takes != nil {
-		m.useInput()
-	}
+	m.convert = t.newConverter(m)
+	m.keys.Column = func(field string) row.Kind { return m.convert.fieldKind(dest.FromKey, field) }
+	m.values.Column = func(field string) row.Kind { return m.convert.fieldKind(dest.FromValue, field) }
 	return m
 }
 
@@ -85,7 +92,7 @@ func (*Mapper) NewBatch() *Batch { return NewBatch() }
 
 // Open checks a topic's table, and returns its name, or "" if it does not exist yet.
 func (m *Mapper) Open(ctx context.Context, topic string) (table string, _ error) {
-	t, err := m.target(ctx, topic)
+	t, err := m.convert.target(ctx, topic)
 	if err != nil || t.layout == nil {
 		return "", err
 	}
@@ -93,16 +100,11 @@ func (m *Mapper) Open(ctx context.Context, topic string) (table string, _ error)
 }
 
 // Described returns a table as the mapper last saw it, or nil.
-func (m *Mapper) Described(name dest.Name) *dest.Table {
-	if t := m.byTable[name]; t != nil {
-		return t.table()
-	}
-	return nil
-}
+func (m *Mapper) Described(name dest.Name) *dest.Table { return m.byTable[name].table() }
 
-// target returns a topic's table, once it has passed the checks.
-func (m *Mapper) target(ctx context.Context, topic string) (*target, error) {
-	if t := cmp.Or(m.fixed, m.byTopic[topic]); t != nil {
+// tableTarget returns a topic's table, once it has passed the checks.
+func (m *Mapper) tableTarget(ctx context.Context, topic string) (*target, error) {
+	if t := m.byTopic[topic]; t != nil {
 		return t, nil
 	}
 	name, err := m.For(topic)
@@ -134,7 +136,7 @@ func (m *Mapper) Recheck(ctx context.Context) error {
 // Add adds a record to a batch, as a row or as a bad record. After an error, it
 // has added nothing.
 func (m *Mapper) Add(ctx context.Context, b *Batch, rec *kgo.Record) error {
-	t, err := m.target(ctx, rec.Topic)
+	t, err := m.convert.target(ctx, rec.Topic)
 	if err != nil {
 		return err
 	}
@@ -145,7 +147,7 @@ func (m *Mapper) Add(ctx context.Context, b *Batch, rec *kgo.Record) error {
 	}
 	defer m.keys.Release()
 	defer m.values.Release()
-	return m.convert(ctx, b, t, rec)
+	return m.convert.add(ctx, b, t, rec)
 }
 
 func (m *Mapper) addPlain(ctx context.Context, b *Batch, t *target, rec *kgo.Record) error {
@@ -226,14 +228,14 @@ func (m *Mapper) begin(ctx context.Context, record *kgo.Record) (*kgo.Record, er
 	}
 	isAvro, err := m.readsAvroKey(ctx, record)
 	// A stream's results may repeat an unread key, and they have no headers that could name its schema.
-	if isAvro || m.keysUnread && !m.cfg.mirror && record.Key != nil {
+	if isAvro || m.convert.keys.unread && !m.cfg.mirror && record.Key != nil {
 		prefixed.Key = slices.Concat(keyPrefix, record.Key)
 	}
 	return &prefixed, err
 }
 
 func (m *Mapper) readsAvroKey(ctx context.Context, rec *kgo.Record) (bool, error) {
-	if rec.Key == nil || m.keysUnread {
+	if rec.Key == nil || m.convert.keys.unread {
 		return false, nil
 	}
 	if stated := m.cfg.statedKeyFormat(); stated != "" || !record.KeyNamesSchema(m.registry, rec) {
@@ -284,18 +286,14 @@ func (m *Mapper) value(ctx context.Context, rec *kgo.Record) (_ *kgo.Record, val
 	return rec, value, err
 }
 
-// valueFieldKind returns the type of the column that a field of the present record's value goes to, or 0.
-func (m *Mapper) valueFieldKind(field string) row.Kind {
-	return m.current.columnKind(cmp.Or(field, bareValue))
-}
-
-// keyFieldKind is valueFieldKind for the key.
-func (m *Mapper) keyFieldKind(field string) row.Kind {
+func (m *Mapper) tableFieldKind(part dest.Part, field string) row.Kind {
 	switch {
+	case part == dest.FromValue:
+		return m.current.columnKind(cmp.Or(field, bareValue))
 	case m.current == nil, field == "payload": // A table's column of that name is for the value's field.
 		return 0
 	case field == "":
-		kind, _ := m.keyColumn()
+		kind, _ := m.tableKeyColumn()
 		return kind
 	default:
 		return m.current.columnKind(field)

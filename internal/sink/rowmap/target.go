@@ -50,7 +50,7 @@ func namesOf(columns []dest.Column) []string {
 }
 
 func (t *target) table() *dest.Table {
-	if t.layout == nil {
+	if t == nil || t.layout == nil {
 		return nil
 	}
 	return t.layout.Table
@@ -176,13 +176,13 @@ func (t *target) errNoSchema() error {
 func (t *target) widen(ctx context.Context, key, value record.Flat) error {
 	// Another instance may make the table first, and from another schema.
 	for range 3 {
-		p := t.NewPlan(t.name, t.table())
-		if err := p.include(key, value); err != nil {
+		migration := t.NewMigration(t.name, t.table())
+		if err := migration.include(key, value); err != nil {
 			return err
 		}
-		statements := p.Statements()
+		statements := migration.Statements()
 		if !t.cfg.Create || len(statements) == 0 {
-			return p.Refusal()
+			return migration.Refusal()
 		}
 		if err := Apply(ctx, t.db, statements); err != nil {
 			return err

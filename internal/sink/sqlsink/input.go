@@ -42,7 +42,7 @@ func NewInput(service *config.Config, cfg config.Sink, registry *registry.Client
 	in.ready = spec.Ready
 	in.Tables.SetInput(spec)
 	if isStream {
-		in.writeRows = (*rowmap.Change).Process
+		in.writeRows = func(c *rowmap.Change, ctx context.Context, tx dest.Tx) error { return c.Process(ctx, tx, spec) }
 	}
 	return &sink.Sink{
 		Service: service, Config: cfg, Replica: in, Mode: in,

@@ -31,12 +31,12 @@ type Schema struct {
 	own   dest.Options
 }
 
-// Staging plans the table in which a target's rows are staged.
+// Staging lays out the table in which a target's rows are staged.
 type Staging interface {
-	// StagingScript returns the DDL for a plan. Unless describe is set, it assumes that there is no such table yet.
-	StagingScript(ctx context.Context, p *rowmap.TablePlan, describe bool) ([]string, error)
+	// StagingScript returns the DDL for a migration. Unless describe is set, it assumes that there is no such table yet.
+	StagingScript(ctx context.Context, m *rowmap.Migration, describe bool) ([]string, error)
 	// CheckStaging returns what would keep its fields from being staged.
-	CheckStaging(ctx context.Context, p *rowmap.TablePlan) error
+	CheckStaging(ctx context.Context, m *rowmap.Migration) error
 }
 
 // Open opens a sink's database or warehouse. It does no I/O.
@@ -53,7 +53,7 @@ func Open[S dest.Store](env *flow.Env, cfg config.Sink, open func(dest.Options) 
 	store, err = open(options())
 	if err == nil && cfg.Table != "" {
 		// The sink's own tables go beside the one that it fills, and only the destination can say how their schema is spelt.
-		table, err = rowmap.SpellTable(store, cfg.Table)
+		table, err = rowmap.ParseTableName(store, cfg.Table)
 		store.Close()
 		if err == nil {
 			store, err = open(options())
@@ -126,7 +126,7 @@ func (s *Schema) CheckTopic(ctx context.Context, found *health.Findings, v *sink
 	if !found.Add("table", err) {
 		return
 	}
-	p, more, err := s.Tables.Check(ctx, name, func(message string) {
+	m, more, err := s.Tables.Check(ctx, name, func(message string) {
 		found.Warn("table", "add the columns _topic, _partition and _offset, or list the sink's columns", "%s", message)
 	})
 	*found = append(*found, more...)
@@ -134,13 +134,13 @@ func (s *Schema) CheckTopic(ctx context.Context, found *health.Findings, v *sink
 		return
 	}
 	var existing string
-	if p.Exists {
-		existing = p.Table.Name.String()
+	if m.Exists {
+		existing = m.Table.Name.String()
 	}
 	v.CheckTopic(ctx, found, topic, existing)
 
 	if s.hasSchemas() {
-		err = p.IncludeTopic(ctx, v, topic)
+		err = m.IncludeTopic(ctx, v, topic)
 	}
 	switch {
 	case errors.Is(err, rowmap.ErrSkipped):
@@ -152,14 +152,14 @@ func (s *Schema) CheckTopic(ctx context.Context, found *health.Findings, v *sink
 		return
 	}
 	if s.Staging != nil {
-		found.Add("staging", s.Staging.CheckStaging(ctx, p))
+		found.Add("staging", s.Staging.CheckStaging(ctx, m))
 	}
 	if !s.cfg.Create {
-		found.Add("table", p.Refusal())
-	} else if len(p.Statements()) > 0 {
+		found.Add("table", m.Refusal())
+	} else if len(m.Statements()) > 0 {
 		found.Pass("table", "`run` will create or widen %s, as `sinks print` shows", name)
 	}
-	for _, field := range p.UnknownFields() {
+	for _, field := range m.UnknownFields() {
 		found.Warn("schemas", "correct the sink's columns or rename", "no schema of topic %s has a field %s", topic, field)
 	}
 }
@@ -196,8 +196,8 @@ func (s *Schema) Script(ctx context.Context, of *sink.Sink, cluster *kafka.Clust
 		note("this assumes that no table exists yet, because the destination could not be read: %v", unreachable)
 	}
 
-	var plans []*rowmap.TablePlan
-	byName := map[dest.Name]*rowmap.TablePlan{}
+	var migrations []*rowmap.Migration
+	byName := map[dest.Name]*rowmap.Migration{}
 	for _, topic := range topics {
 		name, err := s.Tables.For(topic)
 		if err != nil {
@@ -210,8 +210,8 @@ func (s *Schema) Script(ctx context.Context, of *sink.Sink, cluster *kafka.Clust
 					return script, err
 				}
 			}
-			byName[name] = s.Tables.NewPlan(name, existing)
-			plans = append(plans, byName[name])
+			byName[name] = s.Tables.NewMigration(name, existing)
+			migrations = append(migrations, byName[name])
 		}
 		if !s.hasSchemas() {
 			if !byName[name].Exists {
@@ -229,12 +229,12 @@ func (s *Schema) Script(ctx context.Context, of *sink.Sink, cluster *kafka.Clust
 			note("topic %s has no schema and no record yet, so table %s is left out", topic, name)
 		}
 	}
-	for _, p := range plans {
-		script.Statements = append(script.Statements, p.Statements()...)
+	for _, m := range migrations {
+		script.Statements = append(script.Statements, m.Statements()...)
 		if s.Staging == nil {
 			continue
 		}
-		staging, err := s.Staging.StagingScript(ctx, p, unreachable == nil)
+		staging, err := s.Staging.StagingScript(ctx, m, unreachable == nil)
 		if err != nil {
 			note("%v", err)
 		}

@@ -15,7 +15,7 @@ import (
 
 // IncludeTopic adds what a topic's registered schemas need, and its first record, which
 // shows the keys that have no schema.
-func (p *TablePlan) IncludeTopic(ctx context.Context, v *sink.Snapshot, topic string) (err error) {
+func (p *Migration) IncludeTopic(ctx context.Context, v *sink.Snapshot, topic string) (err error) {
 	m := p.NewMapper(v.Cursors, v.Cluster.First, nil)
 	_, exists := v.Topics[topic]
 	if p.cfg.Debezium {
@@ -50,7 +50,7 @@ func (p *TablePlan) IncludeTopic(ctx context.Context, v *sink.Snapshot, topic st
 	return p.includeShapes(key, shapes)
 }
 
-func (p *TablePlan) includeShapes(key record.Flat, shapes []*record.Shape) error {
+func (p *Migration) includeShapes(key record.Flat, shapes []*record.Shape) error {
 	var names []string
 	for _, shape := range shapes {
 		value := record.Flat{Shape: shape}
@@ -87,7 +87,7 @@ func (m *Mapper) sample(ctx context.Context, topic string) (*kgo.Record, error) 
 
 // includeEvents is IncludeTopic for change events. JSON has no registered
 // schemas, so only that of the first record is known.
-func (p *TablePlan) includeEvents(ctx context.Context, m *Mapper, topic string, exists bool) (err error) {
+func (p *Migration) includeEvents(ctx context.Context, m *Mapper, topic string, exists bool) (err error) {
 	var shapes, keys []*record.Shape
 	if p.cfg.Format == config.FormatAvro {
 		shapes, err = m.eventValues.Shapes(ctx, topic+"-value", true)
@@ -135,6 +135,6 @@ func (p *TablePlan) includeEvents(ctx context.Context, m *Mapper, topic string, 
 }
 
 // UnknownFields returns the fields that the config names, and that no schema has. Without any schema, there are none.
-func (p *TablePlan) UnknownFields() []string {
+func (p *Migration) UnknownFields() []string {
 	return slices.DeleteFunc(p.cfg.namedFields(), func(f string) bool { return p.Fields == nil || listed(p.Fields, f) || IsPosition(f) })
 }

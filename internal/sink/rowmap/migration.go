@@ -19,8 +19,8 @@ const maxColumns = 1000
 // PrintFix is the fix for DDL that a sink needs and may not run.
 const PrintFix = "have a DBA run the script from `auditrelay sinks print`"
 
-// TablePlan is a table on its way to holding some schemas. Making it does no I/O.
-type TablePlan struct {
+// Migration is a table on its way to holding some schemas. Making it does no I/O.
+type Migration struct {
 	*Tables
 	Table  dest.Table // as it is to be
 	Exists bool
@@ -30,9 +30,9 @@ type TablePlan struct {
 	blocked bool // some new column is more than a nicety
 }
 
-// NewPlan begins with a table as it exists, or with nil if it does not.
-func (t *Tables) NewPlan(name dest.Name, existing *dest.Table) *TablePlan {
-	p := &TablePlan{Tables: t, Table: dest.Table{Name: name}, Exists: existing != nil}
+// NewMigration begins with a table as it exists, or with nil if it does not.
+func (t *Tables) NewMigration(name dest.Name, existing *dest.Table) *Migration {
+	p := &Migration{Tables: t, Table: dest.Table{Name: name}, Exists: existing != nil}
 	if p.Exists {
 		p.Table = *existing
 		p.Table.Columns = slices.Clone(existing.Columns)
@@ -42,7 +42,7 @@ func (t *Tables) NewPlan(name dest.Name, existing *dest.Table) *TablePlan {
 }
 
 // include adds the columns that a record needs. Its errors are Park errors.
-func (p *TablePlan) include(key, value record.Flat) error {
+func (p *Migration) include(key, value record.Flat) error {
 	keyFields, valueFields := p.cfg.keyFields(p.Table.Name, key), p.cfg.valueFields(p.Table.Name, value)
 	if p.cfg.mirror && !p.Exists && p.Table.Keys == nil {
 		if err := p.chooseKey(keyFields, valueFields); err != nil {
@@ -82,7 +82,7 @@ func (p *TablePlan) include(key, value record.Flat) error {
 }
 
 // typedByValue prefers the value's field, if it goes to the same column.
-func (p *TablePlan) typedByValue(f record.Field, valueFields []record.Field) record.Field {
+func (p *Migration) typedByValue(f record.Field, valueFields []record.Field) record.Field {
 	columnOf := func(v *record.Field) string { return p.cfg.columnName(v.Name) }
 	if at := record.Match(valueFields, columnOf, columnOf(&f)); at >= 0 {
 		f.Type = valueFields[at].Type
@@ -90,7 +90,7 @@ func (p *TablePlan) typedByValue(f record.Field, valueFields []record.Field) rec
 	return f
 }
 
-func (p *TablePlan) chooseKey(keyFields, valueFields []record.Field) error {
+func (p *Migration) chooseKey(keyFields, valueFields []record.Field) error {
 	chosen := keyFields
 	if p.cfg.Key != nil {
 		chosen = nil
@@ -123,7 +123,7 @@ func (p *TablePlan) chooseKey(keyFields, valueFields []record.Field) error {
 	return nil
 }
 
-func (p *TablePlan) add(f record.Field, needed bool) error {
+func (p *Migration) add(f record.Field, needed bool) error {
 	if p.cfg.columnOf(p.Table.Columns, f.Name, f.Aliases...) >= 0 {
 		return nil
 	}
@@ -140,7 +140,7 @@ func (p *TablePlan) add(f record.Field, needed bool) error {
 }
 
 // newColumnName gives address.city the column address_city, which needs no quotes.
-func (p *TablePlan) newColumnName(field string) string {
+func (p *Migration) newColumnName(field string) string {
 	if p.cfg.renameOf(field) >= 0 {
 		return p.cfg.columnName(field)
 	}
@@ -149,7 +149,7 @@ func (p *TablePlan) newColumnName(field string) string {
 
 // partition divides a new table by time, if it has the column. A pattern takes in
 // all sorts of tables, so one without the column is simply not partitioned.
-func (p *TablePlan) partition() error {
+func (p *Migration) partition() error {
 	if p.Exists || p.cfg.PartitionBy.Field == "" {
 		return nil
 	}
@@ -169,16 +169,16 @@ func (p *TablePlan) partition() error {
 	return nil
 }
 
-// Statements returns the DDL that carries the plan out.
-func (p *TablePlan) Statements() []string {
+// Statements returns the DDL that carries the migration out.
+func (p *Migration) Statements() []string {
 	if !p.Exists && len(p.Table.Columns) > 0 {
 		return []string{p.db.Create(&p.Table)}
 	}
 	return sqltext.Map(p.Table.Columns[p.had:], func(c dest.Column) string { return p.db.AddColumn(p.Table.Name, c) })
 }
 
-// Refusal is the error of a sink that needs the plan and may not carry it out.
-func (p *TablePlan) Refusal() error {
+// Refusal is the error of a sink that needs the migration and may not carry it out.
+func (p *Migration) Refusal() error {
 	switch {
 	case len(p.Table.Columns) == p.had || p.Exists && !p.blocked:
 		return nil
@@ -191,7 +191,7 @@ func (p *TablePlan) Refusal() error {
 
 // StagedColumns returns the key and the columns that a staging table needs, given the one that exists, if any. Of an existing
 // target it takes the columns that fields go to, since the others are someone else's. JSON has no schema that would tell them apart.
-func (p *TablePlan) StagedColumns(staging *dest.Table) (key []string, columns []dest.Column, err error) {
+func (p *Migration) StagedColumns(staging *dest.Table) (key []string, columns []dest.Column, err error) {
 	filled := func(column int) bool {
 		if p.cfg.Format == config.FormatJSON && p.Fields == nil {
 			return staging == nil && (p.cfg.Columns == nil || p.takes(p.cfg.Columns, column))
@@ -215,6 +215,6 @@ func (p *TablePlan) StagedColumns(staging *dest.Table) (key []string, columns []
 }
 
 // takes reports whether one of some fields goes to a column.
-func (p *TablePlan) takes(fields []string, column int) bool {
+func (p *Migration) takes(fields []string, column int) bool {
 	return slices.ContainsFunc(fields, func(f string) bool { return p.cfg.picks(f) && p.cfg.columnOf(p.Table.Columns, f) == column })
 }
