@@ -50,7 +50,9 @@ linters:
           deny: &ours
             - pkg: github.com/auditrelay/auditrelay/
               desc: imports point only downward; see the groups in .golangci.yml
-          files: ["!$test", "${base-path}/internal/{config,health,row,sqltext,schedule,dev/localpg,dev/localregistry}/*.go"]
+          files:
+            - "!$test"
+            - "${base-path}/internal/{config,health,row,sqltext,xslices,schedule,dev/localpg,dev/localregistry}/*.go"
 
         basics:
           list-mode: lax
@@ -61,6 +63,7 @@ linters:
             &health github.com/auditrelay/auditrelay/internal/health$,
             &row github.com/auditrelay/auditrelay/internal/row$,
             &sqltext github.com/auditrelay/auditrelay/internal/sqltext$,
+            &xslices github.com/auditrelay/auditrelay/internal/xslices$,
             &schedule github.com/auditrelay/auditrelay/internal/schedule$,
             &dev-localpg github.com/auditrelay/auditrelay/internal/dev/localpg$,
             &dev-localregistry github.com/auditrelay/auditrelay/internal/dev/localregistry$,
@@ -71,7 +74,7 @@ linters:
           deny: *ours
           files: ["!$test", "${base-path}/internal/{avro,tsql,pgurl,mssqlconn}/*.go"]
           allow: [
-            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry,
+            *config, *health, *row, *sqltext, *xslices, *schedule, *dev-localpg, *dev-localregistry,
             &auth github.com/auditrelay/auditrelay/internal/auth$,
             &entity github.com/auditrelay/auditrelay/internal/entity$,
             &jsontext github.com/auditrelay/auditrelay/internal/jsontext$,
@@ -84,8 +87,8 @@ linters:
           deny: *ours
           files: ["!$test", "${base-path}/{internal/kafka,internal/registry,internal/source,triggers}/*.go"]
           allow: [
-            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql,
+            *config, *health, *row, *sqltext, *xslices, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext,
+            *retry, *streamsql,
             &avro github.com/auditrelay/auditrelay/internal/avro$,
             &tsql github.com/auditrelay/auditrelay/internal/tsql$,
             &pgurl github.com/auditrelay/auditrelay/internal/pgurl$,
@@ -97,8 +100,8 @@ linters:
           deny: *ours
           files: ["!$test", "${base-path}/internal/{record,dest}/*.go"]
           allow: [
-            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn,
+            *config, *health, *row, *sqltext, *xslices, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext,
+            *retry, *streamsql, *avro, *tsql, *pgurl, *mssqlconn,
             &kafka github.com/auditrelay/auditrelay/internal/kafka$,
             &registry github.com/auditrelay/auditrelay/internal/registry$,
             &source github.com/auditrelay/auditrelay/internal/source$,
@@ -110,8 +113,8 @@ linters:
           deny: *ours
           files: ["!$test", "${base-path}/{schemas,internal/dest/sqldest,internal/sink/cell}/*.go"]
           allow: [
-            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers,
+            *config, *health, *row, *sqltext, *xslices, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext,
+            *retry, *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers,
             &record github.com/auditrelay/auditrelay/internal/record$,
             &dest github.com/auditrelay/auditrelay/internal/dest$,
           ]
@@ -124,8 +127,8 @@ linters:
             - "${base-path}/internal/{dest,source}/*/**"
             - "!${base-path}/internal/{dest/desttest,dest/sqldest,source/sourcetest}/**"
           allow: [
-            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest,
+            *config, *health, *row, *sqltext, *xslices, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext,
+            *retry, *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest,
             &schemas github.com/auditrelay/auditrelay/schemas$,
             &dest-sqldest github.com/auditrelay/auditrelay/internal/dest/sqldest$,
             &sink-cell github.com/auditrelay/auditrelay/internal/sink/cell$,
@@ -146,8 +149,8 @@ linters:
           deny: *ours
           files: ["!$test", "${base-path}/internal/{flow,pipeline,scaffold}/*.go"]
           allow: [
-            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
+            *config, *health, *row, *sqltext, *xslices, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext,
+            *retry, *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
             *dest-sqldest, *sink-cell,
             &backend github.com/auditrelay/auditrelay/internal/backend$,
           ]
@@ -157,8 +160,8 @@ linters:
           deny: *ours
           files: ["!$test", "${base-path}/{relay,enricher,internal/verify,internal/survey,internal/sink}/*.go"]
           allow: [
-            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
+            *config, *health, *row, *sqltext, *xslices, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext,
+            *retry, *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
             *dest-sqldest, *sink-cell, *backend,
             &flow github.com/auditrelay/auditrelay/internal/flow$,
             &pipeline github.com/auditrelay/auditrelay/internal/pipeline$,
@@ -170,8 +173,8 @@ linters:
           deny: *ours
           files: ["!$test", "${base-path}/internal/{inspect,sink/rowmap,processor/compile}/*.go"]
           allow: [
-            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
+            *config, *health, *row, *sqltext, *xslices, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext,
+            *retry, *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
             *dest-sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold,
             &relay github.com/auditrelay/auditrelay/relay$,
             &enricher github.com/auditrelay/auditrelay/enricher$,
@@ -187,8 +190,8 @@ linters:
           deny: *ours
           files: ["!$test", "${base-path}/internal/sink/sqlsink/*.go"]
           allow: [
-            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
+            *config, *health, *row, *sqltext, *xslices, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext,
+            *retry, *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
             *dest-sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink,
             &inspect github.com/auditrelay/auditrelay/internal/inspect$,
             &sink-rowmap github.com/auditrelay/auditrelay/internal/sink/rowmap$,
@@ -200,8 +203,8 @@ linters:
           deny: *ours
           files: ["!$test", "${base-path}/internal/{sink/merge,processor}/*.go"]
           allow: [
-            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
+            *config, *health, *row, *sqltext, *xslices, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext,
+            *retry, *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
             *dest-sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink, *inspect,
             *sink-rowmap, *processor-compile, *dest-postgres,
             &sink-sqlsink github.com/auditrelay/auditrelay/internal/sink/sqlsink$,
@@ -212,8 +215,8 @@ linters:
           deny: *ours
           files: ["!$test", "${base-path}/internal/{entityflow,sinkflow,processor/query}/*.go"]
           allow: [
-            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
+            *config, *health, *row, *sqltext, *xslices, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext,
+            *retry, *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
             *dest-sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink, *inspect,
             *sink-rowmap, *processor-compile, *sink-sqlsink, *source-rest,
             &sink-merge github.com/auditrelay/auditrelay/internal/sink/merge$,
@@ -225,8 +228,8 @@ linters:
           deny: *ours
           files: ["!$test", "${base-path}/internal/processorflow/*.go"]
           allow: [
-            *config, *health, *row, *sqltext, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext, *retry,
-            *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
+            *config, *health, *row, *sqltext, *xslices, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext,
+            *retry, *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
             *dest-sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink, *inspect,
             *sink-rowmap, *processor-compile, *sink-sqlsink, *sink-merge, *processor,
             &entityflow github.com/auditrelay/auditrelay/internal/entityflow$,

@@ -14,6 +14,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // File is an Avro schema and where it is registered.
@@ -30,7 +31,7 @@ func filesOf(c *Codec, err error) ([]File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return sqltext.Map(c.subjects, func(s *subject) File { return s.File }), nil
+	return xslices.Map(c.subjects, func(s *subject) File { return s.File }), nil
 }
 
 // subject is one of an entity's schemas.

@@ -11,7 +11,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // The text of a generated key schema decides its id, which is in every key.
@@ -147,7 +147,7 @@ var scalarSchemas = map[row.Kind]any{
 }
 
 func (g *generator) nestedName(path []string) string {
-	name := g.name(strings.Join(sqltext.Map(path, capitalize), ""))
+	name := g.name(strings.Join(xslices.Map(path, capitalize), ""))
 	if g.taken[strings.ToLower(name)] {
 		sum := sha256.Sum256([]byte(strings.Join(path, "\x00")))
 		name = fmt.Sprintf("%s_%x", name, sum[:4])
@@ -172,7 +172,7 @@ func capitalize(name string) string {
 
 func avroNamespace(namespace string) string {
 	parts := strings.FieldsFunc(namespace, func(r rune) bool { return r == '.' })
-	return strings.Join(sqltext.Map(parts, avro.EscapeName), ".")
+	return strings.Join(xslices.Map(parts, avro.EscapeName), ".")
 }
 
 const newFieldFix = "give the column a new field name with `rename` (in fetch.sql, with AS)"

@@ -11,7 +11,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // Function is the trigger function that watches one table for one entity. On
@@ -111,7 +111,7 @@ func checkAdopted(e *entity.Entity) error {
 // TriggerNames returns the names that an entity's triggers can have.
 func (p Postgres) TriggerNames(entityName string) []string {
 	suffixes := []string{"insert", "update", "delete", "replica", "row", "truncate"}
-	return sqltext.Map(suffixes, func(suffix string) string { return p.nameOf(entityName, suffix) })
+	return xslices.Map(suffixes, func(suffix string) string { return p.nameOf(entityName, suffix) })
 }
 
 // EntityOf returns the entity, in lower case, whose TRUNCATE trigger has this name.

@@ -12,6 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // SQLServerTrigger is the trigger that watches one table for one entity.
@@ -209,7 +210,7 @@ func (columns namedColumns) Tests() []string {
 		}
 		names[family] = append(names[family], c.Name)
 	}
-	return sqltext.Map(types, func(family string) string {
+	return xslices.Map(types, func(family string) string {
 		return fmt.Sprintf("c.name IN (%s) AND t.name IN (%s)", sqltext.TSQL.Literals(names[family]), family)
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // Catalog is what a database says about some of its tables.
@@ -263,5 +264,5 @@ func (t *Table) HasIndex(names []string) bool {
 
 // Names returns the names of columns.
 func Names(columns []*Column) []string {
-	return sqltext.Map(columns, func(c *Column) string { return c.Name })
+	return xslices.Map(columns, func(c *Column) string { return c.Name })
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // Entity is a resolved entity.
@@ -138,19 +138,19 @@ func (n *Node) TowardsRoot(from, on func(*Node) string) string {
 }
 
 // Inner returns the node's side of its join.
-func (n *Node) Inner() []*Column { return sqltext.Map(n.Join, func(j Join) *Column { return j.Inner }) }
+func (n *Node) Inner() []*Column { return xslices.Map(n.Join, func(j Join) *Column { return j.Inner }) }
 
 // Outer returns the parent's side of the node's join.
-func (n *Node) Outer() []*Column { return sqltext.Map(n.Join, func(j Join) *Column { return j.Outer }) }
+func (n *Node) Outer() []*Column { return xslices.Map(n.Join, func(j Join) *Column { return j.Outer }) }
 
 // Tables returns each table of the entity once, the root first.
 func (e *Entity) Tables() []*Table {
-	return distinct(sqltext.Map(e.Root.All(), func(n *Node) *Table { return n.Table }))
+	return distinct(xslices.Map(e.Root.All(), func(n *Node) *Table { return n.Table }))
 }
 
 // Watched returns the name of each table that is watched, once.
 func (e *Entity) Watched() []TableName {
-	return distinct(sqltext.Map(e.Routes(), func(r Route) TableName { return r.Node.Table.Name }))
+	return distinct(xslices.Map(e.Routes(), func(r Route) TableName { return r.Node.Table.Name }))
 }
 
 // distinct returns the first of each value, in order.

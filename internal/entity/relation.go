@@ -10,6 +10,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // relate resolves a child (many) or a lookup of n.
@@ -98,7 +99,7 @@ func (r *resolver) join(n *Node, pairs []config.Pair, belongs bool, taken []stri
 	if err != nil {
 		return err
 	}
-	used := sqltext.Map(n.Join, func(j Join) config.Pair { return config.Pair{From: j.Inner.Name, To: j.Outer.Name} })
+	used := xslices.Map(n.Join, func(j Join) config.Pair { return config.Pair{From: j.Inner.Name, To: j.Outer.Name} })
 	if !slices.Equal(used, pairs) {
 		r.warn(fmt.Sprintf("under %s, set %s", n.place(), describeJoin(used)),
 			"foreign keys no longer say how %s joins %s, so the join stays as it was", n.Table.Name, n.Parent.Table.Name)

@@ -13,7 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/retry"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 const (
@@ -200,7 +200,7 @@ func (p *publisher) retractAll(ctx context.Context) error {
 		return err
 	}
 	for keys := range slices.Chunk(slices.Collect(maps.Keys(live)), pageRows) {
-		tombstones := sqltext.Map(keys, func(k key) *kgo.Record {
+		tombstones := xslices.Map(keys, func(k key) *kgo.Record {
 			return &kgo.Record{Topic: p.topic.Name, Partition: k.partition, Key: []byte(k.bytes)}
 		})
 		if err := p.producer.Commit(ctx, tombstones); err != nil {

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/auditrelay/auditrelay/internal/entity"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // A table such as users is referred to from everywhere. These keep its config
@@ -99,7 +99,7 @@ func (x *explorer) explore(n *node) {
 		}
 		return
 	}
-	found := sqltext.Map(x.incoming[n.table], func(r reference) *node { return x.child(n, r) })
+	found := xslices.Map(x.incoming[n.table], func(r reference) *node { return x.child(n, r) })
 	for _, r := range x.outgoing[n.table] {
 		if n.parent == nil || r.to != n.parent.table || !slices.Equal(r.columns, n.join.inner) {
 			found = append(found, lookup(n, r))

@@ -14,7 +14,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // Options is what the catalog cannot tell.
@@ -74,7 +74,7 @@ func Config(catalog *entity.Catalog, tables []string, opts Options) (string, []S
 	if _, err := resolve(text, catalog, opts); err != nil {
 		return "", nil, fmt.Errorf("cannot write a working config: %w", err)
 	}
-	return text, sqltext.Map(drafts, (*draft).summary), nil
+	return text, xslices.Map(drafts, (*draft).summary), nil
 }
 
 // resolve reads a config as `run` would, so that init never writes a broken one.

@@ -50,12 +50,3 @@ func Join[T any](items []T, separator string, format func(int, T) string) string
 	}
 	return strings.Join(parts, separator)
 }
-
-// Map converts each item, as when names are quoted.
-func Map[T, U any](items []T, convert func(T) U) []U {
-	converted := make([]U, len(items))
-	for i, item := range items {
-		converted[i] = convert(item)
-	}
-	return converted
-}

@@ -19,7 +19,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/pipeline"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 const (
@@ -276,7 +276,7 @@ func (v *verifier) judgeSuspects(ctx context.Context) error {
 	if len(v.suspects) == 0 {
 		return nil
 	}
-	moving, err := v.flight.check(ctx, sqltext.Map(v.suspects, func(s suspect) row.Key { return s.key }))
+	moving, err := v.flight.check(ctx, xslices.Map(v.suspects, func(s suspect) row.Key { return s.key }))
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // claimTries allows for a clock that is behind, and for one rival.
@@ -54,7 +54,7 @@ func (w *Warehouse) Seek(ctx context.Context, offsets []dest.Offset) error {
 // takeOver fences every earlier writer of some partitions, resolves the load that it
 // may have left in doubt, and stores their places under a new epoch.
 func (w *Warehouse) takeOver(ctx context.Context, offsets []dest.Offset, seek bool) ([]entry, error) {
-	partitions := sqltext.Map(offsets, sqldest.PartitionOf)
+	partitions := xslices.Map(offsets, sqldest.PartitionOf)
 	w.release(partitions)
 	epoch, histories, err := w.announce(ctx, partitions)
 	if err != nil {
@@ -100,7 +100,7 @@ func (w *Warehouse) announce(ctx context.Context, partitions []dest.Partition) (
 	for range claimTries {
 		at := w.stampAfter(last)
 		epoch := fmt.Sprintf("%018d-%.10s", at, rand.Text())
-		claims := sqltext.Map(partitions, func(p dest.Partition) entry {
+		claims := xslices.Map(partitions, func(p dest.Partition) entry {
 			return entry{Partition: p, kind: claimEntry, epoch: epoch, at: at}
 		})
 		if err := w.appendEntries(ctx, claims); err != nil {
@@ -198,7 +198,7 @@ func (w *Warehouse) loadsInStaging(ctx context.Context, staging dest.Name, inten
 
 // confirm returns ErrMoved unless the ledger still has this instance's claims as the newest.
 func (w *Warehouse) confirm(ctx context.Context, holds []hold) error {
-	histories, err := w.histories(ctx, sqltext.Map(holds, hold.partition))
+	histories, err := w.histories(ctx, xslices.Map(holds, hold.partition))
 	if err == nil && slices.ContainsFunc(holds, func(h hold) bool { return histories[h.partition()].claim.epoch != h.place.epoch }) {
 		return health.Waitf("%w", dest.ErrMoved)
 	}

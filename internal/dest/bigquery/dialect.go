@@ -11,7 +11,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 const (
@@ -157,7 +157,7 @@ func enclose(mark, text string) string {
 
 // anyOf is a condition that holds if one of the items' does.
 func anyOf[T any](items []T, write func(T) string) string {
-	return "(" + cmp.Or(strings.Join(sqltext.Map(items, write), " OR "), "FALSE") + ")"
+	return "(" + cmp.Or(strings.Join(xslices.Map(items, write), " OR "), "FALSE") + ")"
 }
 
 // inLedger picks a partition's rows in one of the sink's own tables.

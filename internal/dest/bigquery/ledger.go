@@ -7,7 +7,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // compactInterval bounds the ledgers, which every claim and every Progress pays to read.
@@ -56,7 +56,7 @@ func entryColumns() []dest.Column {
 }
 
 func (w *Warehouse) appendEntries(ctx context.Context, entries []entry) error {
-	return w.toOffsets.record(ctx, entryColumns(), sqltext.Map(entries, func(e entry) [][]byte {
+	return w.toOffsets.record(ctx, entryColumns(), xslices.Map(entries, func(e entry) [][]byte {
 		return cellsOf(w.sink, formatVersion, e.Topic, e.Number, e.kind, e.epoch, e.at, e.next, e.state, e.stagedAt,
 			e.startedAt, e.start, e.stream, e.staging.Schema, e.staging.Table, e.witness.Topic, e.witness.Number, e.letters)
 	}))
@@ -128,7 +128,7 @@ LEFT JOIN (SELECT * FROM %[2]s WHERE sink = %[3]s
 			e, m := &b.place, &b.mark
 			return []any{&e.Topic, &e.Number, &e.next, &e.state, &e.stagedAt, &e.startedAt, &e.start, &m.MergedAt, &m.RestagedAt, &m.Next}
 		})
-	return sqltext.Map(all, func(b both) dest.Progress { return progressOf(b.place, b.mark) }), err
+	return xslices.Map(all, func(b both) dest.Progress { return progressOf(b.place, b.mark) }), err
 }
 
 func progressOf(place entry, m mark) dest.Progress {

@@ -14,7 +14,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // mark is how far the merges of one partition have come.
@@ -118,7 +118,7 @@ func markColumns() []dest.Column {
 // publish copies marks to the ledger. If a crash comes first, the partitions seem to
 // wait, and the merge that follows finds nothing to do but this.
 func (w *Warehouse) publish(ctx context.Context, ms marks, partitions []dest.Partition) error {
-	return w.toMerges.record(ctx, markColumns(), sqltext.Map(partitions, func(p dest.Partition) [][]byte {
+	return w.toMerges.record(ctx, markColumns(), xslices.Map(partitions, func(p dest.Partition) [][]byte {
 		m := ms.of(p)
 		return cellsOf(w.sink, m.Topic, m.Partition, int64(ms.turn), m.Next, m.MergedAt, m.RestagedAt)
 	}))

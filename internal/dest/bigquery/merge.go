@@ -10,7 +10,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 const (
@@ -141,7 +141,7 @@ func (w *Warehouse) prepare(ctx context.Context, m dest.Merge, spans []span) (*m
 		return nil, health.Waitf("%w", dest.ErrChanged)
 	}
 	s := &mergeSQL{dialect: w.dialect, Merge: m, spans: spans, columns: slices.Concat(m.Key, m.Values)}
-	s.leftOut, err = sqldest.LeftOut(slices.Concat(sqltext.Map(spans, func(s span) []string { return s.unchanged })...))
+	s.leftOut, err = sqldest.LeftOut(slices.Concat(xslices.Map(spans, func(s span) []string { return s.unchanged })...))
 	if err != nil {
 		return nil, health.Stopf("a row of %s has an %s that is not a JSON array of names", m.Staging.Name, dest.StagedUnchanged).
 			WithFix("fix or delete it")

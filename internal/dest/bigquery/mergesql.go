@@ -9,7 +9,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // maxRanges keeps a statement far from the 1 MB that it may have.
@@ -89,7 +89,7 @@ func (s *mergeSQL) newest() string {
 }
 
 func (s *mergeSQL) sameKey() string {
-	return strings.Join(sqltext.Map(s.Key, func(column string) string {
+	return strings.Join(xslices.Map(s.Key, func(column string) string {
 		return s.exact(column, s.ofTarget(column)) + " = " + s.exact(column, s.newestOf(column))
 	}), " AND ")
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // stream is this instance's way into one staging table.
@@ -83,7 +83,7 @@ func (w *Warehouse) stage(ctx context.Context, s *stream, holds []hold, load des
 	if err := w.showLetters(ctx, intents); err != nil {
 		return err
 	}
-	places := sqltext.Map(intents, entry.place)
+	places := xslices.Map(intents, entry.place)
 	if err := w.appendEntries(ctx, places); err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // These are the limits of one statement. Values always travel as parameters. LOAD DATA LOCAL
@@ -99,7 +99,7 @@ func bytesOf(text string) string { return "CAST(CONVERT(" + text + " USING utf8m
 
 // send runs a statement for each few rows, whose values it passes row after row.
 func (t *tx) send(ctx context.Context, rows dest.Rows, maxRows int, statement func(values []any) (string, []any)) error {
-	binders := sqltext.Map(rows.Columns, newBinder)
+	binders := xslices.Map(rows.Columns, newBinder)
 	var values []any
 	for next := 0; next < rows.Len && t.failed == nil; values = values[:0] {
 		for end, size := min(rows.Len, next+maxRows), 0; next < end && size < maxBytes; next++ {

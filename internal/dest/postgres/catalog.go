@@ -15,7 +15,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/pgurl"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // moneyScale is NULL where lc_monetary has no decimal point, and would pass over one.
@@ -124,8 +124,8 @@ func (d *Database) describe(ctx context.Context, name dest.Name) (*dest.Table, e
 
 // DescribeAll implements dest.Catalog. Planning describe takes four times as long as running it.
 func (w *Warehouse) DescribeAll(ctx context.Context, names []dest.Name) (map[dest.Name]*dest.Table, error) {
-	schemas := sqltext.Map(names, func(n dest.Name) string { return n.Schema })
-	tables := sqltext.Map(names, func(n dest.Name) string { return n.Table })
+	schemas := xslices.Map(names, func(n dest.Name) string { return n.Schema })
+	tables := xslices.Map(names, func(n dest.Name) string { return n.Table })
 	all := map[dest.Name]*dest.Table{}
 	err := w.transaction(ctx, func(conn *pgx.Conn) error { // A transaction of ours turns JIT compilation off.
 		rows, _ := conn.Query(ctx,
@@ -222,8 +222,8 @@ func (d *Database) check(ctx context.Context, needs []sqldest.Need) (found healt
 		unlogged, rowSecurity bool
 		role, lacks           string
 	}
-	names := sqltext.Map(needs, func(n sqldest.Need) string { return qualified(n.Table) })
-	privileges := sqltext.Map(needs, func(n sqldest.Need) string { return strings.Join(n.Privileges, ",") })
+	names := xslices.Map(needs, func(n sqldest.Need) string { return qualified(n.Table) })
+	privileges := xslices.Map(needs, func(n sqldest.Need) string { return strings.Join(n.Privileges, ",") })
 	fields := func(f *facts) []any { return []any{&f.need, &f.unlogged, &f.rowSecurity, &f.role, &f.lacks} }
 	rows, err := sqldest.Query(ctx, d, fields, inspect, names, privileges)
 	for _, f := range rows {

@@ -13,7 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // mergeRows is about how many staged rows one merge takes. It never splits a load.
@@ -144,16 +144,16 @@ type mergeSQL struct {
 }
 
 func newMergeSQL(m dest.Merge, spans []span) (*mergeSQL, error) {
-	leftOut, err := sqldest.LeftOut(slices.Concat(sqltext.Map(spans, func(s span) []string { return s.Unchanged })...))
+	leftOut, err := sqldest.LeftOut(slices.Concat(xslices.Map(spans, func(s span) []string { return s.Unchanged })...))
 	if err != nil {
 		return nil, health.Parkf("its %s is not a JSON array of names", dest.StagedUnchanged)
 	}
 	unchanged := slices.DeleteFunc(slices.Clone(m.Values), func(name string) bool { return leftOut[name] == nil })
 	return &mergeSQL{m, slices.Concat(m.Key, m.Values), unchanged, []any{
-		sqltext.Map(spans, func(s span) string { return s.Topic }),
-		sqltext.Map(spans, func(s span) int32 { return s.Partition }),
-		sqltext.Map(spans, func(s span) time.Time { return s.After }),
-		sqltext.Map(spans, func(s span) time.Time { return s.Through }),
+		xslices.Map(spans, func(s span) string { return s.Topic }),
+		xslices.Map(spans, func(s span) int32 { return s.Partition }),
+		xslices.Map(spans, func(s span) time.Time { return s.After }),
+		xslices.Map(spans, func(s span) time.Time { return s.Through }),
 	}}, nil
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 const (
@@ -165,7 +165,7 @@ func locatorOf(staging *dest.Table, by *dest.Partitioning) *locator {
 // create keeps every kind of date as a timestamptz, since merges run in UTC.
 func (l *locator) create() string {
 	columns := append(slices.Clone(l.key), dest.Column{Name: "_date", Type: row.Type{Kind: row.Timestamp}})
-	key := sqltext.Map(l.key, func(c dest.Column) string { return c.Name })
+	key := xslices.Map(l.key, func(c dest.Column) string { return c.Name })
 	return createTable(&dest.Table{Name: l.name, Columns: columns}, "PRIMARY KEY (%s)", key)
 }
 

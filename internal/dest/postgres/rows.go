@@ -17,7 +17,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // binaryHeader is COPY's signature, with no flags and no extension.
@@ -241,5 +241,5 @@ func isInexact(c dest.Column) bool { return c.Inexact }
 
 // columnsNamed returns a table's columns in the order of some names.
 func columnsNamed(table *dest.Table, names []string) []dest.Column {
-	return sqltext.Map(names, func(name string) dest.Column { return sqldest.Column(table, name) })
+	return xslices.Map(names, func(name string) dest.Column { return sqldest.Column(table, name) })
 }

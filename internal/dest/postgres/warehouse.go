@@ -14,7 +14,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // Warehouse implements dest.Warehouse. Beside the offsets it keeps three stamps
@@ -117,7 +117,7 @@ func (w *Warehouse) Claim(ctx context.Context, _ dest.Name, fresh []dest.Offset)
 		`SELECT o.topic, o.kafka_partition, o.next_offset, o.state, staged_at > merged_at, m.next_offset
 		FROM unnest($2::text[], $3::int[]) WITH ORDINALITY wanted(topic, kafka_partition, at)
 		JOIN `+qualified(w.offsets)+` o USING (topic, kafka_partition) JOIN `+qualified(w.merges)+` m USING (sink, topic, kafka_partition)
-		WHERE sink = $1 ORDER BY at`, w.partitionArgs(sqltext.Map(fresh, sqldest.PartitionOf))...)
+		WHERE sink = $1 ORDER BY at`, w.partitionArgs(xslices.Map(fresh, sqldest.PartitionOf))...)
 	if err != nil || len(stored) == len(fresh) {
 		return stored, err
 	}
@@ -165,14 +165,14 @@ const (
 
 // partitionArgs returns the parameters of ofPartitions, followed by some more.
 func (w *Warehouse) partitionArgs(partitions []dest.Partition, more ...any) []any {
-	topics := sqltext.Map(partitions, func(p dest.Partition) string { return p.Topic })
-	numbers := sqltext.Map(partitions, func(p dest.Partition) int32 { return p.Number })
+	topics := xslices.Map(partitions, func(p dest.Partition) string { return p.Topic })
+	numbers := xslices.Map(partitions, func(p dest.Partition) int32 { return p.Number })
 	return append([]any{w.Sink, topics, numbers}, more...)
 }
 
 // Stage implements dest.Warehouse.
 func (w *Warehouse) Stage(ctx context.Context, load dest.Load) error {
-	partitions := sqltext.Map(load.Moves, func(m dest.Move) dest.Partition { return sqldest.PartitionOf(m.Offset) })
+	partitions := xslices.Map(load.Moves, func(m dest.Move) dest.Partition { return sqldest.PartitionOf(m.Offset) })
 	return w.write(ctx, func(t tx) error {
 		if err := t.Advance(ctx, load.Moves); err != nil {
 			return err

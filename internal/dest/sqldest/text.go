@@ -6,12 +6,12 @@ import (
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // List writes each item, with commas between them.
 func List[T any](items []T, write func(T) string) string {
-	return strings.Join(sqltext.Map(items, write), ", ")
+	return strings.Join(xslices.Map(items, write), ", ")
 }
 
 // Qualified quotes a table's name, and its schema if it has one.
@@ -48,7 +48,7 @@ func Constraint(format string, key []string, quote func(string) string) []string
 
 // CreateTable writes the statement for a table whose name is quoted already. Define writes a column's name and type.
 func CreateTable(name string, columns []dest.Column, define func(dest.Column) string, constraints []string) string {
-	lines := sqltext.Map(columns, func(c dest.Column) string {
+	lines := xslices.Map(columns, func(c dest.Column) string {
 		if c.NotNull {
 			return define(c) + " NOT NULL"
 		}

@@ -11,8 +11,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 const (
@@ -67,7 +67,7 @@ func create(name dest.Name, lines ...string) string {
 
 func (dialect) Create(table *dest.Table) string {
 	key := sqldest.PrimaryKey(table)
-	columns := sqltext.Map(table.Columns, func(c dest.Column) string {
+	columns := xslices.Map(table.Columns, func(c dest.Column) string {
 		if slices.Contains(key, c.Name) {
 			return tsql.Ident(c.Name) + " " + keyType(c.Type, len(key)) + " NOT NULL"
 		}

@@ -8,8 +8,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/sqldest"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 func (d *Database) newLedger(sink string) sqldest.Ledger {
@@ -33,7 +33,7 @@ FROM ` + qualified(d.letters) + where + " ORDER BY id;", b.args
 
 // ownRows makes a source for a statement on the sink's own tables.
 func ownRows[T any](b *batch, items []T, kinds []row.Kind, cells func(i int, item T) [][]byte) string {
-	columns := sqltext.Map(kinds, func(kind row.Kind) dest.Column { return dest.Column{Type: row.Type{Kind: kind}} })
+	columns := xslices.Map(kinds, func(kind row.Kind) dest.Column { return dest.Column{Type: row.Type{Kind: kind}} })
 	return b.source(dest.Rows{Columns: columns, Len: len(items), Row: func(i int) [][]byte { return cells(i, items[i]) }})
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // bySeeking makes a join look up each of our rows. A scan of the table would lock
@@ -122,7 +123,7 @@ type encoded struct {
 
 func encode(rows dest.Rows) (*encoded, error) {
 	e := &encoded{blob: []byte{}, beyondASCII: make([]bool, len(rows.Columns))} // a nil blob would be NULL
-	types := sqltext.Map(rows.Columns, func(c dest.Column) declared { return parseType(c.SQLType) })
+	types := xslices.Map(rows.Columns, func(c dest.Column) declared { return parseType(c.SQLType) })
 	for n := range rows.Len {
 		e.document.WriteString(either(n == 0, "[[", ",["))
 		for i, cell := range rows.Row(n) {

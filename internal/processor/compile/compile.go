@@ -18,8 +18,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // Options holds what a statement is compiled against.
@@ -131,7 +131,7 @@ func (c *compiler) check(ctx context.Context, query sql) ([]pgType, error) {
 	columns, err := c.opts.Describe(ctx, query.String())
 	pgErr := asMistake(err)
 	if pgErr == nil {
-		return sqltext.Map(columns, typeOf), err
+		return xslices.Map(columns, typeOf), err
 	}
 	mistake := streamsql.Errorf(query.origin(int(pgErr.Position)), "%s", pgErr.Message)
 	tokens := streamsql.Expr(c.stmt.Tokens)
@@ -276,7 +276,7 @@ func withBounds(items []item, window *streamsql.Window) []item {
 // withSortItems adds to the select list each entry of ORDER BY that is not an item's name or number.
 // Those get names that no statement can write.
 func (c *compiler) withSortItems(items []item) ([]item, error) {
-	names := sqltext.Map(items, func(it item) string { return it.name })
+	names := xslices.Map(items, func(it item) string { return it.name })
 	c.plan.Selected = len(names)
 	for i, o := range c.stmt.OrderBy {
 		first, at := o.Expr[0], -1

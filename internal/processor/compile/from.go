@@ -10,8 +10,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // readFrom makes the relations of FROM and its joins, and the filter of WHERE.
@@ -219,7 +219,7 @@ func match(names []string, name string) int {
 }
 
 func namesOf(columns []*column) []string {
-	return sqltext.Map(columns, func(c *column) string { return c.name })
+	return xslices.Map(columns, func(c *column) string { return c.name })
 }
 
 func pick(columns []*column, name string) *column {
@@ -264,7 +264,7 @@ func (r *relation) use(c *column) string {
 func (r *relation) sqlAlias() string { return quote(fold(r.alias)) }
 
 func (r *relation) subquery() sql {
-	list := sqltext.Map(r.used, func(c *column) sql { return sqlf("%s AS %s", c.definition, quote(c.sqlName)) })
+	list := xslices.Map(r.used, func(c *column) sql { return sqlf("%s AS %s", c.definition, quote(c.sqlName)) })
 	return sqlf("(SELECT %s FROM %s) %s", list, r.from(), r.sqlAlias())
 }
 

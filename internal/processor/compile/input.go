@@ -18,6 +18,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // The fields that every record has beside its own.
@@ -198,7 +199,7 @@ type Field struct {
 }
 
 func fieldNames(fields []Field) []string {
-	return sqltext.Map(fields, func(f Field) string { return f.Name })
+	return xslices.Map(fields, func(f Field) string { return f.Name })
 }
 
 // FieldsOf lists the fields of all branches of a union. A field whose type differs between them gets one that can hold them all.

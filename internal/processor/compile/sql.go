@@ -11,6 +11,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest/postgres"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // sql is generated text that remembers which of its pieces the user wrote, so that
@@ -47,7 +48,7 @@ func sqlf(format string, args ...any) (s sql) {
 
 // formatted puts each of some expressions into a format.
 func formatted(format string, exprs []sql) []sql {
-	return sqltext.Map(exprs, func(e sql) sql { return sqlf(format, e) })
+	return xslices.Map(exprs, func(e sql) sql { return sqlf(format, e) })
 }
 
 // at marks generated text as standing for something in the statement.

@@ -21,8 +21,8 @@ import (
 	"github.com/auditrelay/auditrelay/internal/processor"
 	"github.com/auditrelay/auditrelay/internal/processor/compile"
 	"github.com/auditrelay/auditrelay/internal/sink"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/streamsql"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 const (
@@ -241,7 +241,7 @@ func Inputs(topics []string, processors []config.Processor, columns, keyFormats 
 	for _, p := range processors {
 		declaring.Inputs = append(declaring.Inputs, p.Inputs...)
 	}
-	inputs := sqltext.Map(topics, declaring.Input)
+	inputs := xslices.Map(topics, declaring.Input)
 	named := func(flag, text string) (*config.Input, string, error) {
 		topic, rest, qualified := strings.Cut(text, ":")
 		if !qualified {

@@ -9,7 +9,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/sink/rowmap"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // errTableGone is for the stager to explain, since it knows the cursors.
@@ -30,7 +30,7 @@ type descriptions struct{ target, staging *dest.Table }
 
 func (w *Warehouse) newMerger(name dest.Name, partitions []kafka.Partition) *merger {
 	convert := func(p kafka.Partition) dest.Partition { return dest.Partition(p) }
-	return &merger{warehouse: w, name: name, partitions: sqltext.Map(partitions, convert)}
+	return &merger{warehouse: w, name: name, partitions: xslices.Map(partitions, convert)}
 }
 
 // merge starts from the tables as the stager last saw them, if it has. Wherever that

@@ -28,7 +28,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/sink"
 	"github.com/auditrelay/auditrelay/internal/sink/rowmap"
 	"github.com/auditrelay/auditrelay/internal/sink/sqlsink"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // Warehouse is a dest.Warehouse as a sink's Replica and its Mode.
@@ -58,7 +58,7 @@ func New(env *flow.Env, cfg config.Sink, open func(dest.Options) (dest.Warehouse
 // Offsets returns those of the loads.
 func (w *Warehouse) Offsets(ctx context.Context) ([]dest.Offset, error) {
 	progress, err := w.db.Progress(ctx)
-	return sqltext.Map(progress, func(p dest.Progress) dest.Offset { return p.Offset }), err
+	return xslices.Map(progress, func(p dest.Progress) dest.Offset { return p.Offset }), err
 }
 
 // Write takes no records, since those go through a stager. It removes letters, or stores offsets. A
@@ -70,7 +70,7 @@ func (w *Warehouse) Write(ctx context.Context, b dest.Batch) error {
 	case b.Moves[0].From >= 0:
 		return w.stage(ctx, dest.Load{Moves: b.Moves})
 	}
-	return w.db.Seek(ctx, sqltext.Map(b.Moves, func(m dest.Move) dest.Offset { return m.Offset }))
+	return w.db.Seek(ctx, xslices.Map(b.Moves, func(m dest.Move) dest.Offset { return m.Offset }))
 }
 
 func (w *Warehouse) stage(ctx context.Context, load dest.Load) error {
@@ -83,7 +83,7 @@ func (w *Warehouse) Discard(ctx context.Context, letters []dest.Letter) error {
 	if len(letters) == 0 {
 		return nil
 	}
-	return w.db.Discard(ctx, sqltext.Map(letters, func(l dest.Letter) int64 { return l.ID }))
+	return w.db.Discard(ctx, xslices.Map(letters, func(l dest.Letter) int64 { return l.ID }))
 }
 
 // Retry implements sink.Mode. A letter is staged in its old place, and its partition is merged again from there.

@@ -8,7 +8,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // maxBindings is for JSON, where every record can bring a schema of its own.
@@ -110,7 +110,7 @@ func (t *target) bareKeyRoute(own *route) *route {
 
 func (t *target) routesOf(flat record.Flat, bare string, paths []string) (rs routes) {
 	if flat.Shape != nil {
-		rs.members = sqltext.Map(fieldsOf(flat, bare), func(f record.Field) *route { return t.route(f.Name, f.Aliases...) })
+		rs.members = xslices.Map(fieldsOf(flat, bare), func(f record.Field) *route { return t.route(f.Name, f.Aliases...) })
 	}
 	for _, path := range paths {
 		r, possible := t.route(path), true

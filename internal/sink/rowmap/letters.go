@@ -12,7 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/sink"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // ReadLetter converts a dead letter's record. If that is still bad, it returns what it could read and a Park error.
@@ -222,7 +222,7 @@ func (p Part) followsLetter(ctx context.Context, db dest.Database) (bool, error)
 	if some, err := db.HasRowLetters(ctx); !some {
 		return false, err
 	}
-	rowKeys := slices.Concat(sqltext.Map(partial, b.earlierKeys)...)
+	rowKeys := slices.Concat(xslices.Map(partial, b.earlierKeys)...)
 	for keys := range slices.Chunk(rowKeys, dest.MaxRowKeys) {
 		if found, err := db.RowLetters(ctx, keys, 0, 1); err != nil || len(found) > 0 {
 			return err == nil, err

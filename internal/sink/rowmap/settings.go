@@ -9,7 +9,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/sink/cell"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // settings is a sink's config, with what it says of fields and their columns.
@@ -94,7 +94,7 @@ func (s *settings) columnOf(columns []dest.Column, field string, aliases ...stri
 func fieldsOf(flat record.Flat, bare string) []record.Field {
 	switch {
 	case flat.Shape == nil:
-		return sqltext.Map(flat.Members, func(m record.Member) record.Field {
+		return xslices.Map(flat.Members, func(m record.Member) record.Field {
 			return record.Field{Name: string(m.Name), Type: row.Type{Kind: row.String}}
 		})
 	case flat.Shape.Bare:
@@ -134,7 +134,7 @@ func (s *settings) hasOneTable() bool {
 
 // namedFields returns the fields that columns and rename mention.
 func (s *settings) namedFields() []string {
-	return slices.Concat(s.Columns, sqltext.Map(s.Rename, func(p config.Pair) string { return p.From }))
+	return slices.Concat(s.Columns, xslices.Map(s.Rename, func(p config.Pair) string { return p.From }))
 }
 
 // paths returns the names in the config that may lead to nested fields, and that it picks.

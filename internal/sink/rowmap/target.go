@@ -12,7 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/record"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // target is a table that records go to. Whoever writes a batch may read only its Tables and its name.
@@ -40,13 +40,13 @@ type layout struct {
 }
 
 func (l *layout) pick(columns []int) []dest.Column {
-	return sqltext.Map(columns, func(column int) dest.Column { return l.Columns[column] })
+	return xslices.Map(columns, func(column int) dest.Column { return l.Columns[column] })
 }
 
 func (l *layout) keyNames() []string { return namesOf(l.pick(l.key)) }
 
 func namesOf(columns []dest.Column) []string {
-	return sqltext.Map(columns, func(c dest.Column) string { return c.Name })
+	return xslices.Map(columns, func(c dest.Column) string { return c.Name })
 }
 
 func (t *target) table() *dest.Table {
@@ -124,10 +124,10 @@ func (t *target) adopt(table *dest.Table) (err error) {
 
 // keyOf returns the columns that identify a row: those of key, or the primary key.
 func (t *target) keyOf(table *dest.Table) ([]int, error) {
-	wanted := sqltext.Map(t.cfg.Key, func(field string) int { return t.cfg.columnOf(table.Columns, field) })
+	wanted := xslices.Map(t.cfg.Key, func(field string) int { return t.cfg.columnOf(table.Columns, field) })
 	slices.Sort(wanted)
 	for _, names := range t.keysOf(table) {
-		key := sqltext.Map(names, func(name string) int { return slices.Index(namesOf(table.Columns), name) })
+		key := xslices.Map(names, func(name string) int { return slices.Index(namesOf(table.Columns), name) })
 		writable := !slices.ContainsFunc(key, func(column int) bool { return table.Columns[column].Generated })
 		if writable && (len(wanted) == 0 || slices.Equal(wanted, slices.Sorted(slices.Values(key)))) {
 			return key, nil

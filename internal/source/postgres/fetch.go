@@ -11,7 +11,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // maxEntityBytes is the largest entity that the server may send us.
@@ -28,7 +28,7 @@ type fetcher struct {
 
 func newFetcher(c conn, e *entity.Entity, sums digests) *fetcher {
 	f := &fetcher{conn: c, entity: e, digests: sums, sorter: newSorter(e.Fetched)}
-	key := sqltext.Map(e.KeyAt, func(at int) *entity.Column { return e.Fetched.Columns[at] })
+	key := xslices.Map(e.KeyAt, func(at int) *entity.Column { return e.Fetched.Columns[at] })
 	rows := from(e.Fetched)
 	if e.Config.Fetch.SQL != "" {
 		rows = source.UserQuery(e.Config.Fetch.SQL)
@@ -53,7 +53,7 @@ func amongWanted(e *entity.Entity) (sql string) {
 
 // record builds one row of a node, with everything below it.
 func record(n *entity.Node, maxRows int) string {
-	fields := sqltext.Map(n.Columns, func(c *entity.Column) string { return selected(column(n, c), c) })
+	fields := xslices.Map(n.Columns, func(c *entity.Column) string { return selected(column(n, c), c) })
 	for _, nested := range n.Nested {
 		if nested.Many {
 			fields = append(fields, children(nested, maxRows))
@@ -169,7 +169,7 @@ type sorter struct {
 }
 
 func newSorter(n *entity.Node) sorter {
-	s := sorter{many: n.Many, nested: sqltext.Map(n.Nested, newSorter)}
+	s := sorter{many: n.Many, nested: xslices.Map(n.Nested, newSorter)}
 	if n.Many {
 		s.order = ownOrder(n)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // This file checks the SQL that the config holds: where, and fetch.sql.
@@ -100,7 +101,7 @@ func (d *Database) describe(ctx context.Context, e *entity.Entity, sql string) (
 	if err := d.conn.json(ctx, &types, "WITH used AS (SELECT unnest($1::oid[]) AS oid) SELECT "+typesQuery, oids); err != nil {
 		return nil, err
 	}
-	return sqltext.Map(query.Fields, func(f pgconn.FieldDescription) *entity.Column {
+	return xslices.Map(query.Fields, func(f pgconn.FieldDescription) *entity.Column {
 		return types.typed(entity.Column{Name: f.Name}, f.DataTypeOID, int(f.TypeModifier), 0)
 	}), nil
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/entity"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/row"
-	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // template makes the URL of a key. Only origin may be shown in an error: the
@@ -115,7 +115,7 @@ func keyField(name string, e *entity.Entity) (field int, ok bool) {
 }
 
 func fieldNames(fields []row.Field) []string {
-	return sqltext.Map(fields, func(f row.Field) string { return f.Name })
+	return xslices.Map(fields, func(f row.Field) string { return f.Name })
 }
 
 // escape leaves only unreserved characters, which mean the same in a path and

@@ -14,6 +14,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // serverID changes when the server restarts or another takes over.
@@ -56,7 +57,7 @@ func newAuditLog(c conn, e *entity.Entity, zone *time.Location) *auditLog {
 	return l
 }
 
-func auditKey(e *entity.Entity) []*entity.Column { return sqltext.Map(e.Audit.Key, e.Audit.Column) }
+func auditKey(e *entity.Entity) []*entity.Column { return xslices.Map(e.Audit.Key, e.Audit.Column) }
 
 // committed is the hint with which a read of our own tables passes over the rows
 // of open transactions. A snapshot does that by itself.
@@ -76,7 +77,7 @@ func (l *auditLog) decode(v values) source.AuditRow {
 		return r
 	}
 	// By the entity's types, since an adopted table may keep integer keys as text.
-	r.Key = parseKey(l.entity.KeyColumns, sqltext.Map(v[2:], as[string]))
+	r.Key = parseKey(l.entity.KeyColumns, xslices.Map(v[2:], as[string]))
 	return r
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 const (
@@ -38,7 +39,7 @@ type fetcher struct {
 
 func newFetcher(c conn, e *entity.Entity, s shape) *fetcher {
 	f := &fetcher{conn: c, entity: e, shape: s}
-	names := sqltext.Map(e.KeyAt, func(at int) string { return e.Fetched.Columns[at].Name })
+	names := xslices.Map(e.KeyAt, func(at int) string { return e.Fetched.Columns[at].Name })
 	rows := seekRoot(e)
 	f.probe = fetchStatement(e, "N'[{}]'", rows)
 	if e.Config.Fetch.SQL != "" {
@@ -76,7 +77,7 @@ func fieldName(i int) string { return "f" + itoa(i) }
 
 // fields selects one row of a node, with everything below it, as f0, f1, ….
 func fields(n *entity.Node, maxRows int) string {
-	list := sqltext.Map(n.Columns, func(c *entity.Column) string { return tsql.Text(column(n, c), c) })
+	list := xslices.Map(n.Columns, func(c *entity.Column) string { return tsql.Text(column(n, c), c) })
 	for _, nested := range n.Nested {
 		list = append(list, related(nested, maxRows))
 	}
@@ -168,7 +169,7 @@ func (f *fetcher) decode(doc string) source.Result {
 		return source.Result{Err: health.Parkf("the server's JSON for it cannot be read: %d records, %w", len(records), err)}
 	}
 	record := records[0].([]any)
-	return source.Result{Value: record, Key: sqltext.Map(f.entity.KeyAt, func(at int) any { return record[at] })}
+	return source.Result{Value: record, Key: xslices.Map(f.entity.KeyAt, func(at int) any { return record[at] })}
 }
 
 // records reads an array of a node's rows. An empty one is NULL, and so absent.
@@ -250,7 +251,7 @@ func (f *fetcher) readAgain(ctx context.Context, statement string, keys []row.Ke
 	if len(some) == 0 {
 		return nil, nil
 	}
-	again := sqltext.Map(some, func(i int) row.Key { return keys[i] })
+	again := xslices.Map(some, func(i int) row.Key { return keys[i] })
 	statement = "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE;\n" + statement + "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;\n"
 	confirmed, err := f.fetch(ctx, statement, again)
 	for n, r := range confirmed {

@@ -13,6 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
 	"github.com/auditrelay/auditrelay/internal/tsql"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // atStart is the progress of a wide entry that has had no page yet.
@@ -262,7 +263,7 @@ func (q queue) fanOut(ctx context.Context, n *entity.Node, entry queueEntry, aft
 	if err != nil {
 		return 0, err
 	}
-	keys := sqltext.Map(rows, func(r object) []string { return r.texts(len(key)) })
+	keys := xslices.Map(rows, func(r object) []string { return r.texts(len(key)) })
 	finished, progress := duplicates, []byte(entry.progress)
 	if len(keys) < limit {
 		finished = append(finished, entry.id)

@@ -10,6 +10,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/row"
 	"github.com/auditrelay/auditrelay/internal/source"
 	"github.com/auditrelay/auditrelay/internal/sqltext"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // TRUNCATE, SWITCH and bulk copy fire no trigger, and SQL Server keeps no record of
@@ -65,7 +66,7 @@ func (c checker) tallyRoute(r entity.Route) talliedRoute {
 	for _, index := range slices.Concat([][]string{table.PrimaryKey}, table.Unique) {
 		usable := !slices.ContainsFunc(index, func(name string) bool { return readable[name] == nil || !readable[name].NotNull })
 		if usable && t.order == nil && len(index) > 0 {
-			t.order = sqltext.Map(index, func(name string) *entity.Column { return readable[name] })
+			t.order = xslices.Map(index, func(name string) *entity.Column { return readable[name] })
 		}
 	}
 
