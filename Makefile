@@ -27,10 +27,10 @@ demo: build
 	scripts/deps postgres
 	bin/auditrelay demo $(ARGS)
 
-# The quick loop. Of e2e, only the chaos checker has tests that run neither a server nor the binary.
+# The quick loop. The other packages of e2e have only tests that run a server or the binary.
 unit:
 	@echo 'Running the tests that need no server. `make test` runs them all.'
-	RAPID_SEED=$${RAPID_SEED:-1} go test -short -vet=off -p 4 $(or $(ARGS),$$(go list ./... | grep -v /e2e/) ./e2e/chaos)
+	RAPID_SEED=$${RAPID_SEED:-1} go test -short -vet=off -p 4 $(or $(ARGS),$$(go list ./... | grep -v /e2e/) ./e2e/chaos ./e2e/install)
 
 test:
 	scripts/test $(ARGS)

@@ -22,7 +22,7 @@ func (l *lab) measureScaling(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	rows := l.size(auditRows, 1_000_000) // a tenth of it must still span several transactions
+	rows := l.size(auditRows, auditRows) // A tenth of any less can fit in one transaction, which cannot be timed.
 	if err := db.addAuditRows(ctx, rows/10); err != nil {
 		return err
 	}

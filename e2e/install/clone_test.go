@@ -22,6 +22,7 @@ func clone(t *testing.T) shell {
 }
 
 func TestInstallFromAClone(t *testing.T) {
+	testenv.NeedsServer(t)
 	t.Parallel()
 	sh := clone(t)
 	home := newShell(t)
@@ -52,6 +53,7 @@ var (
 // The commands are read from the README. They are changed only where a reader
 // would change them, to name their own servers, and to take a free port.
 func TestTheReadmeGetsANewcomerStarted(t *testing.T) {
+	testenv.NeedsServer(t)
 	t.Parallel()
 	sh := clone(t)
 	readme := project(t, "README.md")

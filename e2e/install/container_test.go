@@ -75,6 +75,7 @@ func TestComposeUsesTheTestedServersOnLoopback(t *testing.T) {
 
 // This is the stack without its containers: the same SQL, config and commands.
 func TestComposeCommandsPublishTheMarketplace(t *testing.T) {
+	testenv.NeedsServer(t)
 	t.Parallel()
 	services := composeServices(t)
 	r := rig.New(t)

@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 const (
@@ -23,6 +25,7 @@ func release(t *testing.T) shell {
 }
 
 func TestInstallFromARelease(t *testing.T) {
+	testenv.NeedsServer(t)
 	t.Parallel()
 	sh := release(t)
 	sh.want("sha256sum --check SHA256SUMS", releaseName+".tar.gz: OK", debName+": OK")
