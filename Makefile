@@ -64,9 +64,9 @@ bench: $(if $(BINARY),,build)
 lint:
 	scripts/lint
 
-# Leaves PostgreSQL, Kafka and a registry running, where a plain `go test` finds them.
+# Leaves PostgreSQL, Kafka, a registry and OpenSearch running, where a plain `go test` finds them.
 up:
-	scripts/stack up .stack $(ARGS)
+	scripts/stack up .stack --only kafka,registry,postgres,opensearch $(ARGS)
 	$(if $(postgres_bin),@echo 'For the servers and the psql that tests start themselves: export PATH=$(postgres_bin):$$PATH')
 
 down:
