@@ -4,9 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
-	"errors"
 	"fmt"
-	mathrand "math/rand/v2"
 	"net"
 	"net/url"
 	"os"
@@ -14,34 +12,21 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/go-sql-driver/mysql"
 )
 
 // MariaDBServer is a private server on loopback.
 type MariaDBServer struct {
-	program, dir, addr, password string
-	args                         []string
-	process                      *exec.Cmd
-	exited                       chan struct{}
+	process        *process
+	addr, password string
 }
 
 // MariaDB starts a server for this test and its subtests, with options such as
 // "--sql-mode=". It ends with the test, or on Linux with this process.
 func MariaDB(t testing.TB, options ...string) *MariaDBServer {
 	t.Helper()
-	s := &MariaDBServer{program: Tool(t, "mariadb"), password: rand.Text()}
-	var err error
-	// Not t.TempDir, whose path can be too long for a socket.
-	if s.dir, err = os.MkdirTemp("", "auditrelay-mariadb-"); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if err := errors.Join(s.Crash(), os.RemoveAll(s.dir)); err != nil {
-			t.Error(err)
-		}
-	})
+	s := &MariaDBServer{process: newProcess(t, Tool(t, "mariadb")), password: rand.Text()}
 	if err := s.create(t.Context(), options); err != nil {
 		t.Fatal(err)
 	}
@@ -56,89 +41,46 @@ func (s *MariaDBServer) create(ctx context.Context, options []string) (err error
 		return err
 	}
 	_, port, _ := net.SplitHostPort(s.addr)
+	dir := s.process.dir
 	// Commits reach the operating system, so they outlive the process, but wait for no disk.
 	common := []string{
-		"--no-defaults", "--datadir=" + filepath.Join(s.dir, "data"), "--skip-name-resolve", "--debug-no-sync",
+		"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--skip-name-resolve", "--debug-no-sync",
 		"--innodb-flush-log-at-trx-commit=2", "--innodb-log-file-size=16M", "--innodb-buffer-pool-size=64M", "--innodb-use-native-aio=0",
 	}
 	if os.Geteuid() == 0 {
 		common = append(common, "--user=root")
 	}
-	accounts := filepath.Join(s.dir, "accounts.sql")
-	s.args = slices.Concat(common, []string{
-		"--bind-address=127.0.0.1", "--port=" + port, "--socket=" + filepath.Join(s.dir, "socket"), "--tmpdir=" + s.dir,
-		"--log-error=" + filepath.Join(s.dir, "log"), "--init-file=" + accounts,
+	accounts := filepath.Join(dir, "accounts.sql")
+	s.process.args = slices.Concat(common, []string{
+		"--bind-address=127.0.0.1", "--port=" + port, "--socket=" + filepath.Join(dir, "socket"), "--tmpdir=" + dir,
+		"--log-error=" + s.process.logFile(), "--init-file=" + accounts,
 	}, options)
 	script := "CREATE USER IF NOT EXISTS admin IDENTIFIED BY '" + s.password + "';\nGRANT ALL ON *.* TO admin WITH GRANT OPTION;\n"
 	if err := os.WriteFile(accounts, []byte(script), 0o600); err != nil {
 		return err
 	}
-	install := exec.CommandContext(ctx, "mariadb-install-db", append(common, "--tmpdir="+s.dir, "--skip-test-db")...)
+	install := exec.CommandContext(ctx, "mariadb-install-db", append(common, "--tmpdir="+dir, "--skip-test-db")...)
 	if out, err := install.CombinedOutput(); err != nil {
 		return fmt.Errorf("mariadb-install-db: %w\n%s", err, out)
 	}
 	return nil
 }
 
-// steadyAddress looks below the ephemeral ports, so that no outgoing connection takes
-// this one between a Crash and a Restart, and apart from those that PostgreSQL gets.
-func steadyAddress() (addr string, err error) {
-	for range 100 {
-		var listener net.Listener
-		if listener, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", 12000+mathrand.IntN(3000))); err == nil {
-			return listener.Addr().String(), listener.Close()
-		}
-	}
-	return "", err
-}
-
 // URL is an administrator's, with no database.
 func (s *MariaDBServer) URL() string { return "mysql://admin:" + s.password + "@" + s.addr }
 
-// Crash kills the server, if it is running.
-func (s *MariaDBServer) Crash() error {
-	if s.process == nil {
-		return nil
-	}
-	if err := s.process.Process.Kill(); err != nil && !errors.Is(err, os.ErrProcessDone) {
-		return err
-	}
-	<-s.exited
-	s.process = nil
-	return nil
-}
-
 // Restart starts the server after a Crash, and returns when it answers.
 func (s *MariaDBServer) Restart(ctx context.Context) error {
-	process, exited := exec.Command(s.program, s.args...), make(chan struct{})
-	dieWithParent(process)
-	if err := process.Start(); err != nil {
-		return err
-	}
-	s.process, s.exited = process, exited
-	go func() {
-		_ = process.Wait() // it ends only by being killed, or as its log says
-		close(exited)
-	}()
 	db, err := openMySQL(s.URL())
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	for db.PingContext(ctx) != nil {
-		select {
-		case <-time.After(50 * time.Millisecond):
-			continue
-		case <-exited:
-		case <-ctx.Done():
-		}
-		log, _ := os.ReadFile(filepath.Join(s.dir, "log"))
-		return fmt.Errorf("MariaDB did not start:\n%s", log)
-	}
-	return nil
+	return s.process.start(ctx, db.PingContext)
 }
+
+// Crash kills the server, if it is running.
+func (s *MariaDBServer) Crash() error { return s.process.kill() }
 
 // MySQLDatabase creates an empty database on a MySQL or MariaDB server, given an
 // administrator's URL. It returns the database's URL and a pool, for the length of the test.
