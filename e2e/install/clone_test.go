@@ -65,10 +65,10 @@ func TestTheReadmeGetsANewcomerStarted(t *testing.T) {
 	_, section, _ := strings.Cut(readme, "\n## On your own database\n")
 	section, _, _ = strings.Cut(section, "\n## ")
 
-	// Servers of its own, as the section offers, since the topics get their default names.
+	// Servers of its own, as the section offers, since the topics get their default names. It has no use for OpenSearch.
 	t.Cleanup(func() { sh.run("make down") })
 	servers := map[string]string{}
-	for line := range strings.Lines(sh.run("make up")) {
+	for line := range strings.Lines(sh.run("make up ARGS='--only kafka,registry,postgres'")) {
 		name, address, _ := strings.Cut(strings.TrimSpace(line), "=")
 		servers[strings.TrimPrefix(name, "AUDITRELAY_TEST_")] = address
 	}
