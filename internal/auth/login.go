@@ -140,7 +140,7 @@ func fetchToken(ctx context.Context, o *config.OAuth) (*oauth2.Token, error) {
 	}
 	escaped := url.QueryEscape(secret)
 	basic := base64.StdEncoding.EncodeToString([]byte(url.QueryEscape(o.ClientID) + ":" + escaped))
-	reason := strings.Join(strings.Fields(redact(refusal.ErrorCode+" "+refusal.ErrorDescription, basic, escaped, secret)), " ")
+	reason := strings.Join(strings.Fields(Redact(refusal.ErrorCode+" "+refusal.ErrorDescription, basic, escaped, secret)), " ")
 	code := refusal.Response.StatusCode
 	said := health.Stopf("%s answered %d: %.300s", health.Plain(name), code, cmp.Or(reason, http.StatusText(code)))
 	if code >= 500 || code == http.StatusTooManyRequests || code == http.StatusRequestTimeout {
@@ -193,7 +193,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if reply.StatusCode == http.StatusBadRequest && req.URL.Scheme == "http" && bytes.Contains(body, []byte("HTTPS")) {
 		return nil, health.Stopf("%s expects TLS", t.Name).WithFix("write https:// in its URL under %s", t.Key)
 	}
-	reply.Body = io.NopCloser(strings.NewReader(redact(string(body), secrets...)))
+	reply.Body = io.NopCloser(strings.NewReader(Redact(string(body), secrets...)))
 	return reply, nil
 }
 
@@ -233,9 +233,9 @@ func (t *Transport) send(req *http.Request, settings config.TLS) (*http.Response
 	return reply, cmp.Or(ExplainTLS(err, t.Name, t.Key+".tls", settings), err)
 }
 
-// redact hides secrets in what a server said. Hiding one of a few letters would
+// Redact hides secrets in what a server said. Hiding one of a few letters would
 // garble the text, and the gaps would give it away.
-func redact(text string, secrets ...string) string {
+func Redact(text string, secrets ...string) string {
 	for _, secret := range secrets {
 		if len(secret) >= 6 {
 			text = strings.ReplaceAll(text, secret, "(secret)")

@@ -4,12 +4,15 @@ package auth
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"net"
+	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
@@ -60,6 +63,30 @@ func TLS(t config.TLS) (*tls.Config, error) {
 	// authorities, and a certificate that is not trusted would look like none.
 	c.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
 	return c, nil
+}
+
+// dialTimeout bounds the making of a connection, with its handshake.
+const dialTimeout = 10 * time.Second
+
+// DialTLS returns what connects to a server over TLS. It reads the files for each connection.
+func DialTLS(t config.TLS) func(ctx context.Context, network, address string) (net.Conn, error) {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		c, err := TLS(t)
+		if err != nil {
+			return nil, err
+		}
+		dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: c}
+		return dialer.DialContext(ctx, network, address)
+	}
+}
+
+// KeptTransport is for a server that is asked often, so it keeps its connections.
+func KeptTransport(t config.TLS) (*http.Transport, error) {
+	c, err := TLS(t) // A connection through a proxy does not go by DialTLS.
+	return &http.Transport{
+		Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext,
+		DialTLSContext: DialTLS(t), TLSClientConfig: c, MaxIdleConnsPerHost: 8, IdleConnTimeout: 30 * time.Second,
+	}, err
 }
 
 // ExplainTLS returns the cause and the fix of a handshake that failed over a

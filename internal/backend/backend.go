@@ -44,6 +44,7 @@ func All() []config.Backend {
 		all = append(all, config.Backend{
 			Name: b.name, Schemes: b.schemes, Default: i == 0, IsSource: b.source != nil,
 			Modes: b.destination.Modes(), Merge: b.destination.Merge, Tableless: b.destination.Replica != nil,
+			Keys: b.destination.ConfigKeys,
 		})
 	}
 	return all

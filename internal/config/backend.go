@@ -12,9 +12,10 @@ type Backend struct {
 	// Default marks the back end that a keyword DSN names, and that processors keep their state in.
 	Default   bool
 	IsSource  bool
-	Tableless bool   // as a destination, it is handed whole records and not rows
-	Modes     []Mode // that a sink may have; none if it is no destination
-	Merge     Merge  // replaces the default pace of mode merge, unless it is zero
+	Tableless bool     // as a destination, it is handed whole records and not rows
+	Keys      []string // those of replicaKeys that it takes
+	Modes     []Mode   // that a sink may have; none if it is no destination
+	Merge     Merge    // replaces the default pace of mode merge, unless it is zero
 }
 
 // Takes reports whether a URL or keyword DSN is for this back end.
@@ -39,6 +40,28 @@ func readSourceURL(v value) string {
 func readDestinationURL(v value) (string, Backend) {
 	address := v.address(`add url: "` + urlForm + `"`)
 	return address, findBackend(v, address, "write it like "+urlForm, func(b Backend) bool { return len(b.Modes) > 0 })
+}
+
+// guessDestination is for a command that needs no URLs, and must do without their variables. It goes
+// by the scheme if that is at hand, and otherwise by a key that only some destinations take.
+func guessDestination(m mapping) Backend {
+	address := m.get("url")
+	address.unused = true
+	for _, b := range m.r.backends {
+		if b.Takes(address.text("")) {
+			return b
+		}
+	}
+	for _, b := range m.r.backends {
+		if slices.ContainsFunc(m.found, func(e entry) bool { return e.key != "tls" && b.takesKey(e.key) }) {
+			return b
+		}
+	}
+	return Backend{}
+}
+
+func (b Backend) takesKey(key string) bool {
+	return slices.Contains(b.Keys, strings.TrimSuffix(key, "_file"))
 }
 
 // findBackend returns the able back end that takes an address. If there is none, it refuses the address.

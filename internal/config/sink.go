@@ -11,7 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Sink copies topics into SQL tables.
+// Sink copies topics into SQL tables, an index or a cache, or posts them to a webhook.
 type Sink struct {
 	Name       string
 	Topics     []string // nil if Pattern is set
@@ -34,6 +34,8 @@ type Sink struct {
 	Merge       Merge
 	Staging     Staging
 	PartitionBy PartitionBy
+
+	Replica
 }
 
 // Mode is what a sink keeps.
@@ -55,8 +57,10 @@ func readSinks(v value, withURLs bool) []Sink {
 }
 
 func readSink(name string, v value, withURL bool) Sink {
-	m := v.fields("topics", "pattern", "partitions", "url", "url_file", "table", "mode", "format", "key_format",
-		"key", "columns", "rename", "time_units", "create", "on_error", "envelope", "connector", "merge", "staging", "partition_by")
+	m := v.fields(append([]string{
+		"topics", "pattern", "partitions", "url", "url_file", "table", "mode", "format", "key_format",
+		"key", "columns", "rename", "time_units", "create", "on_error", "envelope", "connector", "merge", "staging", "partition_by",
+	}, replicaKeys...)...)
 	s := Sink{
 		Name:       name,
 		Partitions: readPartitions(m.get("partitions")),
@@ -74,13 +78,17 @@ func readSink(name string, v value, withURL bool) Sink {
 	s.Connector = readConnector(m.get("connector"), s.Debezium)
 	s.Topics, s.Pattern = readSubscription(m)
 	s.KeyFormat = Format(m.get("key_format").optionalChoice("avro", "json", "string", "long", "int", "none"))
-	if s.Key != nil && s.Mode == ModeAppend {
-		m.get("key").fail("add mode: mirror, or remove the key", "is only for mode: mirror or merge")
-	}
-	var destination Backend
+	destination := guessDestination(m)
 	if withURL {
 		s.URL, destination = readDestinationURL(m.orFile("url"))
 	}
+	if destination.Tableless && m.get("mode").node == nil {
+		s.Mode = ModeMirror
+	}
+	if s.Key != nil && s.Mode == ModeAppend {
+		m.get("key").fail("add mode: mirror, or remove the key", "is only for mode: mirror or merge")
+	}
+	s.Replica = readReplica(m, s, destination)
 	readMerge(m, &s, destination)
 	checkMode(m.get("mode"), s.Mode, destination)
 	checkRowKeys(m, destination)

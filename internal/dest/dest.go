@@ -1,4 +1,4 @@
-// Package dest is the seam between a sink and what it fills. A back end offers a Replica, which takes
+// Package dest is the seam between a sink and what it fills. A back end offers a JSONReplica, which takes
 // records, or else a Database or a Warehouse, which take rows. Its Driver says which.
 // It sorts its errors into the kinds of package health:
 //
@@ -7,7 +7,7 @@
 //   - Stop: someone has to act, on a missing grant for example.
 //   - Wait: everything else, such as an outage, a deadlock or a lock timeout.
 //
-// Package desttest holds the suite that every back end with SQL passes, and a Replica in memory as an example.
+// Package desttest holds the suites that the back ends pass.
 package dest
 
 import (
@@ -194,13 +194,19 @@ const EraseLetter = "record_key = NULL, record_value = NULL, row_key = NULL, rea
 
 // Driver is all that a back end offers as a destination. What it lacks is nil. No function here does any I/O.
 type Driver struct {
-	Replica   func(ReplicaOptions) (Replica, error) // for the mode mirror, in a destination that has no SQL
-	Database  func(Options) (Database, error)       // for the modes append and mirror
-	Warehouse func(Options) (Warehouse, error)      // for the mode merge
+	Replica   func(ReplicaOptions) (JSONReplica, error) // for the mode mirror, in a destination that has no SQL
+	Database  func(Options) (Database, error)           // for the modes append and mirror
+	Warehouse func(Options) (Warehouse, error)          // for the mode merge
 	// Merge replaces the default pace of the mode merge, unless it is zero.
 	Merge config.Merge
 	// CheckURL adds what `doctor` should say of a URL, such as that it leaves the server unverified.
 	CheckURL func(found *health.Findings, url string)
+
+	// The rest goes with Replica.
+	Place      string   // what reports call the place that a topic's records go to, such as "index"
+	ConfigKeys []string // those of a sink that only some destinations take, and that this one does
+	// BatchRecords and BatchBytes bound one Write, unless they are 0. One more record may take it past the bytes.
+	BatchRecords, BatchBytes int
 }
 
 // Modes lists the modes that a sink may have.

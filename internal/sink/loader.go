@@ -3,6 +3,7 @@ package sink
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"time"
 
@@ -31,6 +32,9 @@ func (r *Run) NewLoader(from Cursors) *Loader {
 	}
 	return l
 }
+
+// errMarkedBad is what a write returns once it has marked the entries that the destination refused.
+var errMarkedBad = errors.New("the destination has refused some records")
 
 // Load commits a batch in one write if it can. When the destination refuses a record, Load halves its way to that
 // record, and commits what precedes it on the way. Each of those writes has its own cursors, so it may be the last.
@@ -70,6 +74,7 @@ func Load[B Batch](ctx context.Context, l *Loader, b B, write func(context.Conte
 			from += n
 			suspects = max(0, suspects-n)
 			size = cmp.Or((suspects+1)/2, min(2*size, b.Len()))
+		case errors.Is(err, errMarkedBad): // The same entries are written again, and those are parked.
 		case health.KindOf(err) != health.Park:
 			return err
 		case n > 1:

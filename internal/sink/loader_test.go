@@ -10,6 +10,8 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/dest/desttest"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 )
@@ -40,9 +42,9 @@ func TestTheLimitKeepsTransactionsShortAndOtherwiseGetsOutOfTheWay(t *testing.T)
 }
 
 func TestAFixThatIsACommandOnTheSinkIsAnCommandError(t *testing.T) {
-	s := Direct(&config.Config{}, config.Sink{Name: "s"}, nil, nil)
+	s := Direct(&flow.Env{Config: &config.Config{}}, config.Sink{Name: "s"}, dest.Driver{}, desttest.NewKeyValue(), nil)
 	_, unreadable := ReadCursor(dest.Offset{State: "{"})
-	bad := &directBatch{entries: []Entry{{Record: &kgo.Record{Topic: "t"}, Bad: errors.New("bad")}}}
+	bad := &directBatch{entries: []directEntry{{Entry: Entry{Record: &kgo.Record{Topic: "t"}, Bad: errors.New("bad")}}}}
 	for name, err := range map[string]error{
 		"a cursor that cannot be read": unreadable,
 		"a topic that was made again":  s.CheckCursor(onlyPartition, NewCursor("a", 0), "b", kafka.Extent{}, ""),

@@ -12,7 +12,7 @@
 // A write holds only if the stored offsets are those that its records follow. Nothing else is relied on: the
 // group only shares out the work, and after any doubt the sink reads its cursors again and starts from there.
 //
-// What a batch holds is up to the sink's Mode (this file). Direct passes records on as they are, package sqlsink
+// What a batch holds is up to the sink's Mode (this file). Direct passes records on as JSON, package sqlsink
 // writes them as rows in transactions, and package merge stages them in a warehouse. Package sinkflow chooses.
 package sink
 

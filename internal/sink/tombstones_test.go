@@ -15,6 +15,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/desttest"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 )
@@ -96,7 +97,7 @@ func (c *compactedTopic) run(records int) {
 	cursors, err := c.sink.cursors(ctx)
 	c.must(err)
 	r := &Run{Sink: c.sink, Options: Options{Counts: new(Counts), Status: health.NewStatus("t", slog.New(slog.DiscardHandler))}}
-	w := direct{replica: c.db}
+	w := &directWriter{decoder: c.sink.Mode.(*direct).newDecoder(nil, cursors)}
 	l, b := r.NewLoader(cursors), w.NewBatch()
 	l.guard = tombstoneGuard{log: c, now: func() time.Time { return c.now }}
 	c.must(l.TakeCheckpoints(ctx))
@@ -205,7 +206,8 @@ func TestWhenAMirrorMayHaveMissedDeletes(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			c := &compactedTopic{T: t, now: time.Unix(1e9, 0), retention: day}
 			c.db = desttest.NewKeyValue()
-			c.sink = Direct(&config.Config{}, config.Sink{Mode: config.ModeMirror, Park: true}, c.db, nil)
+			cfg := config.Sink{Mode: config.ModeMirror, Park: true, Format: config.FormatJSON, KeyFormat: config.FormatString}
+			c.sink = Direct(&flow.Env{Config: &config.Config{}}, cfg, dest.Driver{}, c.db, nil)
 			c.store(NewCursor("", 0).Move(onlyPartition, 0).Offset, dest.Nowhere)
 			for _, step := range test.steps {
 				step(c)

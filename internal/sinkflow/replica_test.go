@@ -8,6 +8,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -40,7 +41,7 @@ func newCache(t *testing.T) *cache {
 	t.Parallel()
 	c := &cache{T: t, kv: desttest.NewKeyValue()}
 	c.kv.Refuse = func(r dest.Record) error {
-		switch value := string(r.Value); {
+		switch value := strings.Trim(string(r.Value), `"`); {
 		case value == "bad" && !c.fixed.Load():
 			return health.Parkf("no good")
 		case value == "slow" && c.outages.Add(-1) >= 0:
@@ -55,8 +56,8 @@ func newCache(t *testing.T) *cache {
 	cfg := &config.Config{Name: "test", Kafka: config.Kafka{Brokers: brokers.ListenAddrs()}}
 	c.sink = &Sink{
 		env:    &flow.Env{Config: cfg, Log: slog.New(slog.DiscardHandler)},
-		cfg:    config.Sink{Name: "cache", Topics: []string{"t"}, Mode: config.ModeMirror, Park: true},
-		driver: dest.Driver{Replica: func(dest.ReplicaOptions) (dest.Replica, error) { return c.kv, nil }},
+		cfg:    config.Sink{Name: "cache", Topics: []string{"t"}, Mode: config.ModeMirror, Park: true, Format: config.FormatJSON, KeyFormat: config.FormatString},
+		driver: dest.Driver{Replica: func(dest.ReplicaOptions) (dest.JSONReplica, error) { return c.kv, nil }},
 	}
 	c.cluster, err = c.sink.env.Kafka()
 	c.must(err)
@@ -77,7 +78,7 @@ func (c *cache) produce(records string) {
 		key, value, hasValue := strings.Cut(text, "=")
 		r := &kgo.Record{Topic: "t", Key: []byte(key)}
 		if hasValue {
-			r.Value = []byte(value)
+			r.Value = []byte(strconv.Quote(value))
 		}
 		c.must(c.cluster.Produce(c.Context(), r))
 	}
@@ -198,7 +199,7 @@ func TestReportsOnAReplicaNameNoTable(t *testing.T) {
 	c := newCache(t)
 	status, err := c.sink.Status(t.Context(), flow.StatusOptions{Cluster: c.cluster})
 	c.must(err)
-	if text := fmt.Sprint(status); !strings.Contains(text, "topics") || strings.Contains(text, "→") {
+	if text := fmt.Sprint(status); !strings.Contains(text, "t → t") {
 		t.Errorf("the status is %s", text)
 	}
 	found := c.sink.Check(t.Context())

@@ -69,11 +69,11 @@ func (s *Sink) open(meter *flow.Meter) (*sink.Sink, error) {
 	case s.driver.Database != nil:
 		return sqlsink.New(s.env, s.cfg, s.driver.Database, meter)
 	}
-	replica, err := s.driver.Replica(dest.ReplicaOptions{Service: s.env.Config, Sink: s.cfg, Registry: s.env.Registry})
+	replica, err := s.driver.Replica(dest.ReplicaOptions{Service: s.env.Config, Sink: s.cfg})
 	if err != nil {
 		return nil, err
 	}
-	return sink.Direct(s.env.Config, s.cfg, replica, meter), nil
+	return sink.Direct(s.env, s.cfg, s.driver, replica, meter), nil
 }
 
 // With opens the sink and a client of Kafka for the length of one command.

@@ -26,7 +26,7 @@ type report struct {
 	Verdict       flow.Verdict `json:"verdict"`
 	Topics        []string     `json:"topics"` // those that it reads and that exist
 	MissingTopics []string     `json:"missingTopics,omitempty"`
-	Tables        []string     `json:"tables"`
+	Tables        []string     `json:"tables"` // or the indexes, the prefixes or the webhook
 	// These three are nil if unknown. A sink with fixed partitions has no group, so its instances cannot be counted.
 	Instances   *int      `json:"copies"`
 	Lag         *flow.Lag `json:"lag"`
@@ -36,8 +36,6 @@ type report struct {
 	// Problem says that the sink cannot be opened, or that a stored offset is not in its
 	// partition. In a sink that merges, the latter stops one table, which says so.
 	Problem *health.Finding `json:"problem"`
-
-	noTables bool // the destination has none, so Tables only repeats Topics
 }
 
 // letters counts what a sink has parked.
@@ -54,9 +52,7 @@ func (s *Sink) Status(ctx context.Context, opts flow.StatusOptions) (flow.Status
 	out := opts.Judge(evidence)
 	v.Verdict = out.Verdict
 	out.JSON = v
-	if len(v.Topics) > 0 && v.noTables {
-		out.Field("topics", "%s", someNames(v.Topics))
-	} else if len(v.Topics) > 0 {
+	if len(v.Topics) > 0 {
 		out.Field("topics", "%s → %s", someNames(v.Topics), someNames(v.Tables))
 	}
 	if len(v.MissingTopics) > 0 || len(v.Topics) == 0 && v.Lag != nil {
@@ -127,7 +123,7 @@ type reporter struct {
 
 // report returns what it has found, even with an error.
 func (s *reporter) report(ctx context.Context, cluster *kafka.Cluster) (v *report, err error) {
-	v = &report{Name: s.sink.Config.Name, Topics: []string{}, Tables: []string{}, noTables: s.sink.NoTables}
+	v = &report{Name: s.sink.Config.Name, Topics: []string{}, Tables: []string{}}
 	if s.sink.Config.Partitions == nil {
 		instances, err := cluster.Members(ctx, s.sink.Group)
 		if err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/health"
 )
 
-// KeyValue is a dest.Replica in memory, with no SQL and no transactions: what a
+// KeyValue is a dest.JSONReplica in memory, with no SQL and no transactions: what a
 // failed Write has done so far stays done. It also shows what such a back end has to do.
 type KeyValue struct {
 	// Refuse, if it is set, may fail a Write when that has come to some record.
@@ -31,16 +32,18 @@ func NewKeyValue() *KeyValue {
 	return &KeyValue{values: map[string]string{}, offsets: map[dest.Partition]dest.Offset{}}
 }
 
-// Contents returns the value of each key, and every record that was applied, in order.
+// Contents returns the value of each key, without the quotes of strings, and the place of every record that was applied, in order.
 func (kv *KeyValue) Contents() (values map[string]string, applied []dest.Record) {
 	kv.mu.Lock()
 	defer kv.mu.Unlock()
 	return maps.Clone(kv.values), slices.Clone(kv.applied)
 }
 
-// IsSetUp implements dest.Replica, as do the methods that follow.
+// IsSetUp implements dest.JSONReplica, as do the methods that follow.
 func (kv *KeyValue) IsSetUp(context.Context) (bool, error) { return true, nil }
 func (kv *KeyValue) SetUp(context.Context) error           { return nil }
+func (kv *KeyValue) Place(topic string) string             { return topic }
+func (kv *KeyValue) Prepare(context.Context, string) error { return nil }
 func (kv *KeyValue) Close()                                {}
 
 func (kv *KeyValue) Check(context.Context) (found health.Findings) {
@@ -107,10 +110,11 @@ func (kv *KeyValue) apply(r dest.Record) error {
 			return err
 		}
 	}
-	kv.applied = append(kv.applied, r)
-	kv.values[string(r.Key)] = string(r.Value)
+	kv.applied = append(kv.applied, dest.Record{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset})
+	key := strings.Trim(string(r.Key), `"`)
+	kv.values[key] = strings.Trim(string(r.Value), `"`)
 	if r.Value == nil {
-		delete(kv.values, string(r.Key))
+		delete(kv.values, key)
 	}
 	return nil
 }

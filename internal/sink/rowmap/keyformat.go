@@ -1,7 +1,6 @@
 package rowmap
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/record"
 	"github.com/auditrelay/auditrelay/internal/registry"
 	"github.com/auditrelay/auditrelay/internal/row"
@@ -65,16 +63,6 @@ func (s *settings) statedKeyFormat() config.Format {
 // It is stored with the offsets, so that a restart cannot decide otherwise. A map is never
 // changed once it is made, since batches carry it from the mapper to whoever writes them.
 type keyFormats map[string]config.Format
-
-// storedKeyFormats goes by each topic's lowest partition, so that instances which began
-// with different keys come to agree.
-func storedKeyFormats(stored sink.Cursors) keyFormats {
-	formats := keyFormats{}
-	for _, p := range slices.SortedFunc(maps.Keys(stored), kafka.Partition.Compare) {
-		formats[p.Topic] = cmp.Or(formats[p.Topic], stored[p].KeyFormat)
-	}
-	return formats
-}
 
 // keyFormat returns how to read a key that is not nil.
 func (m *Mapper) keyFormat(ctx context.Context, rec *kgo.Record) (config.Format, error) {

@@ -75,7 +75,7 @@ func (t *Tables) NewMapper(stored sink.Cursors, search record.SearchFunc, warn f
 		keys:    record.Reader{Registry: t.registry},
 		values:  record.Reader{Registry: t.registry, Skip: func(field string) bool { return !t.cfg.reads(field) }},
 		byTopic: map[string]*target{}, byTable: map[dest.Name]*target{}, defaults: map[defaultsKey]shapeDefaults{},
-		keyRules: map[string]keyRule{}, keyFormats: storedKeyFormats(stored),
+		keyRules: map[string]keyRule{}, keyFormats: stored.KeyFormats(),
 	}
 	if m.warn == nil {
 		m.warn = func(string) {}
