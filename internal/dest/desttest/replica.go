@@ -20,7 +20,7 @@ type KeyValue struct {
 	Refuse func(dest.Record) error
 
 	mu      sync.Mutex
-	values  map[string]string
+	values  map[string]map[string]string // by topic, and then by the key as JSON
 	applied []dest.Record
 	offsets map[dest.Partition]dest.Offset
 	letters []dest.Letter
@@ -29,14 +29,20 @@ type KeyValue struct {
 
 // NewKeyValue returns an empty replica.
 func NewKeyValue() *KeyValue {
-	return &KeyValue{values: map[string]string{}, offsets: map[dest.Partition]dest.Offset{}}
+	return &KeyValue{values: map[string]map[string]string{}, offsets: map[dest.Partition]dest.Offset{}}
 }
 
 // Contents returns the value of each key, without the quotes of strings, and the place of every record that was applied, in order.
 func (kv *KeyValue) Contents() (values map[string]string, applied []dest.Record) {
 	kv.mu.Lock()
 	defer kv.mu.Unlock()
-	return maps.Clone(kv.values), slices.Clone(kv.applied)
+	values = map[string]string{}
+	for _, ofTopic := range kv.values {
+		for key, value := range ofTopic {
+			values[strings.Trim(key, `"`)] = strings.Trim(value, `"`)
+		}
+	}
+	return values, slices.Clone(kv.applied)
 }
 
 // IsSetUp implements dest.JSONReplica, as do the methods that follow.
@@ -111,10 +117,12 @@ func (kv *KeyValue) apply(r dest.Record) error {
 		}
 	}
 	kv.applied = append(kv.applied, dest.Record{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset})
-	key := strings.Trim(string(r.Key), `"`)
-	kv.values[key] = strings.Trim(string(r.Value), `"`)
+	if kv.values[r.Topic] == nil {
+		kv.values[r.Topic] = map[string]string{}
+	}
+	kv.values[r.Topic][string(r.Key)] = string(r.Value)
 	if r.Value == nil {
-		delete(kv.values, key)
+		delete(kv.values[r.Topic], string(r.Key))
 	}
 	return nil
 }
