@@ -7,6 +7,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/bigquery"
 	"github.com/auditrelay/auditrelay/internal/dest/mysql"
+	"github.com/auditrelay/auditrelay/internal/dest/opensearch"
 	"github.com/auditrelay/auditrelay/internal/dest/postgres"
 	"github.com/auditrelay/auditrelay/internal/dest/sqlserver"
 	"github.com/auditrelay/auditrelay/internal/health"
@@ -30,6 +31,7 @@ func table() []backend {
 		{"MySQL", []string{"mysql", "mariadb"}, nil, mysql.Driver()},
 		{"SQL Server", []string{"sqlserver"}, asSource(sqlserversource.New), sqlserver.Driver()},
 		{"BigQuery", []string{"bigquery"}, nil, bigquery.Driver()},
+		{"a search index", []string{"opensearch", "elasticsearch"}, nil, opensearch.Driver()},
 	}
 }
 

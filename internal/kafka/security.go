@@ -5,18 +5,15 @@ import (
 	"crypto/tls"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	awsconfig "github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
-	"github.com/aws/smithy-go/logging"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -51,7 +48,7 @@ func newAccess(cfg config.Kafka) (*access, error) {
 		config.ScramSHA256: scram.Sha256(a.scram),
 		config.ScramSHA512: scram.Sha512(a.scram),
 		config.OAuthBearer: oauth.Oauth(a.oauth),
-		config.AWSMSKIAM:   iam(sync.OnceValues(loadAWSConfig)),
+		config.AWSMSKIAM:   iam(auth.AWSCredentials()),
 	}[cfg.SASL.Mechanism]
 	if cfg.TLS != nil {
 		if _, err := auth.TLS(*cfg.TLS); err != nil {
@@ -99,34 +96,17 @@ func (a *access) oauth(ctx context.Context) (oauth.Auth, error) {
 	return oauth.Auth{Token: token, Extensions: a.sasl.Extensions}, err
 }
 
-// iam is AWS_MSK_IAM with the AWS SDK's usual chain of credentials. It is the function that loads the SDK's settings.
-type iam func() (aws.Config, error)
-
-func loadAWSConfig() (aws.Config, error) {
-	return awsconfig.LoadDefaultConfig(context.Background(),
-		awsconfig.WithLogger(logging.Nop{}),
-		// MSK ends a session when its credentials expire, so a new one should
-		// not begin with those that are about to.
-		awsconfig.WithCredentialsCacheOptions(func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = 2 * time.Minute }))
-}
+// iam is AWS_MSK_IAM, with the credentials that it returns.
+type iam aws.CredentialsProviderFunc
 
 func (iam) Name() string { return "AWS_MSK_IAM" }
 
-func (load iam) Authenticate(ctx context.Context, broker string) (sasl.Session, []byte, error) {
-	cfg, err := load()
-	if err != nil {
-		return nil, nil, health.Usagef("kafka: the AWS settings cannot be used: %v", err).
-			WithFix("check the AWS_ variables, and the profile that they name")
-	}
+func (credentials iam) Authenticate(ctx context.Context, broker string) (sasl.Session, []byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	c, err := cfg.Credentials.Retrieve(ctx)
-	if _, ok := errors.AsType[*processcreds.ProviderError](err); ok {
-		err = errors.New("the profile's credential_process failed") // the SDK's text can quote what it printed
-	}
+	c, err := credentials(ctx)
 	if err != nil {
-		return nil, nil, health.Waitf("kafka: found no AWS credentials: %v", err).
-			WithFix("give the pod, task or instance an IAM role, or set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+		return nil, nil, fmt.Errorf("kafka: %w", err)
 	}
 	signer := msk.Auth{AccessKey: c.AccessKeyID, SecretKey: c.SecretAccessKey, SessionToken: c.SessionToken, UserAgent: "auditrelay"}
 	session, request, err := signer.AsManagedStreamingIAMMechanism().Authenticate(ctx, broker)
