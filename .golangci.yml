@@ -171,7 +171,7 @@ linters:
         readers:
           list-mode: lax
           deny: *ours
-          files: ["!$test", "${base-path}/internal/{inspect,sink/rowmap,processor/compile}/*.go"]
+          files: ["!$test", "${base-path}/internal/{inspect,sink/rowmap,sink/compare,processor/compile}/*.go"]
           allow: [
             *config, *health, *row, *sqltext, *xslices, *schedule, *dev-localpg, *dev-localregistry, *auth, *entity, *jsontext,
             *retry, *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
@@ -219,6 +219,7 @@ linters:
             *retry, *streamsql, *avro, *tsql, *pgurl, *mssqlconn, *kafka, *registry, *source, *triggers, *record, *dest, *schemas,
             *dest-sqldest, *sink-cell, *backend, *flow, *pipeline, *scaffold, *relay, *enricher, *verify, *survey, *sink, *inspect,
             *sink-rowmap, *processor-compile, *sink-sqlsink, *source-rest,
+            &sink-compare github.com/auditrelay/auditrelay/internal/sink/compare$,
             &sink-merge github.com/auditrelay/auditrelay/internal/sink/merge$,
             &processor github.com/auditrelay/auditrelay/internal/processor$,
           ]

@@ -108,6 +108,7 @@ func (p *progress) update(label string, done, total int64) {
 		return
 	}
 	p.shown = time.Now()
+	label = flow.Printable(label)
 	line := fmt.Sprintf("%s %d", label, done)
 	if total > 0 {
 		const width = 30

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/service"
 	"github.com/auditrelay/auditrelay/internal/sink/sqlsink"
 	"github.com/auditrelay/auditrelay/internal/sinkflow"
@@ -33,7 +34,24 @@ func (a *app) sinksCommand() *cobra.Command {
 		})
 	})
 	show.Flags().StringVar(&only, "only", "", "only for the sink with this `name`")
-	return group("sinks", "The tables that sinks write", a.reporting(show))
+	const rebuildHelp = "Fill a sink's index, cache or mirror afresh, while its readers go on"
+	rebuild := a.command("rebuild NAME", rebuildHelp, func(ctx context.Context, args []string) error {
+		return a.withSink(args[0], func(s *sinkflow.Sink, progress sinkflow.Progress) (flow.Result, error) {
+			return s.Rebuild(ctx, progress)
+		})
+	})
+	return group("sinks", "The tables, indexes and caches that sinks fill", a.reporting(show), a.reporting(rebuild))
+}
+
+// withSink does a long job under a progress bar, and prints its result. It takes a name with or without its prefix.
+func (a *app) withSink(name string, job func(*sinkflow.Sink, sinkflow.Progress) (flow.Result, error)) error {
+	prefix := sinkflow.Kind().Prefix
+	return a.withFlow(prefix+strings.TrimPrefix(name, prefix), changing, func(f flow.Flow) error {
+		bar := a.progress()
+		result, err := job(f.(*sinkflow.Sink), bar.update)
+		bar.clear()
+		return a.show(result, err)
+	})
 }
 
 func (a *app) printScripts(scripts []sqlsink.Script) {

@@ -10,16 +10,23 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
+	"github.com/auditrelay/auditrelay/internal/sinkflow"
 	"github.com/auditrelay/auditrelay/internal/verify"
 )
 
 func (a *app) verifyCommand() *cobra.Command {
 	var repair bool
-	c := a.command("verify ENTITY", "Compare the public topic with the database", func(ctx context.Context, args []string) error {
+	const help = "Compare an entity's topic with the database, or a sink's destination with its topics"
+	c := a.command("verify ENTITY|sink:NAME", help, func(ctx context.Context, args []string) error {
+		if strings.HasPrefix(args[0], sinkflow.Kind().Prefix) {
+			return a.withSink(args[0], func(s *sinkflow.Sink, progress sinkflow.Progress) (flow.Result, error) {
+				return s.Verify(ctx, repair, progress)
+			})
+		}
 		opts := pipeline.Options{ReadOnly: !repair}
 		return a.withPipeline(ctx, args[0], opts, func(p *pipeline.Pipeline) error { return a.verify(ctx, p, repair) })
 	})
-	c.Flags().BoolVar(&repair, "repair", false, "republish the keys that differ")
+	c.Flags().BoolVar(&repair, "repair", false, "republish the keys that differ, or put them right in the sink's destination")
 	return a.reporting(c)
 }
 

@@ -136,14 +136,7 @@ const (
 // TombstoneRetention returns a topic's delete.retention.ms. That the broker will not
 // tell, as when DescribeConfigs is not allowed, is no error.
 func (c *Cluster) TombstoneRetention(ctx context.Context, topic string) (Retention, error) {
-	var settings map[string]string
-	err := c.do(ctx, func(ctx context.Context) (err error) {
-		settings, err = c.settingsOfTopic(ctx, topic)
-		if refusal, ok := errors.AsType[*kerr.Error](err); ok && !refusal.Retriable {
-			return nil
-		}
-		return err
-	})
+	settings, err := c.readableSettings(ctx, topic)
 	if policy := settings[cleanupPolicy]; policy != "" && !strings.Contains(policy, "compact") {
 		return NotCompacted, err
 	}
@@ -151,6 +144,31 @@ func (c *Cluster) TombstoneRetention(ctx context.Context, topic string) (Retenti
 		return Retention(ms), err
 	}
 	return RetentionUnknown, err
+}
+
+// HasEveryKey reports whether a topic is known to hold the last record of each key that has not been deleted.
+func (c *Cluster) HasEveryKey(ctx context.Context, topic string) (bool, error) {
+	starts, err := c.Starts(ctx, topic)
+	if err != nil {
+		return false, err
+	}
+	if (Offsets{}).Behind(starts) == 0 {
+		return true, nil
+	}
+	settings, err := c.readableSettings(ctx, topic)
+	return settings[cleanupPolicy] == "compact", err
+}
+
+// readableSettings returns no settings if the broker will not tell them.
+func (c *Cluster) readableSettings(ctx context.Context, topic string) (settings map[string]string, _ error) {
+	err := c.do(ctx, func(ctx context.Context) (err error) {
+		settings, err = c.settingsOfTopic(ctx, topic)
+		if refusal, ok := errors.AsType[*kerr.Error](err); ok && !refusal.Retriable {
+			return nil
+		}
+		return err
+	})
+	return settings, err
 }
 
 func (c *Cluster) settingsOfTopic(ctx context.Context, topic string) (map[string]string, error) {

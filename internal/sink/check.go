@@ -1,6 +1,7 @@
 package sink
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -25,7 +26,7 @@ func (s *Sink) Check(ctx context.Context, cluster *kafka.Cluster) health.Finding
 	}
 	v, err := s.Measure(ctx, cluster, stored)
 	measured := found.Add("topics", err)
-	if missing := s.missing(v.Topics); measured && missing != nil {
+	if missing := s.Missing(v.Topics); measured && missing != nil {
 		found.Warn("topics", health.FixOf(missing), "%v", missing)
 	}
 	found.Pass("topics", "%d, with %d partitions to read", len(v.Topics), len(v.Partitions))
@@ -69,7 +70,7 @@ func (s *Sink) CheckInput(ctx context.Context, cluster *kafka.Cluster, found *he
 	if !found.Add("offsets", err) {
 		return 0
 	}
-	if missing := s.missing(v.Topics); missing != nil {
+	if missing := s.Missing(v.Topics); missing != nil {
 		found.Warn("offsets", "create it", "%v", missing)
 	}
 	table, _ := s.Mode.Table(s.Config.Topics[0]) // The processor has named it, so this cannot fail.
@@ -82,6 +83,16 @@ func (v *Snapshot) lag() (lag int64) {
 		lag += v.Position(p).Lag
 	}
 	return lag
+}
+
+// CheckCursors returns an error unless every stored offset is a place in its topic as that is now.
+func (v *Snapshot) CheckCursors() (err error) {
+	for _, p := range v.Partitions {
+		if at, stored := v.Cursors[p]; stored {
+			err = cmp.Or(err, v.sink.CheckCursor(p, at, v.Topics[p.Topic].ID, v.extents[p], at.Table))
+		}
+	}
+	return err
 }
 
 // checkCursors adds what would stop a topic at its stored cursors. The table is "" if it does not exist.

@@ -17,6 +17,12 @@ type Comparable interface {
 	NewComparer(ctx context.Context, cluster *kafka.Cluster, stored Cursors, topics []string, repair bool) (Comparer, error)
 }
 
+// IsComparable reports whether the sink's Mode is a Comparable that may be used.
+func (s *Sink) IsComparable() bool {
+	_, ok := s.Mode.(Comparable)
+	return ok && s.keepsLatest()
+}
+
 // Comparer compares one table, index or prefix with records. It is not safe for concurrent use, except
 // that the function which is handed to IDs may call the other methods. It does not change the records.
 type Comparer interface {

@@ -129,32 +129,42 @@ type CommandError struct{ Err error }
 func (e CommandError) Error() string { return e.Err.Error() }
 func (e CommandError) Unwrap() error { return e.Err }
 
+// CursorError says that a sink cannot go on from its stored offsets. Reading its topics from the start gets past it.
+type CursorError struct{ Err error }
+
+func (e CursorError) Error() string { return e.Err.Error() }
+func (e CursorError) Unwrap() error { return e.Err }
+
+func errCursor(err error) error { return CommandError{CursorError{err}} }
+
 // CheckCursor refuses to go on from a cursor where records would be missed. The
 // cursor must have been read before the topic and the table, whose name is "" if it does not exist.
 func (s *Sink) CheckCursor(p kafka.Partition, at Cursor, topicID string, extent kafka.Extent, table string) error {
 	again := fmt.Sprintf("`auditrelay cursor set %s --topic %s --offset earliest`", s.ref(), p.Topic)
-	afresh := "empty the table first if its rows should go"
+	afresh := "that keeps what the old records did"
 	if s.Rebuild != "" {
-		afresh = fmt.Sprintf("that keeps what the old records did, and `%s` does not", s.Rebuild)
+		afresh += fmt.Sprintf(", and `%s` does not", s.Rebuild)
+	} else if !s.NoTables {
+		afresh = "empty the table first if its rows should go"
 	}
 	switch {
 	case at.IsOfAnotherLog(topicID):
-		return CommandError{health.Stopf("topic %s was deleted and recreated, so the stored offsets belong to another log", p.Topic).
-			WithFix("to read the new topic from its start, run %s; %s", again, afresh)}
+		return errCursor(health.Stopf("topic %s was deleted and recreated, so the stored offsets belong to another log", p.Topic).
+			WithFix("to read the new topic from its start, run %s; %s", again, afresh))
 	case at.Next > extent.End:
-		return CommandError{health.Stopf("%s ends at offset %d, before the stored offset %d: the topic was recreated, or has lost records",
+		return errCursor(health.Stopf("%s ends at offset %d, before the stored offset %d: the topic was recreated, or has lost records",
 			p, extent.End, at.Next).
-			WithFix("to read it from its start, run %s; %s", again, afresh)}
+			WithFix("to read it from its start, run %s; %s", again, afresh))
 	case at.Next < extent.Start:
-		return CommandError{health.Stopf("retention has passed the stored offset: %s has lost offsets %d to %d, which the sink never read",
+		return errCursor(health.Stopf("retention has passed the stored offset: %s has lost offsets %d to %d, which the sink never read",
 			p, at.Next, extent.Start-1).
-			WithFix("to go on without them, run %s", s.SeekCommand(p, "earliest"))}
+			WithFix("to go on without them, run %s", s.SeekCommand(p, "earliest")))
 	case at.FirstLoad.Failed:
 		return s.errMissedDeletes(p, at)
 	case at.Table != "" && at.Table != table:
-		return CommandError{health.Stopf("the rows of topic %s went to table %s, which is gone or is no longer the sink's",
+		return errCursor(health.Stopf("the rows of topic %s went to table %s, which is gone or is no longer the sink's",
 			p.Topic, at.Table).WithFix("to fill the table from the start, run %s; "+
-			"to go on from here, set each partition to the offset that `cursor show` gives", again)}
+			"to go on from here, set each partition to the offset that `cursor show` gives", again))
 	}
 	return nil
 }
@@ -175,8 +185,8 @@ func (s *Sink) ExplainLost(err error) error {
 	if !errors.Is(err, kafka.ErrLost) {
 		return err
 	}
-	return CommandError{health.Stopf("%w", err).
-		WithFix("the table holds rows that the topic does not; to go on, set that offset with `auditrelay cursor set %s`", s.ref())}
+	return errCursor(health.Stopf("%w", err).
+		WithFix("the destination holds what the topic does not; to go on, set that offset with `auditrelay cursor set %s`", s.ref()))
 }
 
 // ExplainOwnTables returns the error for a sink that cannot read its cursors as it starts.

@@ -78,6 +78,51 @@ func (v *Snapshot) Positions() []Position {
 	return positions
 }
 
+// Applied returns the first offset of a partition that the destination does not show yet.
+func (v *Snapshot) Applied(p kafka.Partition) int64 { return v.applied(v.Cursors, p) }
+
+func (v *Snapshot) applied(cursors Cursors, p kafka.Partition) int64 {
+	switch at, stored := cursors[p]; {
+	case !stored:
+		return v.extents[p].Start
+	case at.Waiting:
+		return min(at.Next, at.Merged)
+	default:
+		return at.Next
+	}
+}
+
+// Behind counts the offsets that could be read at the time of the snapshot, and that a sink with some cursors has yet to apply.
+func (v *Snapshot) Behind(cursors Cursors) (n int64) {
+	for _, p := range v.Partitions {
+		n += max(0, v.extents[p].Stable-v.applied(cursors, p))
+	}
+	return n
+}
+
+// Size counts the offsets that the sink reads of some topics. Compaction may have left fewer records.
+func (v *Snapshot) Size(topics []string) (n int64) {
+	for _, p := range v.Partitions {
+		if slices.Contains(topics, p.Topic) {
+			n += v.extents[p].End - v.extents[p].Start
+		}
+	}
+	return n
+}
+
+// Tables returns the topics that go to each table.
+func (v *Snapshot) Tables() (map[string][]string, error) {
+	tables := map[string][]string{}
+	for _, topic := range TopicsOf(v.Partitions) {
+		table, err := v.sink.Mode.Table(topic)
+		if err != nil {
+			return nil, err
+		}
+		tables[table] = append(tables[table], topic)
+	}
+	return tables, nil
+}
+
 // Ends returns the offsets that would make a new sink skip what its topics now hold.
 func (s *Sink) Ends(ctx context.Context, cluster *kafka.Cluster) (moves []dest.Move, _ error) {
 	v, err := s.Measure(ctx, cluster, nil)
@@ -90,7 +135,7 @@ func (s *Sink) Ends(ctx context.Context, cluster *kafka.Cluster) (moves []dest.M
 // Await waits until some instance has applied all that the sink's topics now hold.
 func (s *Sink) Await(ctx context.Context, cluster *kafka.Cluster) error {
 	topics, err := s.Topics(ctx, cluster)
-	if err = cmp.Or(err, s.missing(topics)); err != nil {
+	if err = cmp.Or(err, s.Missing(topics)); err != nil {
 		return err
 	}
 	partitions := s.PartitionsOf(topics)

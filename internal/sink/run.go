@@ -72,7 +72,7 @@ func (r *Run) start(ctx context.Context) (err error) {
 		return err
 	}
 	r.partitions = s.PartitionsOf(topics)
-	if missing := s.missing(topics); missing != nil {
+	if missing := s.Missing(topics); missing != nil {
 		if r.Once {
 			return health.Stopf("%w", missing)
 		}
@@ -175,8 +175,8 @@ func (s *Sink) PartitionsOf(topics map[string]kafka.Found) []kafka.Partition {
 	return partitions
 }
 
-// missing names something that the config asks for and that does not exist.
-func (s *Sink) missing(topics map[string]kafka.Found) error {
+// Missing names something that the config asks for and that does not exist.
+func (s *Sink) Missing(topics map[string]kafka.Found) error {
 	for _, topic := range s.Config.Topics {
 		if _, ok := topics[topic]; !ok {
 			return health.Waitf("topic %s does not exist", topic).WithFix("create it, or correct its name")

@@ -97,7 +97,7 @@ func (s *session[B]) open(ctx context.Context, assigned []kafka.Partition, store
 	isGone := func(p kafka.Partition) bool { return p.Number >= s.topics[p.Topic].Partitions }
 	partitions := slices.DeleteFunc(slices.Clone(assigned), isGone)
 	if len(partitions) == 0 {
-		return cmp.Or(sink.missing(s.topics), ErrTopicsChanged)
+		return cmp.Or(sink.Missing(s.topics), ErrTopicsChanged)
 	}
 	extents, err := cluster.Extents(ctx, TopicsOf(partitions))
 	if err != nil {

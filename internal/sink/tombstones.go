@@ -153,17 +153,11 @@ func (l *Loader) endFirstLoad(ctx context.Context, p kafka.Partition, to Cursor)
 }
 
 func (s *Sink) errMissedDeletes(p kafka.Partition, at Cursor) error {
-	cause := "nothing shows that the table was up to date within the topic's delete.retention.ms"
+	cause := "nothing shows that the destination was up to date within the topic's delete.retention.ms"
 	if at.FirstLoad.Failed {
 		cause = "nothing shows that the first load took less than the topic's delete.retention.ms"
 	}
-	table, _ := s.Mode.Table(p.Topic) // It has been named before, so this cannot fail.
-	topics := " --topic " + p.Topic
-	if s.Config.Table != "" { // which all the topics fill
-		topics = ""
-	}
-	reload := fmt.Sprintf("stop the sink, empty table %s and run `auditrelay cursor set %s%s --offset earliest`",
-		table, s.ref(), topics)
+	reload := fmt.Sprintf("have the receiver drop what it holds, and run `auditrelay cursor set %s --topic %s --offset earliest`", s.ref(), p.Topic)
 	if s.Rebuild != "" {
 		reload = "run `" + s.Rebuild + "`"
 	}
@@ -173,13 +167,13 @@ func (s *Sink) errMissedDeletes(p kafka.Partition, at Cursor) error {
 	if at.FirstLoad.Failed {
 		reload = "give the topic a delete.retention.ms that outlasts a load; " + reload
 	} else if at.isUndated() {
-		return CommandError{health.Stopf("cannot tell whether deletes were missed: %s was compacted before it was read, "+
+		return errCursor(health.Stopf("cannot tell whether deletes were missed: %s was compacted before it was read, "+
 			"and its offset was stored without a time, as by an earlier release", p).
 			WithFix("if it was up to date within the topic's delete.retention.ms, nothing was missed: run %s; otherwise %s",
-				s.SeekCommand(p, at.Next), reload)}
+				s.SeekCommand(p, at.Next), reload))
 	}
-	return CommandError{health.Stopf("deletes may have been missed: %s was compacted before it was read, and %s", p, cause).
-		WithFix("%s; or, to go on with rows that may have been deleted, run %s", reload, s.SeekCommand(p, at.Next))}
+	return errCursor(health.Stopf("deletes may have been missed: %s was compacted before it was read, and %s", p, cause).
+		WithFix("%s; or, to go on with rows that may have been deleted, run %s", reload, s.SeekCommand(p, at.Next)))
 }
 
 // checkpointsPerRetention is how many checkpoints are taken in one delete.retention.ms.

@@ -61,6 +61,14 @@ func (s *Sink) ref() string { return Kind().Prefix + s.cfg.Name }
 
 // open puts the sink together from its mode and its destination. It does no I/O. The meter may be nil.
 func (s *Sink) open(meter *flow.Meter) (*sink.Sink, error) {
+	opened, err := s.assemble(meter)
+	if err == nil && opened.IsComparable() {
+		opened.Rebuild = "auditrelay sinks rebuild " + s.cfg.Name
+	}
+	return opened, err
+}
+
+func (s *Sink) assemble(meter *flow.Meter) (*sink.Sink, error) {
 	switch {
 	case !slices.Contains(s.driver.Modes(), s.cfg.Mode):
 		return nil, health.Usagef("the destination has no mode %s", s.cfg.Mode).WithFix("give the sink another mode")

@@ -226,7 +226,7 @@ func (s *reporter) measureTables(ctx context.Context, snapshot *sink.Snapshot, b
 	unmerged := map[kafka.Partition]kafka.Unread{}
 	for _, p := range snapshot.Partitions {
 		at := snapshot.Position(p)
-		unmerged[p] = kafka.Unread{From: max(firstUnmerged(snapshot, p), at.Start), End: at.End}
+		unmerged[p] = kafka.Unread{From: max(snapshot.Applied(p), at.Start), End: at.End}
 	}
 	backlogs, err := snapshot.Cluster.Backlogs(ctx, unmerged)
 	if err != nil {
@@ -249,21 +249,13 @@ func (s *reporter) measureTables(ctx context.Context, snapshot *sink.Snapshot, b
 	return nil
 }
 
-// firstUnmerged returns the first offset of a partition that its table does not show yet.
-func firstUnmerged(snapshot *sink.Snapshot, p kafka.Partition) int64 {
-	if at := snapshot.Cursors[p]; at.Waiting {
-		return min(at.Next, at.Merged)
-	}
-	return snapshot.Position(p).Next
-}
-
 func tableOf(snapshot *sink.Snapshot, name string, partitions []kafka.Partition,
 	backlogs map[kafka.Partition]kafka.Backlog, trouble *health.Report,
 ) flow.Table {
 	var all kafka.Backlog
 	step, beyond := flow.StepLoad, false
 	for _, partition := range partitions {
-		p, merged, b := snapshot.Position(partition), firstUnmerged(snapshot, partition), backlogs[partition]
+		p, merged, b := snapshot.Position(partition), snapshot.Applied(partition), backlogs[partition]
 		if gone := min(p.Start, p.Next) - merged; gone > 0 { // staged, and no longer in Kafka
 			b.Add(kafka.Backlog{Records: gone, Approximate: true})
 		}

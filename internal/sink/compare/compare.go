@@ -1,0 +1,322 @@
+// Package compare compares a sink's destination with its topics, and repairs what differs. It may run under live writes.
+//
+// It reads the sink's offsets first, then the destination, and then the rest of the topic. A key with no record
+// from those offsets on was not written while it was looked at, so it must equal its last record. Any other key is in flight.
+package compare
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/kafka"
+	"github.com/auditrelay/auditrelay/internal/sink"
+)
+
+const (
+	// These bound the records that are compared at once.
+	batchRecords = 1000
+	batchBytes   = 4 << 20
+	// repairPatience is how long a repair waits for a gap between two of the sink's writes.
+	repairPatience = 2 * time.Minute
+)
+
+// Options says what to do about differences.
+type Options struct {
+	Repair bool
+	// Partial returns why a table may hold rows that its topics no longer name, or "". Such rows are then left alone.
+	Partial func(table string, topics []string) (string, error)
+	// Progress is told what is being done, and how much of that is done. The total is an upper bound, or 0 if unknown.
+	Progress func(label string, done, total int64)
+}
+
+// Run compares each of the sink's tables.
+func Run(ctx context.Context, s *sink.Sink, cluster *kafka.Cluster, opts Options) (*Report, error) {
+	report := newReport(s.Config.Name)
+	v, err := s.Snapshot(ctx, cluster)
+	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(s.Missing(v.Topics), v.CheckCursors()); err != nil {
+		return nil, err
+	}
+	// Every record before the offsets that was parked is among these, since they are read after the offsets.
+	parked := map[place]string{}
+	err = s.Letters(ctx, func(l dest.Letter) error {
+		if !l.Superseded {
+			parked[place{l.Topic, l.Partition, l.Offset}] = l.Reason
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	tables, err := v.Tables()
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(tables)) {
+		t := &table{Options: opts, sink: s, start: v, name: name, topics: tables[name], parked: parked, report: report}
+		if err := t.run(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if len(tables) == 1 {
+		report.omitTables()
+	}
+	return report, report.await(ctx, s, cluster)
+}
+
+// place is where a record is.
+type place struct {
+	topic     string
+	partition int32
+	offset    int64
+}
+
+func placeOf(r *kgo.Record) place { return place{r.Topic, r.Partition, r.Offset} }
+
+// table is the comparison of one table, index or prefix.
+type table struct {
+	Options
+	sink   *sink.Sink
+	start  *sink.Snapshot
+	name   string
+	topics []string
+	parked map[place]string // with their reasons
+	report *Report
+
+	rows       sink.Comparer
+	keys       *keys
+	unreadable bool // some record that was applied no longer shows which row it wrote
+}
+
+// suspect is a key that differs, perhaps only because a change is on its way.
+type suspect struct {
+	sink.Difference
+	id     string
+	record *kgo.Record // nil if no record names it
+}
+
+func (t *table) run(ctx context.Context) (err error) {
+	if t.rows, err = t.sink.Mode.(sink.Comparable).NewComparer(ctx, t.start.Cluster, t.start.Cursors, t.topics, t.Repair); err != nil {
+		return err
+	}
+	if t.keys, err = newKeys(ctx, t.start, t.topics, t.rows); err != nil {
+		return err
+	}
+	defer t.keys.close()
+	if err := t.keys.catchUp(ctx, t.counter("reading", t.start.Size(t.topics))); err != nil {
+		return err
+	}
+	if err := t.compareRecords(ctx); err != nil {
+		return err
+	}
+	// This is asked after the topics were read, since retention may have taken records meanwhile.
+	reason, err := t.Partial(t.name, t.topics)
+	if t.unreadable {
+		reason = "some records do not show which row they wrote"
+	}
+	if reason != "" {
+		t.report.Notes = append(t.report.Notes, fmt.Sprintf("%s was not searched for keys that no record names, since %s.", t.name, reason))
+	}
+	if reason != "" || err != nil {
+		return err
+	}
+	return t.findUnnamed(ctx)
+}
+
+// counter returns a function to call for each step of some work.
+func (t *table) counter(doing string, total int64) func() {
+	var done int64
+	return func() {
+		if done%batchRecords == 0 {
+			t.Progress(doing+" "+t.name, done, total)
+		}
+		done++
+	}
+}
+
+// compareRecords reads the topics again, since only the place of each key's last record was kept.
+func (t *table) compareRecords(ctx context.Context) error {
+	var batch []suspect
+	var size int
+	step := t.counter("comparing", t.start.Size(t.topics))
+	for _, topic := range t.topics {
+		err := t.keys.readAgain(ctx, topic, func(r *kgo.Record) error {
+			step()
+			id, ok, err := t.rows.ID(ctx, r)
+			if health.KindOf(err) == health.Park {
+				t.noteUnreadable(r, err)
+				return nil
+			}
+			if !ok || !t.keys.take(id, r) {
+				return err
+			}
+			// A record shares its memory with all that was fetched with it.
+			kept := *r
+			kept.Key, kept.Value = slices.Clone(r.Key), slices.Clone(r.Value)
+			batch = append(batch, suspect{id: id, record: &kept})
+			size += sink.MemoryOf(r)
+			if len(batch) < batchRecords && size < batchBytes {
+				return nil
+			}
+			err = t.compare(ctx, batch)
+			batch, size = batch[:0], 0
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return t.compare(ctx, batch)
+}
+
+// noteUnreadable passes over a record that the sink could not read either, or has yet to.
+func (t *table) noteUnreadable(r *kgo.Record, err error) {
+	if _, isParked := t.parked[placeOf(r)]; !isParked && t.keys.isApplied(r) {
+		t.unreadable = true
+		where := fmt.Sprintf("%s offset %d", sink.PartitionOf(r), r.Offset)
+		t.report.add(t.name, where, sink.Difference{Kind: sink.Failed, Reason: err.Error()})
+	}
+}
+
+func recordsOf(suspects []suspect) (records []*kgo.Record, unnamed []string) {
+	for _, s := range suspects {
+		if s.record != nil {
+			records = append(records, s.record)
+		} else {
+			unnamed = append(unnamed, s.id)
+		}
+	}
+	return records, unnamed
+}
+
+func (t *table) compare(ctx context.Context, batch []suspect) error {
+	if len(batch) == 0 {
+		return nil
+	}
+	records, _ := recordsOf(batch)
+	differences, err := t.rows.Compare(ctx, records)
+	if err != nil {
+		return err
+	}
+	t.report.Checked += int64(len(batch))
+	var suspects []suspect
+	for i, s := range batch {
+		s.Difference = differences[i]
+		if reason, isParked := t.parked[placeOf(s.record)]; isParked && s.Kind != "" {
+			s.Difference = sink.Difference{Kind: sink.Failed, Reason: reason}
+		}
+		if s.Kind != "" {
+			suspects = append(suspects, s)
+		}
+	}
+	return t.judge(ctx, suspects)
+}
+
+// findUnnamed finds the rows that no record names, as when their tombstones have expired.
+func (t *table) findUnnamed(ctx context.Context) error {
+	var suspects []suspect
+	step := t.counter("searching", t.keys.count())
+	err := t.rows.IDs(ctx, func(id string) error {
+		step()
+		if !t.keys.takeUnnamed(id) {
+			return nil
+		}
+		t.report.Checked++
+		suspects = append(suspects, suspect{Difference: sink.Difference{Kind: sink.Extra}, id: id})
+		if len(suspects) < batchRecords {
+			return nil
+		}
+		err := t.judge(ctx, suspects)
+		suspects = suspects[:0]
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return t.judge(ctx, suspects)
+}
+
+// judge clears the suspects that are in flight. It reports the rest, and repairs them if asked to.
+func (t *table) judge(ctx context.Context, suspects []suspect) error {
+	if len(suspects) == 0 {
+		return nil
+	}
+	if err := t.keys.catchUp(ctx, func() {}); err != nil {
+		return err
+	}
+	var wrong []suspect
+	for _, s := range suspects {
+		switch {
+		case t.keys.isInFlight(s.id):
+			t.report.InFlight++
+		case t.Repair && s.Kind != sink.Failed:
+			wrong = append(wrong, s)
+		default:
+			t.report.add(t.name, s.id, s.Difference)
+		}
+	}
+	return t.repair(ctx, wrong)
+}
+
+// repair halves its way around the keys that the destination refuses.
+func (t *table) repair(ctx context.Context, wrong []suspect) error {
+	if len(wrong) == 0 {
+		return nil
+	}
+	switch err := t.rewrite(ctx, wrong); {
+	case err == nil:
+		t.report.Repaired += int64(len(wrong))
+	case health.KindOf(err) != health.Park:
+		return err
+	case len(wrong) == 1:
+		wrong[0].Difference = sink.Difference{Kind: sink.Failed, Reason: err.Error()}
+	default:
+		if err := t.repair(ctx, wrong[:len(wrong)/2]); err != nil {
+			return err
+		}
+		return t.repair(ctx, wrong[len(wrong)/2:])
+	}
+	for _, s := range wrong {
+		t.report.add(t.name, s.id, s.Difference)
+	}
+	return nil
+}
+
+// rewrite writes some keys between two of the sink's own writes. It leaves out those that the sink has a later record of.
+func (t *table) rewrite(ctx context.Context, wrong []suspect) error {
+	for deadline := time.Now().Add(repairPatience); time.Now().Before(deadline); {
+		stored, err := t.sink.StoredCursors(ctx)
+		if err != nil {
+			return err
+		}
+		ours := sink.Cursors{}
+		for _, p := range t.keys.partitions {
+			if at, ok := stored[p]; ok {
+				ours[p] = at
+			}
+		}
+		if err := t.keys.readTo(ctx, ours); err != nil {
+			return err
+		}
+		records, unnamed := recordsOf(slices.DeleteFunc(slices.Clone(wrong), func(s suspect) bool { return t.keys.isInFlight(s.id) }))
+		if len(records)+len(unnamed) == 0 {
+			return nil
+		}
+		if err := t.rows.Repair(ctx, records, unnamed, ours.MovesTo(ours)); !errors.Is(err, dest.ErrMoved) {
+			return err
+		}
+	}
+	return health.Waitf("the sink has written without a pause for %s, so nothing could be repaired in between", repairPatience).
+		WithFix("try again when it has caught up, or stop it meanwhile")
+}
