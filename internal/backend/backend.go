@@ -9,6 +9,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest/mysql"
 	"github.com/auditrelay/auditrelay/internal/dest/opensearch"
 	"github.com/auditrelay/auditrelay/internal/dest/postgres"
+	"github.com/auditrelay/auditrelay/internal/dest/redis"
 	"github.com/auditrelay/auditrelay/internal/dest/sqlserver"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/source"
@@ -32,6 +33,7 @@ func table() []backend {
 		{"SQL Server", []string{"sqlserver"}, asSource(sqlserversource.New), sqlserver.Driver()},
 		{"BigQuery", []string{"bigquery"}, nil, bigquery.Driver()},
 		{"a search index", []string{"opensearch", "elasticsearch"}, nil, opensearch.Driver()},
+		{"Redis", []string{"redis", "rediss", "valkey", "valkeys"}, nil, redis.Driver()},
 	}
 }
 

@@ -1,0 +1,100 @@
+// Package redis keeps the latest value of each key in Redis or Valkey.
+//
+// One transaction writes values, dead letters and offsets (write.go). The offsets therefore describe whatever
+// the server holds, and one that was flushed, restarted or restored is filled again from the right place.
+package redis
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/dest"
+)
+
+// callTimeout bounds one call, with the making of its connection.
+const callTimeout = 20 * time.Second
+
+// Driver returns what Redis offers.
+func Driver() dest.Driver {
+	return dest.Driver{
+		Replica:    func(opts dest.ReplicaOptions) (dest.JSONReplica, error) { return New(opts) },
+		CheckURL:   checkURL,
+		Place:      "key prefix",
+		ConfigKeys: []string{"prefix", "tls"},
+		// The server answers nobody else during a transaction, so each is kept to a few milliseconds.
+		BatchRecords: 4000,
+	}
+}
+
+// Cache is a dest.JSONReplica and a dest.Readable.
+type Cache struct {
+	sink   config.Sink
+	server server
+	keys   keys
+
+	mu     sync.Mutex
+	client *goredis.Client // nil until a call needs it
+}
+
+// New returns a cache that has not connected yet.
+func New(opts dest.ReplicaOptions) (*Cache, error) {
+	server, err := newServer(opts.Sink.URL, opts.Sink.Replica.TLS)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := newKeys(opts.Service.Name, opts.Sink.Name, opts.Sink.Replica.Prefix)
+	if err != nil {
+		return nil, err
+	}
+	logging.Disable() // The library would write to stderr what it also returns.
+	return &Cache{sink: opts.Sink, server: server, keys: keys}, nil
+}
+
+// Place returns the prefix of a topic's keys.
+func (c *Cache) Place(topic string) string { return c.keys.value(topic, "") }
+
+// Close drops the connections, which ends the calls that are using them.
+func (c *Cache) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.client != nil {
+		_ = c.client.Close() // Nothing is buffered, so nothing is lost.
+		c.client = nil
+	}
+}
+
+func (c *Cache) connect() *goredis.Client {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.client == nil {
+		c.client = c.server.newClient()
+	}
+	return c.client
+}
+
+// call talks to the server for a bounded time, and explains what goes wrong.
+func (c *Cache) call(ctx context.Context, do func(context.Context, *goredis.Client) error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	client := c.connect()
+	stop := context.AfterFunc(ctx, c.Close) // The library heeds a deadline, but not a cancellation.
+	defer stop()
+	bounded, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	err := do(bounded, client)
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case isReplica(err): // After a failover the address leads to the new primary, but only for new connections.
+		c.Close()
+	}
+	return c.explain(err)
+}
