@@ -13,7 +13,9 @@ import (
 
 // letterAt returns a letter whose row key is that of its offset.
 func letterAt(topic string, offset int) dest.Letter {
-	return dest.Letter{Topic: topic, Offset: int64(offset), Key: []byte("ann"), Value: []byte("ill"), Reason: "is ill", RowKey: rowKey(offset)}
+	return dest.Letter{
+		Topic: topic, Offset: int64(offset), Key: []byte("ann"), Value: []byte("ill"), Reason: "is ill", RowKey: rowKey(offset),
+	}
 }
 
 func rowKeys(rows ...int) func() [][]byte {

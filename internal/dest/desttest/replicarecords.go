@@ -239,7 +239,8 @@ func valuesAreReadBack(f *ReplicaFixture) {
 
 func repairReplacesValues(f *ReplicaFixture) {
 	f.claim(f.A)
-	f.write(BatchOf(0, Put(f.A, 0, "lost", 1), Put(f.A, 5, "stale", 9), Put(f.A, 6, "extra", 9), Put(f.A, 7, "gone", 9), Tombstone(f.A, 8, "lost")))
+	f.write(BatchOf(0, Put(f.A, 0, "lost", 1), Put(f.A, 5, "stale", 9), Put(f.A, 6, "extra", 9)))
+	f.write(BatchOf(7, Put(f.A, 7, "gone", 9), Tombstone(f.A, 8, "lost")))
 	want := map[string]int{"stale": 9, "extra": 9, "gone": 9}
 	if _, ok := f.Replica.(dest.Readable); ok { // Nothing else is repaired.
 		repair := dest.Batch{

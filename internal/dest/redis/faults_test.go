@@ -64,7 +64,8 @@ func TestOtherKindsOfServer(t *testing.T) {
 	// This server has lost its AUTH, and repeats the arguments of a command that it does not know.
 	bare := testenv.Redis(t, "--rename-command", "auth", "", "--rename-command", "hello", "")
 	must(t, open(t, bare.URL(), config.Replica{}).SetUp(t.Context()))
-	wantKind(t, open(t, "redis://:"+password+"@"+bare.Addr(), config.Replica{}).Write(t.Context(), put(0, "7")), health.Stop, "lacks a command")
+	c := open(t, "redis://:"+password+"@"+bare.Addr(), config.Replica{})
+	wantKind(t, c.Write(t.Context(), put(0, "7")), health.Stop, "lacks a command")
 }
 
 func TestServerTakesNoWrites(t *testing.T) {

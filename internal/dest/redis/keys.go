@@ -21,7 +21,7 @@ type keys struct {
 // newKeys puts the prefix into the names of the sink's own keys, so that a new prefix has no offsets and is filled afresh.
 func newKeys(service, sink, prefix string) (keys, error) {
 	if prefix != "" && (strings.HasPrefix(prefix, root) || strings.HasPrefix(root, prefix)) {
-		return keys{}, health.Usagef("the prefix %q could reach the keys under %s, where sinks keep their offsets", prefix, health.Plain(root)).
+		return keys{}, health.Usagef("the prefix %q could reach the sinks' own keys, under %s", prefix, health.Plain(root)).
 			WithFix("choose another prefix, such as a word and a colon")
 	}
 	own := root + url.PathEscape(service) + "/" + url.PathEscape(sink) + "/" + url.PathEscape(prefix) + "/"

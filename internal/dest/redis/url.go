@@ -30,7 +30,8 @@ func newServer(address string, settings *config.TLS) (server, error) {
 		return s, err
 	}
 	if !s.encrypted {
-		return s, health.Usagef("tls has no effect, since the url asks for no encryption").WithFix("write rediss:// in the url, or remove tls")
+		return s, health.Usagef("tls has no effect, since the url asks for no encryption").
+			WithFix("write rediss:// in the url, or remove tls")
 	}
 	s.tls = *settings
 	return s, nil

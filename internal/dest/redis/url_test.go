@@ -73,9 +73,10 @@ func TestTLS(t *testing.T) {
 	file := selfSigned(t)
 	s := testenv.Redis(t, "--tls-cert-file", file, "--tls-key-file", file, "--tls-ca-cert-file", file)
 	with := func(settings string) *Cache {
-		text := "kafka: {brokers: ['localhost:1']}\nsinks: {cache: {topics: [ad], format: json, url: '" + s.URL() + "', tls: {" + settings + "}}}"
+		text := "sinks: {cache: {topics: [ad], format: json, url: '" + s.URL() + "', tls: {" + settings + "}}}"
+		text = strings.ReplaceAll(text, "FILE", file)
 		driver := Driver()
-		cfg, err := config.Parse("auditrelay.yaml", []byte(strings.ReplaceAll(text, "FILE", file)), config.SinksSection, os.LookupEnv, []config.Backend{
+		cfg, err := config.Parse("auditrelay.yaml", []byte(text), config.SinksSection, os.LookupEnv, []config.Backend{
 			{Name: "Redis", Schemes: []string{"rediss"}, Modes: driver.Modes(), Tableless: true, Keys: driver.ConfigKeys},
 		})
 		must(t, err)
