@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 func sized(n int) string { return `{"a":"` + strings.Repeat("x", n-8) + `"}` }
@@ -98,7 +99,8 @@ func TestThrottlingKeepsWhatArrivedAndPauses(t *testing.T) {
 	if n := requests.Load(); n != 3 {
 		t.Errorf("%d requests, want none after the third", n)
 	}
-	f.pause.until = time.Now().Add(20 * time.Millisecond)
+	f.pause = retry.Pause{}
+	f.pause.Extend(20*time.Millisecond, nil)
 	want(t, fetch(t, f, "3"), "{}")
 }
 

@@ -157,7 +157,7 @@ func (c *call) interpret(response *http.Response, exists bool) (row.Document, er
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		err := health.Waitf("%s", answered).
 			WithFix("check that it is up; if it is overloaded, lower fetch.http.rate or fetch.http.concurrency")
-		c.pause.extend(retryAfter(response.Header, time.Now()), err)
+		c.pause.Extend(retryAfter(response.Header, time.Now()), err)
 		return nil, outage{err}
 	case http.StatusBadRequest, http.StatusRequestURITooLong, http.StatusUnprocessableEntity:
 		return nil, health.Parkf("%s", answered).WithFix("check that fetch.http.url is right for this key")

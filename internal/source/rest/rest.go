@@ -7,9 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
-	"strconv"
 	"sync"
 	"time"
 
@@ -45,7 +43,7 @@ type fetcher struct {
 	// These hold across calls, which may be concurrent.
 	slots   *semaphore.Weighted
 	limiter *rate.Limiter
-	pause   pause
+	pause   retry.Pause
 }
 
 // New returns the fetcher of an entity with fetch.http. The database fetcher
@@ -74,7 +72,7 @@ func New(e *entity.Entity, database source.Fetcher) (source.Fetcher, error) {
 func (f *fetcher) Close() { f.client.CloseIdleConnections() }
 
 func (f *fetcher) Fetch(ctx context.Context, keys []row.Key) ([]source.Result, error) {
-	if err := f.pause.wait(ctx, min(f.timeout, defaultPause)); err != nil {
+	if err := f.pause.Wait(ctx, min(f.timeout, defaultPause)); err != nil {
 		return nil, err
 	}
 	// The database goes first, so that the backend is asked for the key as it is
@@ -158,7 +156,7 @@ func (f *fetcher) takeTurn(ctx context.Context) bool {
 	if f.slots.Acquire(ctx, 1) != nil {
 		return false
 	}
-	if f.limiter.Wait(ctx) != nil || f.pause.wait(ctx, 0) != nil {
+	if f.limiter.Wait(ctx) != nil || f.pause.Wait(ctx, 0) != nil {
 		f.slots.Release(1)
 		return false
 	}
@@ -190,43 +188,9 @@ const (
 	maxPause     = 5 * time.Minute // a mistaken Retry-After must not stop an entity for a day
 )
 
-// pause is the time for which the backend has asked to be left alone.
-type pause struct {
-	mu    sync.Mutex
-	until time.Time
-	cause error
-}
-
-func (p *pause) extend(d time.Duration, cause error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if until := time.Now().Add(d); until.After(p.until) {
-		p.until, p.cause = until, cause
-	}
-}
-
-// wait sits out a pause of at most maxWait, and returns the cause of a longer one.
-func (p *pause) wait(ctx context.Context, maxWait time.Duration) error {
-	p.mu.Lock()
-	left, cause := time.Until(p.until), p.cause
-	p.mu.Unlock()
-	if left > maxWait {
-		return fmt.Errorf("%w; the next request is due in %s", cause, left.Round(100*time.Millisecond))
-	}
-	return retry.Sleep(ctx, left)
-}
-
 func retryAfter(header http.Header, now time.Time) time.Duration {
-	text := header.Get("Retry-After")
-	if seconds, err := strconv.ParseUint(text, 10, 31); err == nil || errors.Is(err, strconv.ErrRange) {
-		return min(time.Duration(seconds)*time.Second, maxPause)
+	if asked, ok := retry.After(header, now); ok {
+		return min(asked, maxPause)
 	}
-	at, err := http.ParseTime(text)
-	if err != nil {
-		return defaultPause
-	}
-	if theirs, err := http.ParseTime(header.Get("Date")); err == nil {
-		now = theirs // the date is by the backend's clock
-	}
-	return min(max(at.Sub(now), 0), maxPause)
+	return defaultPause
 }
