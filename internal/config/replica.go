@@ -24,15 +24,20 @@ func readReplica(m mapping, s Sink, destination Backend) Replica {
 			e.fail("remove the key, or correct the url", "has no effect on %s", destination.Name)
 		}
 	}
+	access := m
+	access.unused = m.unused || s.URL == "" // A command that needs no URL must also do without these variables.
 	r := Replica{
 		Index:     m.get("index").filled(""),
 		Prefix:    m.get("prefix").filled(""),
-		APIKey:    m.secret("api_key"),
-		AWSRegion: m.get("aws_region").filled(""),
-		Secret:    m.secret("secret"),
-		Headers:   readHeaders(m.get("headers")),
+		APIKey:    access.secret("api_key"),
+		AWSRegion: access.get("aws_region").filled(""),
+		Secret:    access.secret("secret"),
+		Headers:   readHeaders(access.get("headers")),
 	}
-	if v := m.get("tls"); v.node != nil {
+	if v := access.get("secret"); v.unused && v.node != nil {
+		r.Secret.text = v.node.Value // It is never read then, but still marks a webhook.
+	}
+	if v := access.get("tls"); v.node != nil {
 		r.TLS = new(readHTTPS(v, s.URL))
 	}
 	for _, key := range []string{"index", "prefix"} {
