@@ -12,6 +12,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/service"
+	"github.com/auditrelay/auditrelay/internal/sinkflow"
 )
 
 func (a *app) deadLettersCommand() *cobra.Command {
@@ -32,10 +33,11 @@ func (a *app) deadLettersCommand() *cobra.Command {
 	retry := command("retry "+anyFlow(), retryHelp, changing, func(ctx context.Context, f flow.Flow) error {
 		return a.show(f.Retry(ctx, kind, func(line string) { a.notef("%s", line) }))
 	})
-	const dropHelp = "Delete one kind of a processor's dead letters for good"
-	drop := a.command("drop processor:NAME", dropHelp, func(ctx context.Context, args []string) error {
-		if of, _ := service.KindOf(args[0]); !slices.Contains(of.LetterKinds, kind) {
-			return health.Usagef("drop takes a processor and a kind of letter").
+	const dropHelp = "Delete a sink's dead letters, or one kind of a processor's, for good"
+	drop := a.command("drop sink:NAME|processor:NAME", dropHelp, func(ctx context.Context, args []string) error {
+		of, _ := service.KindOf(args[0])
+		if ofSink := of.Name == sinkflow.Kind().Name && kind == ""; !ofSink && !slices.Contains(of.LetterKinds, kind) {
+			return health.Usagef("drop takes a processor and a kind of letter, or a sink alone").
 				WithFix("write it like `auditrelay dead-letters drop processor:NAME --kind late`")
 		}
 		return a.withFlow(args[0], reading, func(f flow.Flow) error { return a.show(f.(flow.Dropper).DropLetters(ctx, kind)) })

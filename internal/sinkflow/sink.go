@@ -225,6 +225,20 @@ func (s *Sink) Retry(ctx context.Context, _ string, failed func(string)) (result
 	return result, err
 }
 
+// DropLetters implements flow.Dropper.
+func (s *Sink) DropLetters(ctx context.Context, _ string) (result flow.Result, _ error) {
+	err := s.With(func(opened *sink.Sink, _ *kafka.Cluster) error {
+		letters, err := opened.FindLetters(ctx, func(dest.Letter) bool { return true })
+		if err != nil {
+			return err
+		}
+		result.JSON = map[string]any{"sink": s.cfg.Name, "dropped": len(letters)}
+		result.Printf("Dropped %s.", flow.Count(len(letters), "dead letter"))
+		return opened.Replica.Discard(ctx, letters)
+	})
+	return result, err
+}
+
 // RetriedResult words the outcome of a retry, and leaves its JSON to the caller.
 func RetriedResult(outcome sink.Retried, noun string) flow.Result {
 	r := flow.Result{Found: outcome.Failed > 0}
