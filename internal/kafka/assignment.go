@@ -8,6 +8,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -23,6 +24,7 @@ const discoveryInterval = 5 * time.Second
 type Subscription struct {
 	Topics  []string
 	Pattern string
+	Except  []string // topics that the pattern is not to match
 }
 
 // Found is a topic that exists.
@@ -38,7 +40,7 @@ func (c *Cluster) Find(ctx context.Context, s Subscription) (map[string]Found, e
 	return found, c.do(ctx, func(ctx context.Context) error {
 		details, err := c.admin.ListTopics(ctx, s.Topics...)
 		for name, d := range details {
-			if !pattern.MatchString(name) || errors.Is(d.Err, kerr.UnknownTopicOrPartition) {
+			if !pattern.MatchString(name) || slices.Contains(s.Except, name) || errors.Is(d.Err, kerr.UnknownTopicOrPartition) {
 				continue
 			}
 			if d.Err != nil {
@@ -73,6 +75,10 @@ func (c *Cluster) Divide(ctx context.Context, group string, s Subscription, work
 	opts := []kgo.Opt{kgo.ConsumeTopics(s.Topics...), kgo.MetadataMaxAge(discoveryInterval), kgo.OnPartitionsAssigned(a.gain)}
 	if s.Pattern != "" {
 		opts = append(opts, kgo.ConsumeTopics(s.Pattern), kgo.ConsumeRegex())
+	}
+	if len(s.Except) > 0 {
+		names := strings.ReplaceAll(strings.Join(s.Except, "|"), ".", `\.`)
+		opts = append(opts, kgo.ConsumeExcludeTopics("^(?:"+names+")$"))
 	}
 	// What is wrong with a topic is for its reader to find.
 	fatal := func(failed kgo.FetchError) bool { return failed.Topic == "" }

@@ -88,6 +88,23 @@ func OutputSpecs(name string, policy config.TopicPolicy, o Output) []Spec {
 	return []Spec{spec, all[3]}
 }
 
+// JournalSpec returns the topic in which a webhook's sink keeps its offsets and dead letters.
+func JournalSpec(cfg *config.Config, sink string) Spec {
+	spec := specs(cfg.Name, cfg.Kafka.Topics, config.Topics{})[3] // like the state topic
+	spec.Name = cfg.Name + ".sink." + sink
+	return spec
+}
+
+// JournalSpecs returns the topic of each sink that has one. Those are the sinks with a secret, which shows without their URLs.
+func JournalSpecs(cfg *config.Config) (journals []Spec) {
+	for _, s := range cfg.Sinks {
+		if s.Secret.IsSet() {
+			journals = append(journals, JournalSpec(cfg, s.Name))
+		}
+	}
+	return journals
+}
+
 // writtenSpecs returns each topic that a config writes, once.
 func writtenSpecs(cfg *config.Config, processors []Processing) (written []Spec) {
 	var all []Spec
@@ -97,7 +114,7 @@ func writtenSpecs(cfg *config.Config, processors []Processing) (written []Spec) 
 	for _, p := range processors {
 		all = append(all, OutputSpecs(cfg.Name, cfg.Kafka.Topics, p.Output)...)
 	}
-	for _, spec := range all {
+	for _, spec := range append(all, JournalSpecs(cfg)...) {
 		if !slices.ContainsFunc(written, func(s Spec) bool { return s.Name == spec.Name }) {
 			written = append(written, spec)
 		}

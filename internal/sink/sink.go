@@ -69,8 +69,15 @@ func (s *Sink) Topics(ctx context.Context, cluster *kafka.Cluster) (map[string]k
 	return cluster.Find(ctx, s.subscription())
 }
 
+// subscription keeps a pattern from the topics in which sinks store their offsets. Each record read there would write another.
 func (s *Sink) subscription() kafka.Subscription {
-	return kafka.Subscription{Topics: s.Config.Topics, Pattern: s.Config.Pattern}
+	sub := kafka.Subscription{Topics: s.Config.Topics, Pattern: s.Config.Pattern}
+	if sub.Pattern != "" {
+		for _, journal := range kafka.JournalSpecs(s.Service) {
+			sub.Except = append(sub.Except, journal.Name)
+		}
+	}
+	return sub
 }
 
 // keepsLatest reports whether the destination holds only the latest record of each key.
