@@ -11,6 +11,7 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dest/postgres"
 	"github.com/auditrelay/auditrelay/internal/dest/redis"
 	"github.com/auditrelay/auditrelay/internal/dest/sqlserver"
+	"github.com/auditrelay/auditrelay/internal/dest/webhook"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/source"
 	postgressource "github.com/auditrelay/auditrelay/internal/source/postgres"
@@ -34,6 +35,7 @@ func table() []backend {
 		{"BigQuery", []string{"bigquery"}, nil, bigquery.Driver()},
 		{"a search index", []string{"opensearch", "elasticsearch"}, nil, opensearch.Driver()},
 		{"Redis", []string{"redis", "rediss", "valkey", "valkeys"}, nil, redis.Driver()},
+		{"a webhook", []string{"https", "http"}, nil, webhook.Driver()},
 	}
 }
 
