@@ -107,7 +107,7 @@ func (r *Reader) Scalar(n *Schema) (v Scalar) {
 	case Double:
 		v.Int = r.littleEndian(8)
 	case String:
-		v.Bytes = r.string()
+		v.Bytes = r.Text()
 	case Enum:
 		v.Int = r.index(len(n.Symbols))
 	case Bytes:
@@ -137,7 +137,7 @@ func (r *Reader) Each(n *Schema, read func(i int, key []byte, item *Schema)) {
 		for ; count > 0 && r.Err == nil; count-- {
 			var key []byte
 			if n.Base == Map {
-				key = r.string()
+				key = r.Text()
 			}
 			read(i, key, n.Elem)
 			i++
@@ -159,6 +159,11 @@ func (r *Reader) Skip(n *Schema, depth int) {
 
 // Long reads a long. It is quicker than Scalar, for a caller that knows the type.
 func (r *Reader) Long() int64 {
+	if len(r.rest) > 0 && r.rest[0] < 0x80 { // Most are the branch of a union, or a short length.
+		c := int64(r.rest[0])
+		r.rest = r.rest[1:]
+		return c>>1 ^ -(c & 1)
+	}
 	v, size := binary.Varint(r.rest)
 	switch {
 	case size == 0:
@@ -197,7 +202,8 @@ func (r *Reader) index(count int) int64 {
 	return i
 }
 
-func (r *Reader) string() []byte {
+// Text reads a string. It is quicker than Scalar, for a caller that knows the type.
+func (r *Reader) Text() []byte {
 	b := r.take(r.Long())
 	if !utf8.Valid(b) {
 		r.Fail(fmt.Errorf("a string %w", jsontext.ErrUTF8))

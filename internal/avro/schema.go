@@ -81,7 +81,8 @@ type Field struct {
 	Aliases    []string
 	Schema     *Schema
 	hasDefault bool
-	Default    any // the default, as avro.SchemaField holds it
+	Default    any    // the default, as avro.SchemaField holds it
+	Label      []byte // what JSON has before its value: a comma unless it is the first, its name and a colon
 }
 
 // Parser reads a schema after those that it refers to.
@@ -158,7 +159,8 @@ func (p *Parser) build(s *avro.SchemaNode, namespace string, links *[]link) *Sch
 		for i := range s.Fields {
 			f := &s.Fields[i]
 			n.Position[f.Name] = i
-			n.Fields = append(n.Fields, Field{f.Name, f.Aliases, p.build(&f.Type, namespace, links), f.HasDefault, f.Default})
+			label := jsontext.AppendName(jsontext.AppendComma(nil, i), f.Name)
+			n.Fields = append(n.Fields, Field{f.Name, f.Aliases, p.build(&f.Type, namespace, links), f.HasDefault, f.Default, label})
 		}
 	case Enum:
 		n.Scalar.Kind = row.String

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
@@ -84,7 +85,7 @@ func AppendString[T string | []byte](b []byte, s T) []byte {
 	const digits = "0123456789abcdef"
 	b = append(b, '"')
 	start := 0
-	for i := range len(s) {
+	for i := plainPrefix(s); i < len(s); i++ {
 		c := s[i]
 		if c >= ' ' && c != '"' && c != '\\' {
 			continue
@@ -98,6 +99,19 @@ func AppendString[T string | []byte](b []byte, s T) []byte {
 		}
 	}
 	return append(append(b, s[start:]...), '"')
+}
+
+// plainPrefix returns a length up to which a string needs no escapes. It tests eight bytes at a time, since most need none.
+func plainPrefix[T string | []byte](s T) (n int) {
+	const ones, highBits = 0x0101010101010101, 0x8080808080808080
+	for ; n+8 <= len(s); n += 8 {
+		w := binary.LittleEndian.Uint64([]byte(s[n : n+8]))
+		// A subtraction sets the high bit of each byte that is below a space, or that the XOR has made zero.
+		if ((w-ones*' ')|((w^ones*'"')-ones)|((w^ones*'\\')-ones))&^w&highBits != 0 {
+			break
+		}
+	}
+	return n
 }
 
 // These are the layouts of times that have no zone.

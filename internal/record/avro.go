@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
 
 	"github.com/auditrelay/auditrelay/internal/avro"
 	"github.com/auditrelay/auditrelay/internal/jsontext"
@@ -136,29 +137,43 @@ func (r *avroReader) skip(n *avro.Schema, depth int) {
 	}
 }
 
+var errTextTooLong = fmt.Errorf("it %w", errTooMuchJSON)
+
 func (r *avroReader) textFits() bool {
 	if len(r.text) > r.maxText {
-		r.Fail(fmt.Errorf("it %w", errTooMuchJSON))
+		r.Fail(errTextTooLong)
 	}
 	return r.Err == nil
 }
 
 // json adds a value in the branch n of a schema to the text.
 func (r *avroReader) json(schema, n *avro.Schema, depth int) {
-	start := len(r.text)
-	var m Member
 	switch {
 	case !r.Enter(depth) || !r.textFits():
-		return
 	case r.hasConnectType(n):
-		m = r.connectValue(n, depth)
-	case n.IsContainer():
-		r.container(schema, n, depth)
-		return
+		r.memberJSON(schema, n, depth)
+	case n.Base == avro.String:
+		r.text = jsontext.AppendString(r.text, r.Text())
 	case n.Unit != 0: // a member would lose nanoseconds
 		r.text = jsontext.AppendTicks(r.text, n.Scalar.Kind, r.Scalar(n).Int, n.Unit)
-		return
+	case n.Base == avro.Long:
+		r.text = strconv.AppendInt(r.text, r.Long(), 10)
+	case n.Base == avro.Record:
+		r.record(schema, n, depth)
+	case n.IsContainer():
+		r.collection(n, depth)
 	default:
+		r.memberJSON(schema, n, depth)
+	}
+}
+
+// memberJSON is json for the less common scalars.
+func (r *avroReader) memberJSON(schema, n *avro.Schema, depth int) {
+	start := len(r.text)
+	var m Member
+	if r.hasConnectType(n) {
+		m = r.connectValue(n, depth)
+	} else {
 		r.member(&m, schema, n)
 	}
 	// The member may itself lie in the text, so its JSON is written after it and then moved down.
@@ -169,7 +184,22 @@ func (r *avroReader) json(schema, n *avro.Schema, depth int) {
 	}
 }
 
-func (r *avroReader) container(schema, n *avro.Schema, depth int) {
+func (r *avroReader) record(schema, n *avro.Schema, depth int) {
+	r.text = append(r.text, '{')
+	for i := 0; i < len(n.Fields) && r.Err == nil; i++ {
+		f := &n.Fields[i]
+		r.text = append(r.text, f.Label...)
+		r.json(f.Schema, r.Branch(f.Schema), depth+1)
+	}
+	if r.namesBranches && hidesBranch(schema, n) {
+		r.text = jsontext.AppendName(jsontext.AppendComma(r.text, len(n.Fields)), branchLabel(n))
+		r.text = jsontext.AppendString(r.text, n.Name)
+	}
+	r.text = append(r.text, '}')
+}
+
+// collection adds an array or a map.
+func (r *avroReader) collection(n *avro.Schema, depth int) {
 	brackets := "{}"
 	if n.Base == avro.Array {
 		brackets = "[]"
@@ -177,18 +207,11 @@ func (r *avroReader) container(schema, n *avro.Schema, depth int) {
 	r.text = append(r.text, brackets[0])
 	r.Each(n, func(i int, key []byte, item *avro.Schema) {
 		r.text = jsontext.AppendComma(r.text, i)
-		switch n.Base {
-		case avro.Record:
-			r.text = jsontext.AppendName(r.text, n.Fields[i].Name)
-		case avro.Map:
+		if n.Base == avro.Map {
 			r.text = jsontext.AppendName(r.text, key)
 		}
 		r.json(item, r.Branch(item), depth+1)
 	})
-	if r.namesBranches && hidesBranch(schema, n) {
-		r.text = jsontext.AppendName(jsontext.AppendComma(r.text, len(n.Fields)), branchLabel(n))
-		r.text = jsontext.AppendString(r.text, n.Name)
-	}
 	r.text = append(r.text, brackets[1])
 }
 

@@ -39,8 +39,8 @@ const (
 	titleField  = `{"name":"title","type":["null","string"]}`
 	imagesField = `{"name":"images","type":{"type":"array","items":{"type":"record","name":"Image","fields":[
 		{"name":"path","type":"string"},{"name":"size","type":{"type":"bytes","logicalType":"decimal","precision":5,"scale":1}}]}}}`
-	// The analyser takes a whole text for one word.
-	wholeAnalyser = `"settings":{"analysis":{"analyzer":{"whole":{"type":"keyword"}}}}`
+	// The analyser leaves out the word bike.
+	ownAnalyser = `"settings":{"analysis":{"analyzer":{"own":{"type":"standard","stopwords":["bike"]}}}}`
 )
 
 func TestTheMappingFollowsTheSchemaAndTheSourceStaysExact(t *testing.T) {
@@ -77,13 +77,13 @@ func TestTextInPlainJSONIsNotTakenForADate(t *testing.T) {
 
 func TestTheUsersMappingWins(t *testing.T) {
 	for name, mapping := range map[string]string{
-		"a field":            `{"properties":{"title":{"type":"text","analyzer":"whole"},"images":{"type":"nested"}}}`,
-		"a dynamic template": `{"dynamic_templates":[{"t":{"match":"tit*","mapping":{"type":"text","analyzer":"whole"}}}],"properties":{"images":{"type":"nested"}}}`,
+		"a field":            `{"properties":{"title":{"type":"text","analyzer":"own"},"images":{"type":"nested"}}}`,
+		"a dynamic template": `{"dynamic_templates":[{"t":{"match":"tit*","mapping":{"type":"text","analyzer":"own"}}}],"properties":{"images":{"type":"nested"}}}`,
 	} {
 		for _, way := range []string{"index", "template"} {
 			t.Run(name+" in an "+way, func(t *testing.T) {
 				l := newLab(t)
-				if body := `{` + wholeAnalyser + `,"mappings":` + mapping + `}`; way == "index" {
+				if body := `{` + ownAnalyser + `,"mappings":` + mapping + `}`; way == "index" {
 					l.do("PUT", "/"+l.topic, body)
 				} else {
 					l.template(body)
@@ -125,7 +125,7 @@ func TestReadersKeepTheOldIndexUntilTheSwap(t *testing.T) {
 	l.write(running, dest.Nowhere, l.typed(5, "old", titleField, `{"title":"Red bike"}`))
 	l.do("PUT", "/"+l.topic+"/_alias/"+l.name+"-own", `{"filter":{"ids":{"values":["new"]}}}`)
 	l.do("PUT", "/"+l.topic+"-rebuilt-20200101-000000000", "") // A rebuild that was killed has left it.
-	l.template(`{` + wholeAnalyser + `,"mappings":{"properties":{"title":{"type":"text","analyzer":"whole"}}}}`)
+	l.template(`{` + ownAnalyser + `,"mappings":{"properties":{"title":{"type":"text","analyzer":"own"}}}}`)
 	fill := func(fresh dest.JSONReplica) error {
 		l.write(fresh, dest.Nowhere, l.typed(0, "new", titleField, `{"title":"Red bike"}`), l.put(1, "other", 1))
 		l.wantFound(`{"match":{"title":"bike"}}`, "old")
