@@ -56,6 +56,7 @@ type LetterStore interface {
 type Store interface {
 	LetterStore
 	Dialect
+	TableReader
 
 	// Describe finds a table by its exact name, or else ignoring case. It returns
 	// nil if there is none.

@@ -39,6 +39,11 @@ type Warehouse interface {
 	// table has been retyped. A row that the target refuses, or whose decimals it
 	// would round, is a Stop error.
 	Merge(ctx context.Context, m Merge) (Merged, error)
+	// Repair merges some rows at once, all of them or none, and leaves nothing of them in staging, from where a later
+	// merge could repeat them. They have the form of a Load's, and are of m.Partitions. It finds each key's row even if someone
+	// else has written it. The moves stay where they are, and it returns ErrMoved rather than overwrite what a load
+	// from there on has brought. It claims nothing. A row that the target refuses is a Park error.
+	Repair(ctx context.Context, m Merge, rows Rows, moves []Move) error
 	// Expire removes merged rows that were staged more than keep ago, and reports
 	// whether it has left some of them for another call.
 	Expire(ctx context.Context, staging Name, partitions []Partition, keep time.Duration) (more bool, err error)

@@ -132,13 +132,8 @@ func (w *Warehouse) prepare(ctx context.Context, m dest.Merge, spans []span) (*m
 		return nil, health.Waitf("%w", dest.ErrChanged)
 	}
 	// BigQuery has no lock to hold off an ALTER, so this is as close to the merge as a check can be.
-	target, err := w.Describe(ctx, m.Target.Name)
-	if err != nil {
+	if err := w.checkTypes(ctx, m.Target); err != nil {
 		return nil, err
-	}
-	retyped := func(c dest.Column) bool { return sqldest.Column(target, c.Name).SQLType != c.SQLType }
-	if target == nil || slices.ContainsFunc(m.Target.Columns, retyped) {
-		return nil, health.Waitf("%w", dest.ErrChanged)
 	}
 	s := &mergeSQL{dialect: w.dialect, Merge: m, spans: spans, columns: slices.Concat(m.Key, m.Values)}
 	s.leftOut, err = sqldest.LeftOut(slices.Concat(xslices.Map(spans, func(s span) []string { return s.unchanged })...))
@@ -146,10 +141,27 @@ func (w *Warehouse) prepare(ctx context.Context, m dest.Merge, spans []span) (*m
 		return nil, health.Stopf("a row of %s has an %s that is not a JSON array of names", m.Staging.Name, dest.StagedUnchanged).
 			WithFix("fix or delete it")
 	}
-	if m.Target.Partition != nil {
+	return s, w.findDays(ctx, s)
+}
+
+// checkTypes returns ErrChanged if a table has been retyped since it was described.
+func (w *Warehouse) checkTypes(ctx context.Context, described *dest.Table) error {
+	now, err := w.Describe(ctx, described.Name)
+	if err != nil {
+		return err
+	}
+	retyped := func(c dest.Column) bool { return sqldest.Column(now, c.Name).SQLType != c.SQLType }
+	if now == nil || slices.ContainsFunc(described.Columns, retyped) {
+		return health.Waitf("%w", dest.ErrChanged)
+	}
+	return nil
+}
+
+func (w *Warehouse) findDays(ctx context.Context, s *mergeSQL) (err error) {
+	if s.Target.Partition != nil {
 		s.days, err = collect(ctx, w.client, s.selectDays(), func(day *string) []any { return []any{day} })
 	}
-	return s, err
+	return err
 }
 
 // Expire implements dest.Warehouse. It also compacts the ledgers.

@@ -25,6 +25,7 @@ type mergeSQL struct {
 	dialect
 	dest.Merge
 	spans   []span
+	given   string              // a repair's rows, which take the place of the spans
 	columns []string            // the key's and then the values'
 	leftOut map[string][]string // for a column, the values of _unchanged that name it
 	days    []string            // on which the target may have the keys, in order; "" for NULL
@@ -59,6 +60,9 @@ func ofRow(column string) string { return "r." + quote(column) }
 
 // taken is the staged rows. The outer range is what prunes the staging table.
 func (s *mergeSQL) taken() string {
+	if s.given != "" {
+		return s.given + " r WHERE TRUE"
+	}
 	between := func(first, last stamp) string {
 		return fmt.Sprintf("r._staged_at BETWEEN %s AND %s", first.literal(), last.literal())
 	}

@@ -27,6 +27,8 @@ type Backend struct {
 func Run(t *testing.T, b Backend) {
 	for name, test := range map[string]func(*Fixture){
 		"values survive":                      valuesSurvive,
+		"values are compared":                 valuesAreCompared,
+		"keys are listed":                     keysAreListed,
 		"tables are described":                tablesAreDescribed,
 		"names stay names":                    namesStayNames,
 		"copies race to make a table":         copiesRaceToMakeATable,

@@ -27,6 +27,9 @@ type WarehouseBackend struct {
 func RunWarehouse(t *testing.T, b WarehouseBackend) {
 	for name, test := range map[string]func(*Yard){
 		"values survive both steps":               valuesSurviveBothSteps,
+		"values are repaired and compared":        valuesAreRepairedAndCompared,
+		"keys are listed":                         keysOfAWarehouseAreListed,
+		"a repair goes past staging":              repairGoesPastStaging,
 		"the newest row of each key wins":         newestRowWins,
 		"unchanged values are kept":               unchangedValuesAreKept,
 		"rows move between days":                  func(y *Yard) { rowsMove(y, dest.Day) },

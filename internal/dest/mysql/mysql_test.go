@@ -43,6 +43,8 @@ func TestServer(t *testing.T) {
 	for name, test := range map[string]func(*desttest.Fixture){
 		"no value is changed in silence":    noValueIsChangedInSilence,
 		"odd types are written exactly":     oddTypesAreWrittenExactly,
+		"odd types are compared":            oddTypesAreCompared,
+		"odd keys are listed":               oddKeysAreListed,
 		"a collation merges no keys":        collationMergesNoKeys,
 		"keys find their own rows":          keysFindTheirOwnRows,
 		"a second unique key serves":        secondUniqueKeyServes,

@@ -59,26 +59,8 @@ func (t *tx) Upsert(ctx context.Context, table *dest.Table, key []string, rows d
 	return err
 }
 
-// Delete finds rows by the index, and then spares those that only the collation takes for ours.
 func (t *tx) Delete(ctx context.Context, table *dest.Table, keys dest.Rows) error {
-	var tests []string
-	var sources []int // the column behind each parameter
-	for i, c := range keys.Columns {
-		name, value := quote(c.Name), "?"
-		if c.Type.Kind == row.Decimal { // compared with text, it would go through a double
-			value = fmt.Sprintf("CAST(? AS DECIMAL(%d,%d))", maxPrecision, c.Type.Scale)
-		} else if family := newBinder(c).family; family == "datetime" || family == "timestamp" || family == "time" {
-			// Rounded as it was when stored. Without CONCAT, MySQL takes 24:00:00 for 00:00:00.
-			value = "CAST(CONCAT(?) AS " + strings.Replace(strings.Fields(c.SQLType)[0], "timestamp", "datetime", 1) + ")"
-		}
-		tests = append(tests, name+" = "+value)
-		sources = append(sources, i)
-		if collated(c) {
-			tests = append(tests, bytesOf(name)+" = CAST(? AS BINARY)")
-			sources = append(sources, i)
-		}
-	}
-	one := "(" + strings.Join(tests, " AND ") + ")"
+	one, sources := keyTest(keys.Columns)
 	return t.send(ctx, keys, maxDeletes, func(values []any) (string, []any) {
 		var args []any
 		for key := range slices.Chunk(values, len(keys.Columns)) {
@@ -90,6 +72,34 @@ func (t *tx) Delete(ctx context.Context, table *dest.Table, keys dest.Rows) erro
 	})
 }
 
+// keyTest finds a row by the index, and then spares one that only the collation takes for ours.
+// It also returns the column behind each parameter.
+func keyTest(key []dest.Column) (_ string, sources []int) {
+	var tests []string
+	for i, c := range key {
+		tests = append(tests, quote(c.Name)+" = "+parameter(c))
+		sources = append(sources, i)
+		if collated(c) {
+			tests = append(tests, bytesOf(quote(c.Name))+" = CAST(? AS BINARY)")
+			sources = append(sources, i)
+		}
+	}
+	return "(" + strings.Join(tests, " AND ") + ")", sources
+}
+
+// parameter takes a cell in order to compare it with its column.
+func parameter(c dest.Column) string {
+	switch family := newBinder(c).family; {
+	case c.Type.Kind == row.Decimal: // compared with text, it would go through a double
+		return fmt.Sprintf("CAST(? AS DECIMAL(%d,%d))", maxPrecision, c.Type.Scale)
+	case family == "datetime" || family == "timestamp" || family == "time":
+		// Rounded as it was when stored. Without CONCAT, MySQL takes 24:00:00 for 00:00:00.
+		return "CAST(CONCAT(?) AS " + strings.Replace(strings.Fields(c.SQLType)[0], "timestamp", "datetime", 1) + ")"
+	default:
+		return "?"
+	}
+}
+
 func collated(c dest.Column) bool {
 	family := newBinder(c).family
 	return strings.HasSuffix(family, "char") || strings.HasSuffix(family, "text")
@@ -99,24 +109,36 @@ func bytesOf(text string) string { return "CAST(CONVERT(" + text + " USING utf8m
 
 // send runs a statement for each few rows, whose values it passes row after row.
 func (t *tx) send(ctx context.Context, rows dest.Rows, maxRows int, statement func(values []any) (string, []any)) error {
+	if t.failed == nil {
+		t.failed = bindRows(rows, maxRows, func(values []any) error {
+			text, args := statement(values)
+			t.exec(ctx, text, args...)
+			return t.failed
+		})
+	}
+	return t.failed
+}
+
+// bindRows hands over the parameters of as many rows at a time as one statement takes.
+func bindRows(rows dest.Rows, maxRows int, each func(values []any) error) error {
 	binders := xslices.Map(rows.Columns, newBinder)
 	var values []any
-	for next := 0; next < rows.Len && t.failed == nil; values = values[:0] {
+	for next := 0; next < rows.Len; values = values[:0] {
 		for end, size := min(rows.Len, next+maxRows), 0; next < end && size < maxBytes; next++ {
 			for i, cell := range rows.Row(next) {
 				value, err := binders[i].bind(cell)
 				if err != nil {
-					t.failed = err
 					return err
 				}
 				values = append(values, value)
 				size += len(cell)
 			}
 		}
-		text, args := statement(values)
-		t.exec(ctx, text, args...)
+		if err := each(values); err != nil {
+			return err
+		}
 	}
-	return t.failed
+	return nil
 }
 
 // binder turns a column's cells into parameters. It refuses the values that the

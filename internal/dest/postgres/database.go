@@ -144,12 +144,7 @@ func (d *Database) with(ctx context.Context, limit time.Duration, use func(*pgx.
 
 // Read implements sqldest.Reader.
 func (d *Database) Read(ctx context.Context, read func(sqldest.Rows) error, sql string, args ...any) error {
-	return d.with(ctx, readTimeout, func(conn *pgx.Conn) error {
-		rows, _ := conn.Query(ctx, sql, args...) // rows.Err reports its error
-		err := read(rows)
-		rows.Close()
-		return cmp.Or(err, rows.Err())
-	})
+	return d.with(ctx, readTimeout, func(conn *pgx.Conn) error { return tx{d, conn}.Read(ctx, read, sql, args...) })
 }
 
 // Driver is this package's entry in the table of back ends.
@@ -170,6 +165,14 @@ type tx struct {
 func (t tx) exec(ctx context.Context, sql string, args ...any) error {
 	_, err := t.conn.Exec(ctx, sql, args...)
 	return err
+}
+
+// Read implements sqldest.Reader.
+func (t tx) Read(ctx context.Context, read func(sqldest.Rows) error, sql string, args ...any) error {
+	rows, _ := t.conn.Query(ctx, sql, args...) // rows.Err reports its error
+	err := read(rows)
+	rows.Close()
+	return cmp.Or(err, rows.Err())
 }
 
 // Conn implements dest.SQL.

@@ -90,7 +90,7 @@ func (w *Warehouse) Merge(ctx context.Context, m dest.Merge) (dest.Merged, error
 		}
 		for _, taken := range spans {
 			if taken.Altered != nil {
-				return health.Parkf("column %s would cut or round its value", *taken.Altered)
+				return errCut(*taken.Altered)
 			}
 		}
 		s, err := newMergeSQL(m, spans)
@@ -98,12 +98,8 @@ func (w *Warehouse) Merge(ctx context.Context, m dest.Merge) (dest.Merged, error
 			return err
 		}
 		var batch pgx.Batch
-		if s.partitioned() {
-			if missing, err = s.queuePartitioned(ctx, t, &batch); err != nil || missing != nil {
-				return err
-			}
-		} else {
-			batch.Queue(s.merge(s.newest(), ""), s.args...)
+		if missing, err = s.queue(ctx, t, &batch); err != nil || missing != nil {
+			return err
 		}
 		for _, taken := range spans {
 			done.Rows += taken.Rows
@@ -121,17 +117,31 @@ func (w *Warehouse) Merge(ctx context.Context, m dest.Merge) (dest.Merged, error
 		return dest.Merged{}, err
 	case missing == nil:
 		return done, nil
-	case !m.Create:
-		return done, health.Stopf("table %s needs more DDL, and create is false", m.Target.Name).
+	}
+	err = w.applyMissing(ctx, m, missing)
+	return dest.Merged{More: err == nil}, err
+}
+
+// applyMissing runs the DDL that a merge needs first.
+func (w *Warehouse) applyMissing(ctx context.Context, m dest.Merge, missing []string) error {
+	if !m.Create {
+		return health.Stopf("table %s needs more DDL, and create is false", m.Target.Name).
 			WithFix("have a DBA run: %s", strings.ReplaceAll(missing[0], "\n", " ")) // a fix is one line
 	}
 	for _, statement := range missing {
 		if err := w.Apply(ctx, statement); err != nil {
-			return done, err
+			return err
 		}
 	}
-	return dest.Merged{More: true}, nil
+	return nil
 }
+
+func errCut(column string) error {
+	return health.Parkf("column %s would cut or round its value", column)
+}
+
+// spanTable has the args of a mergeSQL as rows.
+const spanTable = "unnest($1::text[], $2::bigint[], $3::timestamptz[], $4::timestamptz[]) span(topic, number, after, through)"
 
 // mergeSQL writes the statements of one merge, which all take args. Within them the
 // target is t and the newest staged rows are s, whose columns are numbered so that
@@ -141,6 +151,8 @@ type mergeSQL struct {
 	columns   []string // the key's and then the values'
 	unchanged []string // the values that some row has left out
 	args      []any
+	// everywhere looks for a key in all partitions, since someone else may have put its row where the locator does not know.
+	everywhere bool
 }
 
 func newMergeSQL(m dest.Merge, spans []span) (*mergeSQL, error) {
@@ -149,12 +161,21 @@ func newMergeSQL(m dest.Merge, spans []span) (*mergeSQL, error) {
 		return nil, health.Parkf("its %s is not a JSON array of names", dest.StagedUnchanged)
 	}
 	unchanged := slices.DeleteFunc(slices.Clone(m.Values), func(name string) bool { return leftOut[name] == nil })
-	return &mergeSQL{m, slices.Concat(m.Key, m.Values), unchanged, []any{
+	return &mergeSQL{Merge: m, columns: slices.Concat(m.Key, m.Values), unchanged: unchanged, args: []any{
 		xslices.Map(spans, func(s span) string { return s.Topic }),
 		xslices.Map(spans, func(s span) int32 { return s.Partition }),
 		xslices.Map(spans, func(s span) time.Time { return s.After }),
 		xslices.Map(spans, func(s span) time.Time { return s.Through }),
 	}}, nil
+}
+
+// queue adds the merge to a batch. It queues nothing if it returns DDL that is needed first.
+func (s *mergeSQL) queue(ctx context.Context, t tx, batch *pgx.Batch) (missing []string, err error) {
+	if s.partitioned() {
+		return s.queuePartitioned(ctx, t, batch)
+	}
+	batch.Queue(s.merge(s.newest(), ""), s.args...)
+	return nil, nil
 }
 
 func (s *mergeSQL) number(column string) int { return slices.Index(s.columns, column) + 1 }
@@ -177,7 +198,7 @@ func (s *mergeSQL) newest() string {
 			"bool_and(%[3]s) OVER (PARTITION BY %[2]s) AS keep%[5]d", ofRow(column), key, leftOut, newestFirst, n)
 	})
 	return fmt.Sprintf(`SELECT DISTINCT ON (%[1]s) r._operation = '%[2]s' AS deleted, r._staged_at, r._offset, %[3]s
-  FROM unnest($1::text[], $2::bigint[], $3::timestamptz[], $4::timestamptz[]) span(topic, number, after, through)
+  FROM `+spanTable+`
   JOIN %[4]s r ON r._topic = span.topic AND r._partition = span.number AND r._staged_at > span.after AND r._staged_at <= span.through
   ORDER BY %[1]s, %[5]s`, key, dest.Delete, values, qualified(s.Staging.Name), newestFirst)
 }

@@ -193,7 +193,11 @@ func (l *locator) queue(ctx context.Context, t tx, s *mergeSQL, batch *pgx.Batch
 	}
 	located := fmt.Sprintf("SELECT s.*, l._date AS was FROM (%s) s LEFT JOIN %s l ON %s", s.newest(), name, s.sameKey("l"))
 	there := fmt.Sprintf(" AND (t.%[1]s BETWEEN s.was - %[2]s AND s.was + %[2]s OR t.%[1]s IS NULL)", column, rounding)
-	batch.Queue(s.merge(located, s.within(left, null)+there), s.args...)
+	if s.everywhere {
+		batch.Queue(s.merge(s.newest(), ""), s.args...)
+	} else {
+		batch.Queue(s.merge(located, s.within(left, null)+there), s.args...)
+	}
 	batch.Queue(fmt.Sprintf(`MERGE INTO %[1]s l USING (%[2]s) s ON %[3]s
 WHEN MATCHED AND s.deleted THEN DELETE
 WHEN MATCHED AND l._date IS DISTINCT FROM %[4]s THEN UPDATE SET _date = %[4]s

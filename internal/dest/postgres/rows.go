@@ -188,7 +188,17 @@ func selectFromArrays(columns []dest.Column) string {
 
 // execOver runs a statement with the columns of rows as its parameters, each an
 // array in the binary format. It returns how many rows the statement found or changed.
-func (t tx) execOver(ctx context.Context, rows dest.Rows, sql string) (_ int64, err error) {
+func (t tx) execOver(ctx context.Context, rows dest.Rows, sql string) (int64, error) {
+	arrays, types, err := arraysOf(rows)
+	if err != nil {
+		return 0, err
+	}
+	tag, err := t.conn.PgConn().ExecParams(ctx, sql, arrays, types, []int16{pgtype.BinaryFormatCode}, nil).Close()
+	return tag.RowsAffected(), err
+}
+
+// arraysOf returns the parameters for selectFromArrays, and their types.
+func arraysOf(rows dest.Rows) (_ [][]byte, _ []uint32, err error) {
 	sizes := make([]int, len(rows.Columns))
 	for i := range rows.Len {
 		for c, cell := range rows.Row(i) {
@@ -208,12 +218,11 @@ func (t tx) execOver(ctx context.Context, rows dest.Rows, sql string) (_ int64, 
 	for i := range rows.Len {
 		for c, cell := range rows.Row(i) {
 			if arrays[c], err = encoders[c].appendField(arrays[c], &rows.Columns[c], cell); err != nil {
-				return 0, err
+				return nil, nil, err
 			}
 		}
 	}
-	tag, err := t.conn.PgConn().ExecParams(ctx, sql, arrays, types, []int16{pgtype.BinaryFormatCode}, nil).Close()
-	return tag.RowsAffected(), err
+	return arrays, types, nil
 }
 
 // Over implements dest.SQL.

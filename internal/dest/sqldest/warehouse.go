@@ -27,6 +27,17 @@ func Stamped(rows dest.Rows, stagedAt dest.Column, at time.Time) dest.Rows {
 	}}
 }
 
+// Unchanged returns the values that staged rows have in the column dest.StagedUnchanged.
+func Unchanged(rows dest.Rows) (values []string) {
+	at := slices.IndexFunc(rows.Columns, func(c dest.Column) bool { return c.Name == dest.StagedUnchanged })
+	for i := range rows.Len {
+		if cell := rows.Row(i)[at]; cell != nil {
+			values = append(values, string(cell))
+		}
+	}
+	return values
+}
+
 // LeftOut takes values of the column dest.StagedUnchanged. For each column that they
 // name, it returns the distinct values that do so, in order.
 func LeftOut(unchanged []string) (map[string][]string, error) {

@@ -96,8 +96,32 @@ func batches(t *testing.T) map[string]string {
 
 func TestBatchesAreAsReviewedAndParse(t *testing.T) {
 	t.Parallel()
-	const path = "testdata/batches.sql"
-	all := batches(t)
+	checkBatches(t, "testdata/batches.sql", batches(t))
+}
+
+func TestReadsAreAsReviewedAndParse(t *testing.T) {
+	t.Parallel()
+	c := []dest.Column{
+		described("sku", catalogType{family: "varchar", bytes: 8, collation: "Polish_CI_AS"}),
+		described("hash", catalogType{family: "varbinary", bytes: 16}),
+		described("shop", catalogType{family: "nchar", bytes: 4, collation: "Polish_CI_AS"}),
+		described("at", catalogType{family: "datetimeoffset", scale: 3}),
+		described("cash", catalogType{family: "money"}),
+		described("old", catalogType{family: "datetime"}),
+		described("doc", catalogType{family: "xml"}),
+	}
+	table := &dest.Table{Name: dest.Name{Schema: "shop", Table: "orders"}}
+	rows := desttest.Rows(c, []string{"ż", "a", "a", "2024-01-01 00:00:00", "1.5", "2024-01-01 00:00:00", "<a/>"})
+	first, _ := selectKeys(table, c[:5], nil, 10)
+	next, _ := selectKeys(table, c[:4], rows.Row(0), 10)
+	checkBatches(t, "testdata/reads.sql", map[string]string{
+		"compare": unconnected().newBatch().selectMatches(table, rows, 1), "first keys": first, "next keys": next,
+	})
+	desttest.WantNoKeyForm(t, unconnected(), "2024-01-01 00:00:00.0001", c[3], c[5], c[6])
+	desttest.WantNoKeyForm(t, unconnected(), "2024-01-01 00:00:00.001", c[5])
+}
+
+func checkBatches(t *testing.T, path string, all map[string]string) {
 	var got strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		got.WriteString("-- " + name + "\n" + all[name] + "\nGO\n")

@@ -9,7 +9,9 @@ import (
 	"strconv"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/sink"
+	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
 // Change is what one write does to one table.
@@ -29,6 +31,13 @@ func (c *Change) Name() dest.Name { return c.target.name }
 // Layout returns the table's description, the columns that identify a row, and those that the change writes.
 func (c *Change) Layout() (_ *dest.Table, key []string, written []dest.Column) {
 	return c.layout.Table, c.layout.keyNames(), c.layout.pick(c.ownedColumns())
+}
+
+// Partitions returns those of the change's records, in order.
+func (c *Change) Partitions() []kafka.Partition {
+	partitions := xslices.Map(c.entries, func(e *entry) kafka.Partition { return sink.PartitionOf(e.Record) })
+	slices.SortFunc(partitions, kafka.Partition.Compare)
+	return slices.Compact(partitions)
 }
 
 func (c *Change) ownedColumns() (columns []int) {

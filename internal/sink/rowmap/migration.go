@@ -198,10 +198,7 @@ func (mig *Migration) StagedColumns(staging *dest.Table) (key []string, columns 
 		}
 		return column >= mig.had || mig.takes(mig.Fields, column)
 	}
-	isDateInKey := func(c dest.Column) bool {
-		return mig.Table.Partition != nil && c.NotNull && c.Name == mig.Table.Partition.Column
-	}
-	t := &target{Tables: mig.Tables, keyedByDate: !mig.Exists || staging != nil && slices.ContainsFunc(staging.Columns, isDateInKey)}
+	t := &target{Tables: mig.Tables, keyedByDate: !mig.Exists || hasDateInKey(&mig.Table, staging)}
 	l := &layout{Table: &mig.Table}
 	if l.key, err = t.keyOf(l.Table); err != nil {
 		return nil, nil, err

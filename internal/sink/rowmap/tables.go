@@ -10,6 +10,8 @@
 //     A record that fails on the way is added too, with the reason, and becomes a dead letter (letters.go).
 //  6. The entries of one write are sorted into a Change for each table (change.go), which hands out their rows.
 //
+// A Comparer (compare.go, ids.go) takes the same steps to find out how a table differs from its records.
+//
 // A processor's input has fixed columns, and its converter (input.go) takes the place of steps 3 and 4.
 package rowmap
 

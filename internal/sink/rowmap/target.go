@@ -26,6 +26,11 @@ type target struct {
 	members  map[string]*route // of JSON objects
 
 	keyedByDate bool // the records' key has the column that the table is partitioned by
+
+	// A dry target runs no DDL. Its layout gains the columns that records need all the same, and lacking then says so.
+	dry     bool
+	actual  *dest.Table // as it was last described
+	lacking error
 }
 
 // layout is a table at one moment. A later one only has more columns at its end.
@@ -75,11 +80,15 @@ func (t *target) check(ctx context.Context, known *dest.Table, warn func(string)
 // describe reads the table again. It returns ErrChanged if rows that were made
 // for it before may not fit it now.
 func (t *target) describe(ctx context.Context) error {
-	table, err := t.db.Describe(ctx, t.name)
-	if err != nil {
-		return err
+	if t.lacking != nil { // The layout is ahead of the table.
+		return nil
 	}
-	return t.adopt(table)
+	table, err := t.db.Describe(ctx, t.name)
+	if err == nil {
+		err = t.adopt(table)
+	}
+	t.actual = t.table()
+	return err
 }
 
 func (t *target) adopt(table *dest.Table) (err error) {
@@ -181,6 +190,10 @@ func (t *target) widen(ctx context.Context, key, value record.Flat) error {
 			return err
 		}
 		statements := migration.Statements()
+		if t.dry && len(statements) > 0 {
+			t.lacking = cmp.Or(t.lacking, migration.Refusal())
+			return t.adopt(&migration.Table)
+		}
 		if !t.cfg.Create || len(statements) == 0 {
 			return migration.Refusal()
 		}
@@ -212,18 +225,30 @@ func (t *target) keysOf(table *dest.Table) [][]string {
 
 // noteDateInKey puts the partitioning column back into the table's key, if a
 // record shows that it belongs there.
-func (t *target) noteDateInKey(key record.Flat) (err error) {
+func (t *target) noteDateInKey(key record.Flat) error {
 	if t.layout.Partition == nil || t.keyedByDate || !t.cfg.keyedByRecord() {
 		return nil
 	}
-	t.keyedByDate = slices.ContainsFunc(fieldsOf(key, bareKey), func(f record.Field) bool {
+	isDate := func(f record.Field) bool {
 		at := t.cfg.columnOf(t.layout.Columns, f.Name, f.Aliases...)
 		return at >= 0 && t.layout.Columns[at].Name == t.layout.Partition.Column
-	})
-	if t.keyedByDate {
-		l := *t.layout
-		l.key, err = t.keyOf(l.Table)
-		t.layout = &l
 	}
+	if slices.ContainsFunc(fieldsOf(key, bareKey), isDate) {
+		return t.keyByDate()
+	}
+	return nil
+}
+
+func (t *target) keyByDate() (err error) {
+	t.keyedByDate = true
+	l := *t.layout
+	l.key, err = t.keyOf(l.Table)
+	t.layout = &l
 	return err
+}
+
+// hasDateInKey reports whether a staging table, which may be nil, has the partitioning column of its target in the key.
+func hasDateInKey(target, staging *dest.Table) bool {
+	return target.Partition != nil && staging != nil &&
+		slices.ContainsFunc(staging.Columns, func(c dest.Column) bool { return c.NotNull && c.Name == target.Partition.Column })
 }
