@@ -27,6 +27,7 @@ func onAnyDestination(t *testing.T, database newDatabase, more map[string]func(a
 	cases := map[string]func(abroad){
 		"the last operation wins":       lastOperationWins,
 		"record 487 of 500 is rejected": oneRecordIsRejected,
+		"wrong rows are repaired":       func(a abroad) { wrongRowsAreRepaired(a.lab, "mode: mirror", a.exec) },
 		"JSON fills an existing table":  jsonFillsAnExistingTable,
 		"a schema makes and widens":     schemaMakesAndWidensTheTable,
 	}

@@ -57,6 +57,15 @@ func (w *Warehouse) Compare(ctx context.Context, table *dest.Table, rows dest.Ro
 	return matches, err
 }
 
+// constants writes the cells of a key as SQL.
+func constants(key []dest.Column, cells [][]byte) []string {
+	values := make([]string, len(key))
+	for i, c := range key {
+		values[i] = "(" + fromText(c, literal(textOf(c, cells[i]))) + ")"
+	}
+	return values
+}
+
 func matchOf(columns []dest.Column, stored, cells [][]byte) dest.Match {
 	match := make([]byte, len(columns))
 	for i, c := range columns {
@@ -172,9 +181,12 @@ func (w *Warehouse) Keys(ctx context.Context, table *dest.Table, key []dest.Colu
 	tests := xslices.Map(key, func(c dest.Column) string { return ofRow(c.Name) + " IS NOT NULL" })
 	if after != nil {
 		last := constants(key, after)
-		tests = append(tests, sqldest.After(len(key), func(i int, operator string) string { return exact(key[i]) + " " + operator + " " + last[i] }))
+		tests = append(tests, sqldest.After(len(key), func(i int, operator string) string {
+			return exact(key[i]) + " " + operator + " " + last[i]
+		}))
 	}
-	return w.readCells(ctx, table.Name, key, fmt.Sprintf("%s\nORDER BY %s LIMIT %d", strings.Join(tests, " AND "), sqldest.List(key, exact), limit))
+	page := fmt.Sprintf("%s\nORDER BY %s LIMIT %d", strings.Join(tests, " AND "), sqldest.List(key, exact), limit)
+	return w.readCells(ctx, table.Name, key, page)
 }
 
 // KeyForm implements dest.TableReader.

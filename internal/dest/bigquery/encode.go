@@ -2,6 +2,7 @@ package bigquery
 
 import (
 	"cmp"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -131,4 +132,38 @@ func cellsOf(values ...any) [][]byte {
 		}
 	}
 	return cells
+}
+
+// textOf returns a cell as the text that fromText takes, for when a value has to travel with a statement.
+func textOf(c dest.Column, cell []byte) string {
+	switch baseType(c) {
+	case "BYTES":
+		return base64.StdEncoding.EncodeToString(cell)
+	case "TIMESTAMP":
+		return string(cell) + "+00"
+	default:
+		return string(cell)
+	}
+}
+
+// fromText converts an expression of text to a column's type.
+func fromText(c dest.Column, text string) string {
+	switch family := baseType(c); family {
+	case "BOOL":
+		return text + " = '1'"
+	case "BYTES":
+		return "FROM_BASE64(" + text + ")"
+	case "JSON":
+		return "PARSE_JSON(" + text + ", wide_number_mode => 'round')"
+	case "GEOGRAPHY":
+		return "ST_GEOGFROM(" + text + ")"
+	default:
+		return "CAST(" + text + " AS " + family + ")"
+	}
+}
+
+// baseType leaves out a length or a precision, which no cast takes.
+func baseType(c dest.Column) string {
+	name, _, _ := strings.Cut(typeOf(c), "(")
+	return name
 }

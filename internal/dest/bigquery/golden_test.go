@@ -39,16 +39,7 @@ func TestSQLIsAsReviewedAndParses(t *testing.T) {
 	y, p := proxied(t)
 	w, ctx := warehouseOf(y), t.Context()
 	w.now, w.letterIDs = func() time.Time { return time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC) }, &letterIDs{}
-	var mu sync.Mutex
-	var all []string
-	p.set(func(r request) fault {
-		mu.Lock()
-		defer mu.Unlock()
-		if sql := strings.ReplaceAll(r.sql, w.dataset, "shop") + ";\n"; r.sql != "" && !slices.Contains(all, sql) {
-			all = append(all, sql)
-		}
-		return none
-	})
+	all := recordSQL(p, w)
 	for _, statement := range w.Setup()[:3] {
 		y.Must(w.Apply(ctx, statement))
 	}
@@ -75,15 +66,52 @@ func TestSQLIsAsReviewedAndParses(t *testing.T) {
 	nulls := strings.Repeat("|"+desttest.Null, 4)
 	y.Want("1|2024-02-01 00:00:00"+nulls, "5|2024-05-05 00:00:00"+nulls, "6|2024-06-06 06:06:06.5|[\"'\"]|\x00\xff|1|-1.25")
 
-	const path = "testdata/statements.sql"
-	got := strings.Join(all, "\n")
+	checkSQL(t, "testdata/statements.sql", *all)
+}
+
+func TestRepairSQLIsAsReviewedAndParses(t *testing.T) {
+	y, p := proxied(t)
+	w, ctx := warehouseOf(y), t.Context()
+	w.now = func() time.Time { return time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC) }
+	y.Create(nil, column("id", row.Long), column("raw", row.Bytes), column("doc", row.Record))
+	y.Stage(0, `upsert|1|a|{"b": [1.0, 1e2], "a": null}`, "upsert|2|b|null")
+	y.Merge(0)
+	all := recordSQL(p, w)
+	columns := y.Target.Columns
+	desttest.WantMatches(t, w, y.Target,
+		desttest.Rows(columns, []string{"1", "a", `{"a":null,"b":[1,100]}`}, []string{"2", "b", desttest.Null}), "===", "==x")
+	_, err := w.Keys(ctx, y.Target, columns[:2], [][]byte{[]byte("1"), []byte("a")}, 10)
+	y.Must(err)
+	moves := []dest.Move{{From: 12, Offset: dest.Offset{Topic: topic, Next: 12}}}
+	y.Must(w.Repair(ctx, y.Plan(0), rowAt(y, 0, 11, "2", "c", "[]"), moves))
+	p.heal()
+	checkSQL(t, "testdata/repairs.sql", *all)
+}
+
+// recordSQL collects each statement that passes the proxy, once.
+func recordSQL(p *proxy, w *Warehouse) *[]string {
+	var mu sync.Mutex
+	var all []string
+	p.set(func(r request) fault {
+		mu.Lock()
+		defer mu.Unlock()
+		if sql := strings.ReplaceAll(r.sql, w.dataset, "shop") + ";\n"; r.sql != "" && !slices.Contains(all, sql) {
+			all = append(all, sql)
+		}
+		return none
+	})
+	return &all
+}
+
+func checkSQL(t *testing.T, path string, statements []string) {
+	got := strings.Join(statements, "\n")
 	if *update {
 		must(t, os.WriteFile(path, []byte(got), 0o644))
 	}
 	if want, err := os.ReadFile(path); err != nil || string(want) != got {
 		t.Errorf("%s has changed (%v); run `go test ./internal/dest/bigquery -update` and review the difference", path, err)
 	}
-	cmd := exec.CommandContext(ctx, testenv.Tool(t, "python"), "-c", parse)
+	cmd := exec.CommandContext(t.Context(), testenv.Tool(t, "python"), "-c", parse)
 	cmd.Stdin = strings.NewReader(got)
 	if out, err := cmd.CombinedOutput(); err != nil || len(out) > 0 {
 		t.Errorf("parsing: %v\n%s", err, out)

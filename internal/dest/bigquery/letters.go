@@ -2,7 +2,6 @@ package bigquery
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
@@ -167,29 +166,15 @@ func (w *Warehouse) insertRow(staging dest.Name, rows dest.Rows, at stamp) (stat
 	}
 	names, values := []string{dest.StagedAt}, []string{at.literal()}
 	for i, cell := range rows.Row(0) {
-		c, name, text := rows.Columns[i], fmt.Sprint("c", i), string(cell)
-		family, _, _ := strings.Cut(typeOf(c), "(")
-		value := fmt.Sprintf("CAST(@%s AS %s)", name, family)
-		switch {
-		case cell == nil:
+		if cell == nil {
 			continue
-		case family == "BOOL":
-			value = fmt.Sprintf("@%s = '1'", name)
-		case family == "BYTES":
-			value = fmt.Sprintf("FROM_BASE64(@%s)", name)
-			text = base64.StdEncoding.EncodeToString(cell)
-		case family == "JSON":
-			value = fmt.Sprintf("PARSE_JSON(@%s, wide_number_mode => 'round')", name)
-		case family == "GEOGRAPHY":
-			value = fmt.Sprintf("ST_GEOGFROM(@%s)", name)
-		case family == "TIMESTAMP":
-			text += "+00"
 		}
+		c, name := rows.Columns[i], fmt.Sprint("c", i)
 		names = append(names, quote(storedName(c.Name)))
-		values = append(values, value)
+		values = append(values, fromText(c, "@"+name))
 		parameters = append(parameters, &bq.QueryParameter{
 			Name: name, ParameterType: &bq.QueryParameterType{Type: "STRING"},
-			ParameterValue: &bq.QueryParameterValue{Value: text, ForceSendFields: []string{"Value"}},
+			ParameterValue: &bq.QueryParameterValue{Value: textOf(c, cell), ForceSendFields: []string{"Value"}},
 		})
 	}
 	statement = fmt.Sprintf("INSERT INTO %s (%s)\nVALUES (%s)", w.qualified(staging), strings.Join(names, ", "), strings.Join(values, ", "))

@@ -2,11 +2,9 @@ package bigquery
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
@@ -81,11 +79,17 @@ func givenRows(rows dest.Rows) (string, error) {
 		if _, err := encode(rows.Columns, cells); err != nil {
 			return "", err
 		}
-		structs[n] = "STRUCT(" + sqltext.Join(constants(rows.Columns, cells), ", ", func(i int, value string) string {
-			return value + " AS " + quote(storedName(rows.Columns[i].Name))
+		structs[n] = "STRUCT(" + sqltext.Join(rows.Columns, ", ", func(i int, c dest.Column) string {
+			if cells[i] == nil {
+				return fmt.Sprint("CAST(NULL AS STRING) AS c", i)
+			}
+			return fmt.Sprint(literal(textOf(c, cells[i])), " AS c", i)
 		}) + ")"
 	}
-	table := "(SELECT * FROM UNNEST([\n    " + strings.Join(structs, ",\n    ") + "]))"
+	values := sqltext.Join(rows.Columns, ", ", func(i int, c dest.Column) string {
+		return fromText(c, fmt.Sprint("c", i)) + " AS " + quote(storedName(c.Name))
+	})
+	table := fmt.Sprintf("(SELECT %s FROM UNNEST([\n    %s]))", values, strings.Join(structs, ",\n    "))
 	return table, checkLength(table)
 }
 
@@ -94,36 +98,4 @@ func checkLength(sql string) error {
 		return health.Parkf("it takes more than the %d kB that a statement has room for", maxConstants/1000)
 	}
 	return nil
-}
-
-// constants writes the cells of some columns, which encode has accepted, as SQL.
-func constants(columns []dest.Column, cells [][]byte) []string {
-	values := make([]string, len(columns))
-	for i, c := range columns {
-		switch text := string(cells[i]); {
-		case cells[i] == nil:
-			values[i] = "CAST(NULL AS " + baseType(c) + ")"
-		case c.Type.Kind == row.Bool:
-			values[i] = strings.ToUpper(strconv.FormatBool(text == "1"))
-		case c.Type.Kind == row.Bytes:
-			values[i] = "FROM_BASE64('" + base64.StdEncoding.EncodeToString(cells[i]) + "')"
-		case c.Type.Kind == row.Record:
-			values[i] = "PARSE_JSON(" + literal(text) + ", wide_number_mode => 'round')"
-		case c.Type.Kind == row.Timestamp:
-			values[i] = "TIMESTAMP " + literal(text+"+00")
-		case baseType(c) == "GEOGRAPHY":
-			values[i] = "ST_GEOGFROM(" + literal(text) + ")"
-		case baseType(c) == "STRING":
-			values[i] = literal(text)
-		default:
-			values[i] = fmt.Sprintf("CAST(%s AS %s)", literal(text), baseType(c))
-		}
-	}
-	return values
-}
-
-// baseType leaves out a length or a precision, which no cast takes.
-func baseType(c dest.Column) string {
-	name, _, _ := strings.Cut(typeOf(c), "(")
-	return name
 }

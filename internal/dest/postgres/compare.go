@@ -68,10 +68,10 @@ func selectMatches(table *dest.Table, numbered []dest.Column, types []string, ke
 		stored := "target." + quote(c.Name)
 		return sqldest.Verdict(stored+"::text", exactly(c, stored)+" IS NOT DISTINCT FROM "+exactly(c, cell(i, c)+"::"+types[i]))
 	})
+	names := sqltext.Join(numbered, ", ", func(i int, _ dest.Column) string { return fmt.Sprint("c", i) })
 	return fmt.Sprintf(`SELECT batch.c%d, found.* FROM (%s) batch(%s),
 	LATERAL (SELECT array_to_string(ARRAY[%s], '') FROM %s target WHERE (%s) = (%s) OFFSET 0) found`,
-		len(columns), selectFromArrays(numbered), sqltext.Join(numbered, ", ", func(i int, _ dest.Column) string { return fmt.Sprint("c", i) }),
-		verdicts, qualified(table.Name), keyOf("target", key),
+		len(columns), selectFromArrays(numbered), names, verdicts, qualified(table.Name), keyOf("target", key),
 		sqltext.Join(key, ", ", func(i int, c dest.Column) string { return compared(c, cell(i, c)) }))
 }
 

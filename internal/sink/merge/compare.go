@@ -47,6 +47,9 @@ type comparer struct {
 // Repair goes past the queue of staged rows. A delete that waited there, in a partition
 // that need not be its key's, could be merged after a new record of that key.
 func (c comparer) Repair(ctx context.Context, records []*kgo.Record, extra []string, moves []dest.Move) error {
+	if len(moves) == 0 {
+		return rowmap.ErrNotRun
+	}
 	if err := c.staging.describe(ctx); err != nil {
 		return err
 	}

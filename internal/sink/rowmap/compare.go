@@ -186,6 +186,9 @@ func (c *Comparer) difference(e *entry, columns []int, match dest.Match) sink.Di
 	return sink.Difference{Kind: sink.Stale, Reason: "differs in " + strings.Join(namesOf(l.pick(stale)), ", ")}
 }
 
+// ErrNotRun refuses a repair that has no moves, since nothing would put it in order with the sink's first writes.
+var ErrNotRun = health.Stopf("the sink has stored no offset for the table yet").WithFix("run `auditrelay run --once` first")
+
 // RepairChange returns the change that deletes the rows with some IDs and applies some
 // records, or nil if there is nothing to do. It is valid until the comparer is used again.
 func (c *Comparer) RepairChange(ctx context.Context, records []*kgo.Record, extra []string) (*Change, error) {

@@ -33,6 +33,9 @@ type comparer struct {
 
 // Repair leaves dead letters alone. One that is not superseded is of its row's last record, or is followed by that one's letter.
 func (c comparer) Repair(ctx context.Context, records []*kgo.Record, extra []string, moves []dest.Move) error {
+	if len(moves) == 0 {
+		return rowmap.ErrNotRun
+	}
 	stored, err := c.storedCursors(ctx)
 	if err != nil {
 		return err

@@ -147,6 +147,11 @@ def run(cur: Any, tree: Any, context: Any, *args: Any, run: Function = query._ru
         assigned = [change.this.name for update in tree.find_all(exp.Update) for change in update.expressions]
         if tree.this.alias in assigned:
             raise errors.BigQueryError("invalidQuery", f"Cannot update the whole row {tree.this.alias}")
+        for named in list(tree.find_all(exp.Kwarg)):  # It parses a MERGE twice, and then no longer knows PARSE_JSON's argument.
+            named.replace(named.expression)
+        for cast in list(tree.find_all(exp.Cast)):  # Its BIGNUMERIC has only 20 digits before the point, so the column converts the text.
+            if cast.to.is_type("bigdecimal"):
+                cast.replace(cast.this)
     for call in tree.find_all(exp.Collate):
         if not call.expression.name:
             call.set("expression", exp.var("C"))
