@@ -1,5 +1,5 @@
 # ARGS goes to the command behind a target: make demo ARGS='--duration 10s', make test ARGS=./relay
-.PHONY: build install uninstall dist demo unit test test-postgres test-deploy test-sqlserver soak bench lint up down
+.PHONY: build install uninstall dist demo demo-search unit test test-postgres test-deploy test-sqlserver soak bench lint up down
 
 # POSTGRES picks a major version for any target, in place of the one installed: make test POSTGRES=18
 ifeq ($(origin POSTGRES),command line)
@@ -26,6 +26,10 @@ dist:
 demo: build
 	scripts/deps postgres
 	bin/auditrelay demo $(ARGS)
+
+# Edits an ad in psql, and finds it in OpenSearch by its new title.
+demo-search: build
+	examples/search/run
 
 # The quick loop. The other packages of e2e have only tests that run a server or the binary.
 unit:

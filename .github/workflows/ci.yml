@@ -17,5 +17,5 @@ jobs:
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod
-      - uses: mamba-org/setup-micromamba@v2 # for PostgreSQL 18
+      - uses: mamba-org/setup-micromamba@v2 # for OpenSearch and PostgreSQL 18
       - run: bash .ci/run

@@ -26,6 +26,7 @@ jobs:
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod
+      - uses: mamba-org/setup-micromamba@v2 # for OpenSearch
       - uses: actions/setup-java@v4
         with:
           distribution: temurin

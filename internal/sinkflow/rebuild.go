@@ -188,7 +188,7 @@ func (b *rebuild) result() flow.Result {
 	if b.compared == nil {
 		out.Printf("Rebuilt %s from %s. Readers now use the new %s.", names, written, b.flow.driver.Place)
 	} else {
-		out.Printf("Rebuilt %s in place: checked %s, wrote %s and removed %s.",
+		out.Printf("Rebuilt %s in place. Checked %s, wrote %s and removed %s.",
 			names, flow.Count(b.compared.Checked, "key"), written, flow.Count(b.done.Removed, "extra key"))
 		out.Lines = append(out.Lines, b.compared.Notes...)
 		failed := slices.DeleteFunc(b.compared.Differences, func(d compare.Difference) bool { return d.Kind != sink.Failed })
