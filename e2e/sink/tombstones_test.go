@@ -24,7 +24,7 @@ func TestAMirrorThatMissedADeleteStopsUntilItIsReloaded(t *testing.T) {
 			testenv.CompactAway(t, l.producer, l.topic, 2, func() *kgo.Record { return record("busy", `{"n": 3}`) })
 
 			l.mentions(l.Run(1, "run", "--once").Stderr(),
-				"deletes may have been missed", "empty table t", "cursor set sink:s --offset earliest")
+				"deletes may have been missed", "run `auditrelay sinks rebuild s`", "--partition 0 --offset 2")
 			l.mentions(l.Run(3, "doctor").Stdout(), "deletes may have been missed")
 			l.mentions(l.Run(3, "status").Stdout(), "deletes may have been missed")
 
