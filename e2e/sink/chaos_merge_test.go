@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -21,32 +20,20 @@ import (
 // faults, each target must equal its source, and staging hold each record once.
 func TestChaosInModeMerge(t *testing.T) {
 	t.Parallel()
-	d := crashablePostgres(t)
+	d := crashablePostgres(t, "")
+	db := d.store.(sqlTable).db
 	l := labOn(rig.At(t, d.url), 1)
 	l.sinks(fmt.Sprintf(`s: {pattern: '%s.*', url: "${DATABASE_URL}", mode: merge, partition_by: day, merge: {interval: 500ms}}`, regexp.QuoteMeta(l.Topic("shop."))))
 	s := newShop(l, 6)
 
-	flowing, stop := context.WithCancel(t.Context())
-	var producer sync.WaitGroup
-	defer producer.Wait()
-	defer stop()
-	producer.Go(func() {
-		for flowing.Err() == nil {
-			if err := s.transact(); err != nil {
-				t.Errorf("producing: %v", err)
-				return
-			}
-			time.Sleep(30 * time.Millisecond)
-		}
-	})
-
+	stop := l.repeat(30*time.Millisecond, s.transact)
 	copies := []*rig.Process{l.Start("run"), l.Start("run")}
 	l.torment(d, copies, func() {
 		goal := s.n.Load()
 		for _, table := range s.tables {
 			testenv.Eventually(t, "table "+table.name+" moves on", func() error {
 				var n int
-				err := d.db.QueryRow(fmt.Sprintf("SELECT count(DISTINCT id %% %d) FROM %s WHERE n > %d", shopPartitions, table.name, goal)).Scan(&n)
+				err := db.QueryRow(fmt.Sprintf("SELECT count(DISTINCT id %% %d) FROM %s WHERE n > %d", shopPartitions, table.name, goal)).Scan(&n)
 				if err == nil && n < shopPartitions {
 					err = fmt.Errorf("only %d partitions have", n)
 				}
@@ -55,15 +42,15 @@ func TestChaosInModeMerge(t *testing.T) {
 		}
 	})
 	stop()
-	producer.Wait()
 
 	for _, table := range s.tables {
 		testenv.Eventually(t, "table "+table.name+" equals its source", func() error {
 			return errors.Join(
-				compare(d.db, "SELECT _partition, _offset, coalesce(n, -1) FROM s_staging."+table.name, table.staged),
-				compare(d.db, "SELECT id, 0, n FROM "+table.name, table.latest))
+				compare(db, "SELECT _partition, _offset, coalesce(n, -1) FROM s_staging."+table.name, table.staged),
+				compare(db, "SELECT id, 0, n FROM "+table.name, table.latest))
 		})
 	}
+	l.verify(false)
 	for _, p := range copies {
 		p.Stop()
 	}
@@ -107,14 +94,14 @@ func newShop(l *lab, tables int) *shop {
 }
 
 func (s *shop) transact() error {
-	type change struct {
+	type shopChange struct {
 		table *shopTable
 		id, n int64
 	}
-	var changes []change
+	var changes []shopChange
 	var records []*kgo.Record
 	for range 50 {
-		c := change{s.tables[s.random.IntN(len(s.tables))], s.random.Int64N(100), s.n.Add(1)}
+		c := shopChange{s.tables[s.random.IntN(len(s.tables))], s.random.Int64N(100), s.n.Add(1)}
 		r := &kgo.Record{Topic: c.table.topic, Partition: int32(c.id % shopPartitions), Key: c.table.key(fields{"id": c.id})}
 		// Until a value has made the table, a tombstone is not even staged.
 		if _, live := c.table.latest[[2]int64{c.id}]; live && s.random.IntN(5) == 0 {

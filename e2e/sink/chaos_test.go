@@ -1,88 +1,84 @@
 package sink_test
 
 import (
-	"context"
 	"database/sql"
 	"errors"
 	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"sync"
+	"strconv"
+	"strings"
 	"syscall"
-	"testing"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kgo"
+	"unicode"
 
 	"github.com/auditrelay/auditrelay/e2e/rig"
 	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
-
-// destination is a server that belongs to one test.
-type destination struct {
-	url            string
-	db             *sql.DB
-	crash, restart func() error
-}
-
-const chaosPartitions = 4
 
 var (
 	seed   = flag.Uint64("seed", 1, "gives the records and the order of the faults")
 	rounds = flag.Int("rounds", 1, "how many times to run every fault")
 )
 
-// chaos runs two sinks on one topic through every fault in a seeded order, while
-// records flow. A table with no key must then hold each committed record exactly
-// once, and a mirror the last of each key.
-func chaos(t *testing.T, d destination) {
-	l := labOn(&rig.Rig{
-		T: t, Name: testenv.Name(t), Dir: t.TempDir(), DatabaseURL: d.url, Brokers: testenv.Brokers(t), RegistryURL: testenv.Registry(t),
-	}, chaosPartitions)
-	_, err := d.db.Exec("CREATE TABLE history (id bigint, n bigint CHECK (n % 1000 <> 999), _partition int, _offset bigint)")
-	l.must(err)
-	l.sinks(
-		fmt.Sprintf(`history: {topics: %s, url: "${DATABASE_URL}", table: history}`, l.topic),
-		fmt.Sprintf(`latest: {topics: %s, url: "${DATABASE_URL}", table: latest, mode: mirror}`, l.topic))
+// The keys in use move on by one for so many records. So later records do not hide what a fault has done.
+const recordsPerKey = 25
 
-	s := &stream{lab: l, random: rand.New(rand.NewPCG(*seed, 2)), history: map[[2]int64]int64{}, latest: map[[2]int64]int64{}}
-	flowing, stop := context.WithCancel(t.Context())
-	var producer sync.WaitGroup
-	defer producer.Wait()
-	defer stop()
-	s.start(flowing, &producer)
-
-	copies := []*rig.Process{l.Start("run"), l.Start("run")}
-	// advance waits until some more of every partition has been stored.
-	advance := func() {
-		t.Helper()
-		goal := s.sent()
-		testenv.Eventually(t, "the sink moves on", func() error {
-			var n int
-			err := d.db.QueryRow(fmt.Sprintf("SELECT count(DISTINCT _partition) FROM history WHERE n > %d", goal)).Scan(&n)
-			if err == nil && n < chaosPartitions {
-				err = fmt.Errorf("only %d partitions have", n)
-			}
-			return err
-		})
-	}
-	l.torment(d, copies, advance)
+// chaos runs two instances through every fault in a seeded order, while records flow with a pause between
+// transactions. The destination must then hold the last value of each key, and pass the other checks.
+func chaos(c *trial, pause time.Duration, checks ...func() error) {
+	stop := c.flow(50, pause, func(n int64) itemKey { return plainKey(n/recordsPerKey + c.random.Int64N(40)) })
+	copies := []*rig.Process{c.Start("run"), c.Start("run")}
+	c.torment(c.dest, copies, c.advance)
 	stop()
-	producer.Wait()
 
-	testenv.Eventually(t, "the tables equal the topic", func() error {
-		return errors.Join(
-			compare(d.db, "SELECT _partition, _offset, coalesce(n, -1) FROM history", s.history),
-			compare(d.db, "SELECT id, 0, n FROM latest", s.latest))
-	})
+	c.awaitEqual()
+	for _, check := range checks {
+		testenv.Eventually(c.T, "every record has arrived", check)
+	}
+	if _, readable := c.dest.store.(editable); readable {
+		c.verify(false)
+	}
 	for _, p := range copies {
 		p.Stop()
 	}
-	if parked := len(l.letters("history")); parked != s.refused || parked == 0 {
-		t.Errorf("%d are parked, want %d", parked, s.refused)
-	}
-	t.Logf("%d rows, %d keys, %d parked", len(s.history), len(s.latest), s.refused)
+	c.wantEqual()
+	c.wantParked()
+	c.T.Logf("%d records, %d keys", len(c.history), len(c.latest))
+}
+
+// advance waits until some more of every partition has been stored, and the keys that are out of use are right.
+func (c *trial) advance() {
+	c.T.Helper()
+	goal := c.sent()
+	isInUse := func(id, _ string) bool { return numberIn(id) >= goal/recordsPerKey }
+	want := c.wanted()
+	maps.DeleteFunc(want, isInUse)
+	testenv.Eventually(c.T, "the sink moves on", func() error {
+		time.Sleep(200 * time.Millisecond) // Reading everything is costly.
+		got, err := c.dest.contents()
+		if err != nil {
+			return err
+		}
+		moved := map[int64]bool{}
+		for id, value := range got {
+			if numberIn(value) > goal {
+				moved[numberIn(id)%streamPartitions] = true
+			}
+		}
+		if len(moved) < streamPartitions {
+			return fmt.Errorf("only %d partitions have", len(moved))
+		}
+		maps.DeleteFunc(got, isInUse)
+		return got.differsFrom(want)
+	})
+}
+
+// numberIn returns the one number in the ID of a plain key, or in a value.
+func numberIn(text string) int64 {
+	n, _ := strconv.ParseInt(strings.TrimFunc(text, func(r rune) bool { return !unicode.IsDigit(r) }), 10, 64)
+	return n
 }
 
 // torment runs every fault in a seeded order, and calls advance after each.
@@ -103,12 +99,14 @@ func (l *lab) torment(d destination, copies []*rig.Process, advance func()) {
 			copies[victim].Signal(syscall.SIGCONT)
 		},
 		func(victim int) { copies[victim].Stop(); copies[victim] = l.Start("run") },
-		func(int) { l.must(d.crash()); l.must(d.restart()) },
 		func(int) {
 			for range 5 {
 				rival().Kill()
 			}
 		},
+	}
+	for _, outage := range d.outages {
+		faults = append(faults, func(int) { l.must(outage()) })
 	}
 	advance()
 	for range *rounds {
@@ -117,71 +115,6 @@ func (l *lab) torment(d destination, copies []*rig.Process, advance func()) {
 			advance()
 		}
 	}
-}
-
-// stream produces in transactions, and keeps what the tables should hold.
-type stream struct {
-	*lab
-	random *rand.Rand
-
-	mu      sync.Mutex
-	n       int64
-	history map[[2]int64]int64 // by partition and offset; -1 for a tombstone
-	latest  map[[2]int64]int64 // by id
-	refused int
-}
-
-func (s *stream) sent() int64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.n
-}
-
-func (s *stream) start(ctx context.Context, running *sync.WaitGroup) {
-	key := s.avro("key", recordOf("Key", "id", `"long"`))
-	value := s.avro("value", recordOf("Value", "n", `"long"`))
-	client := s.transactional("stream")
-	running.Go(func() {
-		for ctx.Err() == nil {
-			if err := s.transact(client, key, value); err != nil {
-				s.T.Errorf("producing: %v", err)
-				return
-			}
-			time.Sleep(20 * time.Millisecond)
-		}
-	})
-}
-
-func (s *stream) transact(client *kgo.Client, key, value func(any) []byte) error {
-	const size = 50
-	records, ids, numbers := make([]*kgo.Record, size), make([]int64, size), make([]int64, size)
-	s.mu.Lock()
-	for i := range records {
-		s.n++
-		ids[i], numbers[i] = s.random.Int64N(300), s.n
-		records[i] = &kgo.Record{Topic: s.topic, Partition: int32(ids[i] % chaosPartitions), Key: key(fields{"id": ids[i]}), Value: value(fields{"n": s.n})}
-		if s.random.IntN(10) == 0 {
-			records[i].Value, numbers[i] = nil, -1
-		}
-	}
-	s.mu.Unlock()
-	commit := s.random.IntN(10) > 0
-	err := errors.Join(client.BeginTransaction(), client.ProduceSync(context.Background(), records...).FirstErr(),
-		client.EndTransaction(context.Background(), kgo.TransactionEndTry(commit)))
-	if err != nil || !commit {
-		return err
-	}
-	for i, r := range records {
-		if numbers[i]%1000 == 999 {
-			s.refused++
-		} else {
-			s.history[[2]int64{int64(r.Partition), r.Offset}] = numbers[i]
-		}
-		if s.latest[[2]int64{ids[i]}] = numbers[i]; r.Value == nil {
-			delete(s.latest, [2]int64{ids[i]})
-		}
-	}
-	return nil
 }
 
 // compare reads rows of three numbers, of which the first two identify a row.
