@@ -37,6 +37,8 @@ const (
 	ProcessorURLs
 	// QuerySections are the registry and the processors, where the file has them.
 	QuerySections
+	// SinkMistakes puts what is wrong with a sink in its Mistake, so that the others can still be used.
+	SinkMistakes
 )
 
 // maxFileSize bounds the config and each schema file that it names.
@@ -101,7 +103,7 @@ func Parse(name string, text []byte, need Section, lookupEnv func(string) (strin
 		avro = slices.ContainsFunc(entities, Entity.UsesAvro)
 		return entities
 	})
-	c.Sinks = section(top.get("sinks"), need&SinksSection != 0, func(v value) []Sink { return readSinks(v, need&SinkURLs != 0) })
+	c.Sinks = section(top.get("sinks"), need&SinksSection != 0, func(v value) []Sink { return readSinks(v, need) })
 	c.Processors = section(top.get("processors"), need&ProcessorsSection != 0, func(v value) []Processor {
 		return readProcessors(v, need&ProcessorURLs != 0)
 	})

@@ -36,6 +36,9 @@ type Sink struct {
 	PartitionBy PartitionBy
 
 	Replica
+
+	// Mistake is nil unless SinkMistakes were asked for. If it is set, the other fields are only what could be read.
+	Mistake *Error
 }
 
 // Mode is what a sink keeps.
@@ -51,9 +54,18 @@ const (
 // FormatNone is the KeyFormat of a sink that leaves keys unread.
 const FormatNone Format = "none"
 
-func readSinks(v value, withURLs bool) []Sink {
+func readSinks(v value, need Section) []Sink {
 	const example = `sinks: {orders: {topics: [orders], url: "${ORDERS_URL}"}}`
-	return readNamed(v, serviceName, "digits, _ and -", example, func(e entry) Sink { return readSink(e.key, e.value, withURLs) })
+	return readNamed(v, serviceName, "digits, _ and -", example, func(e entry) Sink {
+		if need&SinkMistakes == 0 {
+			return readSink(e.key, e.value, need&SinkURLs != 0)
+		}
+		own := *e.r
+		e.r = &own
+		s := readSink(e.key, e.value, need&SinkURLs != 0)
+		s.Mistake = own.err
+		return s
+	})
 }
 
 func readSink(name string, v value, withURL bool) Sink {
