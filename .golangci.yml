@@ -244,7 +244,7 @@ linters:
           deny: *ours
           files: ["!$test", "${base-path}/internal/service/*.go"]
           allow: [
-            *config, *health, *retry, *auth, *kafka, *registry, *source, *schemas, *flow, *backend, *entityflow, *sinkflow,
+            *config, *health, *retry, *auth, *kafka, *registry, *source, *schemas, *flow, *backend, *inspect, *entityflow, *sinkflow,
             &processorflow github.com/auditrelay/auditrelay/internal/processorflow$,
           ]
 
