@@ -12,9 +12,7 @@ import (
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/console"
-	"github.com/auditrelay/auditrelay/internal/entityflow"
 	"github.com/auditrelay/auditrelay/internal/health"
-	"github.com/auditrelay/auditrelay/internal/inspect"
 	"github.com/auditrelay/auditrelay/internal/service"
 )
 
@@ -68,13 +66,7 @@ func listenForProbes(ctx context.Context, s *service.Service, address string) (n
 func withConsole(ctx context.Context, l net.Listener, s *service.Service, r *service.Runner, work func(context.Context) error) error {
 	opts := console.Options{
 		Name: s.Config.Name, Version: thisVersion(), HTTP: s.Config.HTTP, Views: r.Views, MarkingFails: r.MarkingFails,
-		Trace: func(ctx context.Context, entity, key string) (inspect.Trace, error) {
-			e, err := entityflow.Find(s.Env, entity)
-			if err != nil {
-				return inspect.Trace{}, err
-			}
-			return e.Trace(ctx, key)
-		},
+		Trace: s.Trace,
 	}
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	g, ctx := errgroup.WithContext(ctx)

@@ -12,13 +12,14 @@ import (
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/inspect"
 	"github.com/auditrelay/auditrelay/internal/pipeline"
+	"github.com/auditrelay/auditrelay/internal/service"
 )
 
 func (a *app) traceCommand() *cobra.Command {
-	const help = "Follow one key through every stage, and say why it is or is not on the topic"
+	const help = "Follow one key through every stage and into the sinks, and say why it is or is not there"
 	return a.reporting(a.command("trace ENTITY KEY", help, func(ctx context.Context, args []string) error {
-		return a.withEntity(args[0], entityflow.Needs, func(e *entityflow.Entity) error {
-			t, err := e.Trace(ctx, args[1])
+		return a.withService(entityflow.Needs, func(s *service.Service) error {
+			t, err := s.Trace(ctx, args[0], args[1])
 			return a.show(traceResult(t), err)
 		})
 	}))
@@ -26,9 +27,9 @@ func (a *app) traceCommand() *cobra.Command {
 
 const traceTime = "2006-01-02 15:04:05.000Z"
 
-// traceResult puts the verdict last, where it stays in sight.
+// traceResult puts the verdicts last, where they stay in sight.
 func traceResult(t inspect.Trace) flow.Result {
-	out := &flow.Result{JSON: t, Found: t.Verdict.Wrong()}
+	out := &flow.Result{JSON: t, Found: t.Wrong()}
 	out.Printf("%s %s", t.Entity, cmp.Or(t.Key, "(the empty key)"))
 	out.Field("traced at", "%s", t.At.Format(traceTime))
 	var rows, records, changes []string
@@ -63,12 +64,28 @@ func traceResult(t inspect.Trace) flow.Result {
 	if len(changes) > 0 {
 		fieldLines(out, "difference", "", changes)
 	}
+	for _, s := range t.Sinks {
+		out.Field("sink "+s.Sink, "%s", cmp.Or(s.Where, "not opened"))
+		out.Field("", "%s: %s", s.Verdict, s.Explanation)
+		if s.Fix != "" && !s.Verdict.Wrong() {
+			out.Field("", "fix: %s", s.Fix)
+		}
+	}
 	out.Printf("")
-	out.Printf("%s: %s", t.Verdict, t.Explanation)
-	if t.Fix != "" {
-		out.Printf("  fix: %s", t.Fix)
+	verdictLines(out, string(t.Verdict), t.Explanation, t.Fix)
+	for _, s := range t.Sinks {
+		if s.Verdict.Wrong() {
+			verdictLines(out, fmt.Sprintf("%s in sink %s", s.Verdict, s.Sink), s.Explanation, s.Fix)
+		}
 	}
 	return *out
+}
+
+func verdictLines(out *flow.Result, verdict, explanation, fix string) {
+	out.Printf("%s: %s", verdict, explanation)
+	if fix != "" {
+		out.Printf("  fix: %s", fix)
+	}
 }
 
 func latest(lines []string) []string {

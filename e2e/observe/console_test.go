@@ -1,16 +1,21 @@
 package observe
 
-import "testing"
+import (
+	"net/http"
+	"testing"
+)
 
 func TestConsoleInABrowser(t *testing.T) {
 	s := newShop(t)
 	const token = "0123456789abcdef"
 	// A table's name and a row's values are both somebody else's text.
 	s.Exec(`CREATE TABLE "<b>word</b>" (id text PRIMARY KEY, price numeric(5,2), n bigint); CREATE TABLE "<b>copy</b>" (id int)`)
+	x := s.newIndex()
 	s.Env = []string{"TOKEN=" + token}
 	s.ConfigureAll("http: {token: \"${TOKEN}\"}\nentities:\n  ad: {table: ad, " + s.Topics("ad") + "}\n" +
 		`  word: {table: '"<b>word</b>"', ` + s.Topics("word") + "}\n" +
-		`sinks: {words: {topics: [` + s.Topic("word") + `], url: "${DATABASE_URL}", table: '"<b>copy</b>"', columns: [id]}}` + "\n")
+		`sinks: {words: {topics: [` + s.Topic("word") + `], url: "${DATABASE_URL}", table: '"<b>copy</b>"', columns: [id]},` + "\n" +
+		`  search: {topics: [` + s.Topic("ad") + `], url: "opensearch://` + x.host() + `", index: ` + x.name + "}}\n")
 	s.Run(0, "triggers", "install")
 	s.Exec(threeAds)
 	s.Exec(`INSERT INTO "<b>word</b>" VALUES ($1, 'NaN', 9007199254740993)`, hostile)
@@ -52,7 +57,15 @@ func TestConsoleInABrowser(t *testing.T) {
 	b.enter("#key", "1")
 	wantHarmless(t, b.await("#traced", "ad 1: stale", "verify ad --repair", "<img src=x", `\u202e`))
 
+	x.tamper(http.MethodDelete, "2", "")
+	b.enter("#key", "2")
+	b.await("#traced .notice:first-child", "ad 2: missing in sink search", "verify sink:search --repair")
+	b.await("#traced .sinks", "index "+x.name+", id 2")
 	b.wantFit("trace")
+	b.click("#traced .sinks a")
+	b.await("#topology", "Destination index", x.name)
+	b.await("#charts", "Destination time")
+	b.wantFit("index")
 
 	b.click("#back")
 	b.await("#flows")

@@ -92,8 +92,8 @@ func (e emitter) stage(s flow.Stage) {
 	e.counter("records_read_total", "Rows or records that the stage has taken in.", float64(s.Work.Read))
 	e.counter("records_written_total", "Rows or records that the stage has committed, tombstones included.", float64(s.Work.Written))
 	e.counter("parked_total", "Keys or records that the stage has parked, but for late ones.", float64(s.Work.Parked))
-	e.counter("database_calls_total", "Polls, fetches and other operations of the stage on its database.", float64(s.Work.DatabaseCalls))
-	e.counter("database_seconds_total", "Time that those operations have taken.", s.Work.DatabaseTime.Seconds())
+	e.counter("database_calls_total", "Calls of the stage to its database or destination.", float64(s.Work.DatabaseCalls))
+	e.counter("database_seconds_total", "Time that those calls have taken.", s.Work.DatabaseTime.Seconds())
 	if s.Merges != nil {
 		e.counter("merges_total", "Merges that the stage has committed.", float64(s.Merges.Count))
 		e.counter("records_merged_total", "Staged records that those merges have taken.", float64(s.Merges.Records))

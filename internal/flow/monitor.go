@@ -23,7 +23,8 @@ const (
 	surveyTimeout = time.Minute
 )
 
-var errOverdue = health.Waitf("Kafka or the database is not answering").WithFix("`auditrelay status` names the one that is not")
+var errOverdue = health.Waitf("Kafka, the database or the destination is not answering").
+	WithFix("`auditrelay status` names the one that is not")
 
 // Monitor keeps the latest survey of a flow in memory, so that a scrape or an open console costs the
 // servers nothing. A survey expires by itself, so nothing that hangs or ends can leave it looking live.

@@ -41,9 +41,9 @@ func (v *View) Judge(e Evidence) {
 	v.Verdict = Judge(e)
 }
 
-// Store is some tables or topics.
+// Store is some tables, topics or other places that records are kept in or sent to.
 type Store struct {
-	Kind  string   `json:"kind"` // table, topic or window
+	Kind  string   `json:"kind"` // table, topic, window, or the Place of a destination's driver
 	Title string   `json:"title"`
 	Names []string `json:"names"` // only the first few
 	Count int      `json:"count"`
@@ -106,7 +106,7 @@ type Work struct {
 	DatabaseTime          time.Duration
 }
 
-// Meter adds up the time that a stage spends waiting for its database.
+// Meter adds up the time that a stage spends waiting for its database or destination.
 type Meter struct {
 	calls, nanoseconds atomic.Int64
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -22,8 +23,8 @@ import (
 type Trace struct {
 	Entity      string    `json:"entity"`
 	Key         string    `json:"key"`
-	At          time.Time `json:"at"` // when the database was read
-	Verdict     Verdict   `json:"verdict"`
+	At          time.Time `json:"at"`      // when the database was read
+	Verdict     Verdict   `json:"verdict"` // of the topic; each sink has its own
 	Explanation string    `json:"explanation"`
 	Fix         string    `json:"fix,omitempty"`
 
@@ -35,6 +36,10 @@ type Trace struct {
 	Database      json.RawMessage      `json:"database"`                // as it would be published now; null if it is gone
 	DatabaseError string               `json:"databaseError,omitempty"` // why it cannot be read or encoded now
 	Diff          []Change             `json:"diff"`
+
+	// Sinks is left for the caller to fill, which it can do from OnTopic.
+	Sinks   []SinkTrace `json:"sinks"`
+	OnTopic OnTopic     `json:"-"`
 }
 
 // AuditRow is a row of the audit table.
@@ -124,6 +129,9 @@ type Verdict string
 
 // The verdicts. The last four are verify's kinds of difference.
 const (
+	Passed  Verdict = "passed"  // nothing waits for a sink that cannot be read back
+	Unknown Verdict = "unknown" // a sink could not be asked, or its answer proves nothing
+
 	Current  Verdict = "current"   // the topic holds what the database does
 	Absent   Verdict = "absent"    // neither has it
 	InFlight Verdict = "in-flight" // a change is on its way
@@ -135,7 +143,9 @@ const (
 )
 
 // Wrong reports whether the key will stay wrong unless someone acts.
-func (v Verdict) Wrong() bool { return v != Current && v != Absent && v != InFlight }
+func (v Verdict) Wrong() bool {
+	return !slices.Contains([]Verdict{Current, Absent, InFlight, Passed, Unknown}, v)
+}
 
 // evidence is what a verdict rests on.
 type evidence struct {

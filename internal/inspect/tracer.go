@@ -51,7 +51,7 @@ type tracer struct {
 // run looks in the order in which a change moves, so it cannot miss one that the
 // database showed it.
 func (t *tracer) run(ctx context.Context) (Trace, error) {
-	t.Trace = Trace{Entity: t.Name, Database: json.RawMessage("null"), Diff: []Change{}}
+	t.Trace = Trace{Entity: t.Name, Database: json.RawMessage("null"), Diff: []Change{}, Sinks: []SinkTrace{}}
 	t.AuditRows, t.Trace.AuditRecords = []AuditRow{}, []AuditRecord{}
 	t.rows, t.where = map[int64]AuditRow{}, t.Config.Where
 	for _, look := range []func(context.Context) error{
@@ -162,6 +162,7 @@ func (t *tracer) readPublicTopic(ctx context.Context) error {
 		}
 		before = from
 	}
+	t.OnTopic = OnTopic{kafka.Partition{Topic: topic, Number: partition}, t.publicKey, found, t.publicEnds[partition]}
 	if found == nil {
 		t.equal = !t.exists
 		return nil

@@ -53,7 +53,7 @@ func (s *Sink) Status(ctx context.Context, opts flow.StatusOptions) (flow.Status
 	v.Verdict = out.Verdict
 	out.JSON = v
 	if len(v.Topics) > 0 {
-		out.Field("topics", "%s → %s", someNames(v.Topics), someNames(v.Tables))
+		out.Field("topics", "%s → %s", someNames(v.Topics), s.placesText(v.Tables))
 	}
 	if len(v.MissingTopics) > 0 || len(v.Topics) == 0 && v.Lag != nil {
 		missing := cmp.Or(someNames(v.MissingTopics), "none matches the pattern")

@@ -1,7 +1,6 @@
 package sinkflow
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -75,7 +74,7 @@ func (w *worker) View() flow.View {
 		only.Merges = &flow.Merges{Count: w.counts.Merges.Load(), Records: w.counts.Merged.Load()}
 	}
 	v := flow.View{Kind: Kind().Name, Name: w.flow.cfg.Name, Ref: w.flow.ref(), Reads: w.flow.cfg.Topics}
-	tables := []string{cmp.Or(w.flow.cfg.Table, w.flow.cfg.Index, w.flow.cfg.Prefix, "one for each topic")}
+	tables := []string{w.flow.configuredPlace()}
 	var evidence flow.Evidence
 	r := w.monitor.Read()
 	if s := r.Survey; s != nil {
@@ -96,7 +95,7 @@ func (w *worker) View() flow.View {
 	}
 	v.Stores = []flow.Store{
 		flow.NewStore("topic", flow.Plural(len(v.Reads), "Topic"), v.Reads...),
-		flow.NewStore("table", flow.Plural(len(tables), "Destination "+cmp.Or(w.flow.driver.Place, "table")), tables...),
+		flow.NewStore(w.flow.place(), flow.Plural(len(tables), "Destination "+w.flow.place()), tables...),
 	}
 	v.Stages = []flow.Stage{only}
 	evidence.MeasuredAt, evidence.Unmeasured = r.At, r.Err

@@ -20,18 +20,19 @@ function collapse({read, written}) {
 const lag = ({lagSeconds}, stage) => [...lagSeconds?.slice(0, -1) ?? [], stage.lag?.seconds ?? null];
 
 const here = (stage) => stage.report;
-const kinds = [
+const kindsOf = (server) => [
   {title: 'Throughput', unit: 'records/s', has: here, values: (s) => mean(s.written), text: amount},
   {title: 'Lag', unit: 'oldest waiting', has: () => true, values: lag, text: duration},
   {title: 'Collapse ratio', unit: 'read per written', has: (stage) => here(stage) && stage.collapses, values: collapse, text: (n) => `${amount(n)}×`},
-  {title: 'Database time', unit: 'ms per second', has: here, values: (s) => mean(s.databaseSeconds).map((n) => n * 1000), text: amount},
+  {title: `${server} time`, unit: 'ms per second', has: here, values: (s) => mean(s.databaseSeconds).map((n) => n * 1000), text: amount},
 ];
 
 // pointer is where the mouse is across a chart, from 0 to 1, or null. Unless the page is
 // live, the charts end when it lost its server, and give no reading for now.
-export function charts({stages}, history, pointer, live) {
+export function charts({kind: flowKind, stores, stages}, history, pointer, live) {
   const span = Math.min(300, Math.max(30, Math.ceil((history[0].written?.length ?? 0) / 30) * 30));
   const ago = pointer === null ? null : Math.round((1 - pointer) * (span - 1));
+  const kinds = kindsOf(flowKind === 'sink' && stores.at(-1).kind !== 'table' ? 'Destination' : 'Database');
   return kinds.filter((kind) => stages.some(kind.has)).map((kind) => chart(kind, span, ago, live,
     stages.flatMap((stage, i) => (kind.has(stage) ? {name: stage.title ?? stage.kind, style: `series${i}`, values: kind.values(history[i], stage)} : []))));
 }

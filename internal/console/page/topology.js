@@ -1,7 +1,7 @@
 // A flow as a row of stores with the stages between them.
 
 import {h, svg} from './dom.js';
-import {amount, duration} from './format.js';
+import {amount, duration, integer} from './format.js';
 import {pill} from './states.js';
 
 // Unless the page is live, no rate and no lag is drawn.
@@ -20,7 +20,7 @@ export function topology({stores, stages, rates, verdict}, live) {
 
 function store({kind, title, names, count: total}) {
   return h('li.store',
-    h('p.title', svg('svg', {class: 'icon', 'aria-hidden': true}, svg('use', {href: `#${kind}`})), title),
+    h('p.title', svg('svg', {class: 'icon', 'aria-hidden': true}, svg('use', {href: `#${kind.replace(' ', '-')}`})), title),
     h('ul', names.map((name) => h('li', name)), total > names.length && h('li.more', `+${integer(total - names.length)} more`)));
 }
 

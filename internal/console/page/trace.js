@@ -1,13 +1,22 @@
 // The result of a trace.
 
-import {h, notice} from './dom.js';
+import {fixLine, h, notice, prose} from './dom.js';
 import {count, keyText, moment} from './format.js';
+import {href} from './route.js';
+import {pill} from './states.js';
 
-const tones = {current: 'good', absent: 'calm', 'in-flight': 'info', parked: 'warn'};
+const tones = {current: 'good', absent: 'calm', 'in-flight': 'info', parked: 'warn', passed: 'calm', unknown: 'warn'};
+const toneOf = (verdict) => tones[verdict] ?? 'bad';
+const isWrong = ({verdict}) => verdict === 'parked' || toneOf(verdict) === 'bad';
 
 export function traced({trace: t, documents}) {
+  const name = `${t.entity} ${keyText(t.key)}`;
+  const sinks = t.sinks ?? [];
+  const ofTopic = notice(toneOf(t.verdict), `${name}: ${t.verdict}.`, t.explanation, t.fix);
+  const ofSinks = sinks.filter(isWrong).map((s) => notice(toneOf(s.verdict), `${name}: ${s.verdict} in sink ${s.sink}.`, s.explanation, s.fix));
   return [
-    notice(tones[t.verdict] ?? 'bad', `${t.entity} ${keyText(t.key)}: ${t.verdict}.`, t.explanation, t.fix),
+    // What is wrong comes first, so that a topic that is right does not pass for the whole answer.
+    isWrong(t) ? [ofTopic, ofSinks] : [ofSinks, ofTopic],
     h('ol.steps',
       step('Audit table', t.auditRows, 'no recent row', (r) => r.relayed,
         (r) => [moment(r.date), `id ${r.auditId}`, r.relayed ? 'relayed' : 'waiting']),
@@ -15,6 +24,7 @@ export function traced({trace: t, documents}) {
         (r) => [moment(r.time), r.reason ?? `id ${r.auditId}`, r.enriched ? 'enriched' : 'waiting']),
       step('Public topic', t.published ? [t.published] : [], 'no record', () => t.verdict === 'current' || t.verdict === 'absent',
         (r) => [moment(r.time), `at ${r.partition}/${r.offset}`, r.error ? 'undecodable' : !documents.topic && 'tombstone'])),
+    sinks.length > 0 && h('ul.sinks', sinks.map(inSink)),
     t.deadLetter && h('p.tries',
       `Parked at ${moment(t.deadLetter.at)}, after ${count(t.deadLetter.tries, 'try', 'tries')}: ${t.deadLetter.reason}`),
     t.diff.length > 0 && h('table.diff',
@@ -23,6 +33,12 @@ export function traced({trace: t, documents}) {
     documents.topic && h('details', h('summary', 'The record on the topic'), h('pre', documents.topic)),
     documents.database && h('details', h('summary', 'The entity in the database now'), h('pre', documents.database)),
   ];
+}
+
+function inSink(s) {
+  return h('li',
+    h('p.entry', h('a', {href: href(`sink:${s.sink}`)}, `sink ${s.sink}`), s.where && h('code', s.where), pill(s.verdict, true, toneOf(s.verdict))),
+    !isWrong(s) && [h('p.quiet', prose(s.explanation)), fixLine(s.fix)]);
 }
 
 const newest = 3;

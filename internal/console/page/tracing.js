@@ -27,7 +27,7 @@ function content(reply, entity, key) {
   // A link alone starts no trace, or any other site could put load on the database.
   if (key !== undefined) return h('p.empty', `Press Trace to follow ${key === '' ? 'the empty key' : 'this key'}.`);
   return h('p.empty', prose(`Why is a key of \`${entity}\` on the topic, or not? ` +
-    'A trace follows it through every stage, and compares its last record with the database.'));
+    'A trace follows it through every stage, and compares its last record with the database and the sinks.'));
 }
 
 function trace(flow, key, redraw) {
