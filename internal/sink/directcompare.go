@@ -3,6 +3,7 @@ package sink
 import (
 	"bytes"
 	"context"
+	"errors"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -28,6 +29,9 @@ type directComparer struct {
 func (c directComparer) ID(ctx context.Context, r *kgo.Record) (string, bool, error) {
 	c.text = c.text[:0]
 	decoded, err := c.decodeKey(ctx, withSchemaNames(r))
+	if errors.Is(err, errNoKey) {
+		return "", false, nil
+	}
 	return decoded.ID, err == nil, err
 }
 

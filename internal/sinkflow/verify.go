@@ -129,7 +129,7 @@ func listDifferences(out *flow.Result, differences []compare.Difference, total i
 
 func (s *Sink) addRemarks(out *flow.Result, r *compare.Report) {
 	if n := r.Counts[sink.Failed]; n > 0 {
-		out.Printf("%d could not be decoded or stored; see `auditrelay dead-letters list %s`.", n, s.ref())
+		out.Printf("%d could not be decoded or stored. `auditrelay dead-letters list %s` has those that are parked.", n, s.ref())
 	}
 	if r.Stalled != "" {
 		out.Printf("%d more differ and have a record waiting, but %s. See `auditrelay status`.", r.InFlight, r.Stalled)

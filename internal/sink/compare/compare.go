@@ -7,16 +7,13 @@ package compare
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
-	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/sink"
 )
@@ -25,8 +22,6 @@ const (
 	// These bound the records that are compared at once.
 	batchRecords = 1000
 	batchBytes   = 4 << 20
-	// repairPatience is how long a repair waits for a gap between two of the sink's writes.
-	repairPatience = 2 * time.Minute
 )
 
 // Options says what to do about differences.
@@ -110,7 +105,7 @@ func (t *table) run(ctx context.Context) (err error) {
 	if t.rows, err = t.sink.Mode.(sink.Comparable).NewComparer(ctx, t.start.Cluster, t.start.Cursors, t.topics, t.Repair); err != nil {
 		return err
 	}
-	if t.keys, err = newKeys(ctx, t.start, t.topics, t.rows); err != nil {
+	if t.keys, err = newKeys(ctx, t.start, t.topics, t.rows, t.sink.Config.Key == nil); err != nil {
 		return err
 	}
 	defer t.keys.close()
@@ -124,6 +119,8 @@ func (t *table) run(ctx context.Context) (err error) {
 	reason, err := t.Partial(t.name, t.topics)
 	if t.unreadable {
 		reason = "some records do not show which row they wrote"
+	} else if len(t.keys.cursorsIn(t.start.Cursors)) < len(t.keys.partitions) { // A repair could not tell when it begins.
+		reason = "the sink has not begun to read every partition"
 	}
 	if reason != "" {
 		t.report.Notes = append(t.report.Notes, fmt.Sprintf("%s was not searched for keys that no record names, since %s.", t.name, reason))
@@ -153,13 +150,15 @@ func (t *table) compareRecords(ctx context.Context) error {
 	for _, topic := range t.topics {
 		err := t.keys.readAgain(ctx, topic, func(r *kgo.Record) error {
 			step()
-			id, ok, err := t.rows.ID(ctx, r)
-			if health.KindOf(err) == health.Park {
+			id, ok, err := t.keys.idOf(ctx, r)
+			switch {
+			case !ok:
+				return err
+			case !t.keys.take(id, r):
+				return nil
+			case err != nil:
 				t.noteUnreadable(r, err)
 				return nil
-			}
-			if !ok || !t.keys.take(id, r) {
-				return err
 			}
 			// A record shares its memory with all that was fetched with it.
 			kept := *r
@@ -180,9 +179,9 @@ func (t *table) compareRecords(ctx context.Context) error {
 	return t.compare(ctx, batch)
 }
 
-// noteUnreadable passes over a record that the sink could not read either, or has yet to.
+// noteUnreadable passes over a tombstone, and a record that the sink could not read either, or has yet to.
 func (t *table) noteUnreadable(r *kgo.Record, err error) {
-	if _, isParked := t.parked[placeOf(r)]; !isParked && t.keys.isApplied(r) {
+	if _, isParked := t.parked[placeOf(r)]; !isParked && r.Value != nil && t.keys.isApplied(r) {
 		t.unreadable = true
 		where := fmt.Sprintf("%s offset %d", sink.PartitionOf(r), r.Offset)
 		t.report.add(t.name, where, sink.Difference{Kind: sink.Failed, Reason: err.Error()})
@@ -245,78 +244,4 @@ func (t *table) findUnnamed(ctx context.Context) error {
 		return err
 	}
 	return t.judge(ctx, suspects)
-}
-
-// judge clears the suspects that are in flight. It reports the rest, and repairs them if asked to.
-func (t *table) judge(ctx context.Context, suspects []suspect) error {
-	if len(suspects) == 0 {
-		return nil
-	}
-	if err := t.keys.catchUp(ctx, func() {}); err != nil {
-		return err
-	}
-	var wrong []suspect
-	for _, s := range suspects {
-		switch {
-		case t.keys.isInFlight(s.id):
-			t.report.InFlight++
-		case t.Repair && s.Kind != sink.Failed:
-			wrong = append(wrong, s)
-		default:
-			t.report.add(t.name, s.id, s.Difference)
-		}
-	}
-	return t.repair(ctx, wrong)
-}
-
-// repair halves its way around the keys that the destination refuses.
-func (t *table) repair(ctx context.Context, wrong []suspect) error {
-	if len(wrong) == 0 {
-		return nil
-	}
-	switch err := t.rewrite(ctx, wrong); {
-	case err == nil:
-		t.report.Repaired += int64(len(wrong))
-	case health.KindOf(err) != health.Park:
-		return err
-	case len(wrong) == 1:
-		wrong[0].Difference = sink.Difference{Kind: sink.Failed, Reason: err.Error()}
-	default:
-		if err := t.repair(ctx, wrong[:len(wrong)/2]); err != nil {
-			return err
-		}
-		return t.repair(ctx, wrong[len(wrong)/2:])
-	}
-	for _, s := range wrong {
-		t.report.add(t.name, s.id, s.Difference)
-	}
-	return nil
-}
-
-// rewrite writes some keys between two of the sink's own writes. It leaves out those that the sink has a later record of.
-func (t *table) rewrite(ctx context.Context, wrong []suspect) error {
-	for deadline := time.Now().Add(repairPatience); time.Now().Before(deadline); {
-		stored, err := t.sink.StoredCursors(ctx)
-		if err != nil {
-			return err
-		}
-		ours := sink.Cursors{}
-		for _, p := range t.keys.partitions {
-			if at, ok := stored[p]; ok {
-				ours[p] = at
-			}
-		}
-		if err := t.keys.readTo(ctx, ours); err != nil {
-			return err
-		}
-		records, unnamed := recordsOf(slices.DeleteFunc(slices.Clone(wrong), func(s suspect) bool { return t.keys.isInFlight(s.id) }))
-		if len(records)+len(unnamed) == 0 {
-			return nil
-		}
-		if err := t.rows.Repair(ctx, records, unnamed, ours.MovesTo(ours)); !errors.Is(err, dest.ErrMoved) {
-			return err
-		}
-	}
-	return health.Waitf("the sink has written without a pause for %s, so nothing could be repaired in between", repairPatience).
-		WithFix("try again when it has caught up, or stop it meanwhile")
 }

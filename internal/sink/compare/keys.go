@@ -2,7 +2,9 @@ package compare
 
 import (
 	"context"
+	"fmt"
 	"hash/maphash"
+	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -14,11 +16,12 @@ import (
 
 // keys follows some topics, and knows where the last record of each key is.
 type keys struct {
-	start      *sink.Snapshot
-	rows       sink.Comparer
-	readers    map[string]*kafka.Reader // by topic
-	partitions []kafka.Partition
-	numbers    map[kafka.Partition]int32 // the place of each in partitions
+	start       *sink.Snapshot
+	rows        sink.Comparer
+	byRecordKey bool                     // a row is identified by its record's key, and not by fields of the value
+	readers     map[string]*kafka.Reader // by topic
+	partitions  []kafka.Partition
+	numbers     map[kafka.Partition]int32 // the place of each in partitions
 
 	// last is by the hash of an ID, so a key takes 32 bytes whatever its size. The seed is
 	// new each time, so a collision (one run in a million, at 7 million keys) does not repeat.
@@ -33,9 +36,9 @@ type lastRecord struct {
 	taken          bool // it has been compared
 }
 
-func newKeys(ctx context.Context, start *sink.Snapshot, topics []string, rows sink.Comparer) (*keys, error) {
+func newKeys(ctx context.Context, start *sink.Snapshot, topics []string, rows sink.Comparer, byRecordKey bool) (*keys, error) {
 	k := &keys{
-		start: start, rows: rows, readers: map[string]*kafka.Reader{}, numbers: map[kafka.Partition]int32{},
+		start: start, rows: rows, byRecordKey: byRecordKey, readers: map[string]*kafka.Reader{}, numbers: map[kafka.Partition]int32{},
 		seed: maphash.MakeSeed(), last: map[uint64]lastRecord{},
 	}
 	for _, p := range start.Partitions {
@@ -106,11 +109,21 @@ func (k *keys) readAgain(ctx context.Context, topic string, each func(*kgo.Recor
 	return reader.ReadTo(ctx, k.readers[topic].Position(), each)
 }
 
-func (k *keys) note(ctx context.Context, r *kgo.Record) error {
-	id, ok, err := k.rows.ID(ctx, r)
-	if health.KindOf(err) == health.Park {
-		return nil
+// idOf is the comparer's ID, except that a record whose row cannot be told gets an ID beside its Park error. That is made
+// of its key's bytes where those identify a row, so that a later record of the key replaces it as it would any other.
+func (k *keys) idOf(ctx context.Context, r *kgo.Record) (id string, ok bool, err error) {
+	switch id, ok, err = k.rows.ID(ctx, r); {
+	case health.KindOf(err) != health.Park:
+		return id, ok, err
+	case r.Key != nil && k.byRecordKey:
+		return "\x00" + string(r.Key), true, err
+	default:
+		return fmt.Sprint("\x00", placeOf(r)), true, err
 	}
+}
+
+func (k *keys) note(ctx context.Context, r *kgo.Record) error {
+	id, ok, err := k.idOf(ctx, r)
 	if !ok {
 		return err
 	}
@@ -124,6 +137,13 @@ func (k *keys) note(ctx context.Context, r *kgo.Record) error {
 	last.inFlight = last.inFlight || !k.isApplied(r)
 	k.last[hash] = last
 	return nil
+}
+
+// cursorsIn returns those of some cursors that are of these topics.
+func (k *keys) cursorsIn(stored sink.Cursors) sink.Cursors {
+	ours := maps.Clone(stored)
+	maps.DeleteFunc(ours, func(p kafka.Partition, _ sink.Cursor) bool { return !slices.Contains(k.partitions, p) })
+	return ours
 }
 
 // isApplied reports whether the sink had applied a record before the comparison began.
