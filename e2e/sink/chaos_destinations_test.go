@@ -56,8 +56,12 @@ func chaosInSQL(c *trial) {
 	c.must(err)
 	history := destination{url: c.dest.url, settings: "table: history"}
 	c.configure("", history.entry("history", c.topic, ""))
+	advance := func() {
+		c.awaitRows(db, "history", streamPartitions, c.sent())
+		c.advance()
+	}
 	var refused int
-	chaos(c, 20*time.Millisecond, func() error {
+	chaos(c, 20*time.Millisecond, advance, func() error {
 		stored := map[[2]int64]int64{}
 		for at, n := range c.history {
 			if n%1000 != 999 {
@@ -80,7 +84,7 @@ func TestChaosOnAnIndex(t *testing.T) {
 	x := c.dest.store.(index)
 	c.must(x.ask("PUT", "/"+x.name, `{"settings": {"index.gc_deletes": "0s"}}`, nil))
 	c.dest.outages = []func() error{crashOf(server)}
-	chaos(c, 100*time.Millisecond)
+	chaos(c, 100*time.Millisecond, c.advance)
 }
 
 // The cache comes back once with nothing, and once with an old snapshot.
@@ -96,7 +100,7 @@ func TestChaosOnACache(t *testing.T) {
 		c.advance()
 		return errors.Join(crashOf(server)(), os.Remove(filepath.Join(settings["dir"], "dump.rdb")))
 	}}
-	chaos(c, 100*time.Millisecond)
+	chaos(c, 100*time.Millisecond, c.advance)
 }
 
 func TestChaosOnAWebhook(t *testing.T) {
@@ -115,5 +119,5 @@ func TestChaosOnAWebhook(t *testing.T) {
 			return nil
 		},
 	}
-	chaos(c, 100*time.Millisecond, func() error { return r.hasSeen(c.topic, c.history) })
+	chaos(c, 100*time.Millisecond, c.advance, func() error { return r.hasSeen(c.topic, c.history) })
 }

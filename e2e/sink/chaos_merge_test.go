@@ -31,14 +31,7 @@ func TestChaosInModeMerge(t *testing.T) {
 	l.torment(d, copies, func() {
 		goal := s.n.Load()
 		for _, table := range s.tables {
-			testenv.Eventually(t, "table "+table.name+" moves on", func() error {
-				var n int
-				err := db.QueryRow(fmt.Sprintf("SELECT count(DISTINCT id %% %d) FROM %s WHERE n > %d", shopPartitions, table.name, goal)).Scan(&n)
-				if err == nil && n < shopPartitions {
-					err = fmt.Errorf("only %d partitions have", n)
-				}
-				return err
-			})
+			l.awaitRows(db, table.name, shopPartitions, goal)
 		}
 	})
 	stop()
@@ -52,7 +45,7 @@ func TestChaosInModeMerge(t *testing.T) {
 	}
 	l.verify(false)
 	for _, p := range copies {
-		p.Stop()
+		stopOnceUp(p)
 	}
 	l.wantParked()
 	t.Logf("%d records, %d keys in the first table", s.n.Load(), len(s.tables[0].latest))

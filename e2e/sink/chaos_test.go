@@ -26,11 +26,11 @@ var (
 const recordsPerKey = 25
 
 // chaos runs two instances through every fault in a seeded order, while records flow with a pause between
-// transactions. The destination must then hold the last value of each key, and pass the other checks.
-func chaos(c *trial, pause time.Duration, checks ...func() error) {
+// transactions. It calls advance after each. The destination must then hold the last value of each key, and pass the checks.
+func chaos(c *trial, pause time.Duration, advance func(), checks ...func() error) {
 	stop := c.flow(50, pause, func(n int64) itemKey { return plainKey(n/recordsPerKey + c.random.Int64N(40)) })
 	copies := []*rig.Process{c.Start("run"), c.Start("run")}
-	c.torment(c.dest, copies, c.advance)
+	c.torment(c.dest, copies, advance)
 	stop()
 
 	c.awaitEqual()
@@ -41,7 +41,7 @@ func chaos(c *trial, pause time.Duration, checks ...func() error) {
 		c.verify(false)
 	}
 	for _, p := range copies {
-		p.Stop()
+		stopOnceUp(p)
 	}
 	c.wantEqual()
 	c.wantParked()
@@ -75,6 +75,19 @@ func (c *trial) advance() {
 	})
 }
 
+// awaitRows waits until a table has a row of every partition whose n is above a goal.
+func (l *lab) awaitRows(db *sql.DB, table string, partitions int, goal int64) {
+	l.T.Helper()
+	testenv.Eventually(l.T, "table "+table+" moves on", func() error {
+		var n int
+		err := db.QueryRow(fmt.Sprintf("SELECT count(DISTINCT id %% %d) FROM %s WHERE n > %d", partitions, table, goal)).Scan(&n)
+		if err == nil && n < partitions {
+			err = fmt.Errorf("only %d partitions have", n)
+		}
+		return err
+	})
+}
+
 // numberIn returns the one number in the ID of a plain key, or in a value.
 func numberIn(text string) int64 {
 	n, _ := strconv.ParseInt(strings.TrimFunc(text, func(r rune) bool { return !unicode.IsDigit(r) }), 10, 64)
@@ -98,7 +111,7 @@ func (l *lab) torment(d destination, copies []*rig.Process, advance func()) {
 			advance()
 			copies[victim].Signal(syscall.SIGCONT)
 		},
-		func(victim int) { copies[victim].Stop(); copies[victim] = l.Start("run") },
+		func(victim int) { stopOnceUp(copies[victim]); copies[victim] = l.Start("run") },
 		func(int) {
 			for range 5 {
 				rival().Kill()
@@ -115,6 +128,12 @@ func (l *lab) torment(d destination, copies []*rig.Process, advance func()) {
 			advance()
 		}
 	}
+}
+
+// stopOnceUp waits first, since the other instance can do all the work before this one handles signals.
+func stopOnceUp(p *rig.Process) {
+	p.AwaitLog("level=")
+	p.Stop()
 }
 
 // compare reads rows of three numbers, of which the first two identify a row.

@@ -19,7 +19,7 @@ func isRepairedUnderLiveWrites(c *trial) {
 	still, cold := plainKeys(10, 20), plainKeys(100, 400)
 	missing, stale, deleted, unnamed := plainKey(20), plainKey(21), plainKey(22), plainKey(23)
 	hot := func(n int64) itemKey { return plainKey(c.random.Int64N(8)) }
-	// A cold key is written only once in a flow, so no later record hides a write that was undone.
+	// The cold keys take turns, so no later record hides a write that was undone.
 	hotAndCold := func(n int64) itemKey {
 		if n%5 == 0 {
 			return cold[int(n/5)%len(cold)]
