@@ -41,6 +41,15 @@ type Sink struct {
 	Mistake *Error
 }
 
+// Reads reports whether the sink subscribes to a topic. One whose pattern is broken may be meant to.
+func (s Sink) Reads(topic string) bool {
+	if s.Pattern == "" {
+		return slices.Contains(s.Topics, topic)
+	}
+	matches, err := regexp.MatchString(s.Pattern, topic)
+	return matches || err != nil
+}
+
 // Mode is what a sink keeps.
 type Mode string
 

@@ -64,6 +64,9 @@ type Readable interface {
 	IDs(ctx context.Context, topic string, each func(id string) error) error
 }
 
+// ErrChangesValues is in the error of a Readable that cannot give values back as they were written.
+var ErrChangesValues = health.Stopf("the destination changes what it stores, so it cannot be compared with its topic")
+
 // Replaceable is a JSONReplica that is rebuilt beside its old contents, and not in place.
 type Replaceable interface {
 	// Replace hands fill an empty replica of some topics. If fill succeeds, that takes the place of this

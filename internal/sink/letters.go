@@ -50,6 +50,26 @@ func EachLetter(pageAfter func(id int64) ([]dest.Letter, error), each func(dest.
 	}
 }
 
+// Place is where a record is.
+type Place struct {
+	Partition kafka.Partition
+	Offset    int64
+}
+
+// PlaceOf returns a record's place.
+func PlaceOf(r *kgo.Record) Place { return Place{PartitionOf(r), r.Offset} }
+
+// ParkedPlaces returns why each record is parked that no later one has superseded.
+func (s *Sink) ParkedPlaces(ctx context.Context) (map[Place]string, error) {
+	reasons := map[Place]string{}
+	return reasons, s.Letters(ctx, func(l dest.Letter) error {
+		if !l.Superseded {
+			reasons[PlaceOf(RecordOf(l))] = l.Reason
+		}
+		return nil
+	})
+}
+
 // FindLetters lists the letters that are wanted, with no more of each than it takes to discard it.
 func (s *Sink) FindLetters(ctx context.Context, wanted func(dest.Letter) bool) (found []dest.Letter, err error) {
 	err = s.Letters(ctx, func(l dest.Letter) error {

@@ -82,6 +82,9 @@ func Load[B Batch](ctx context.Context, l *Loader, b B, write func(context.Conte
 		case head.Bad == nil && !head.Empty:
 			head.Bad = err
 			suspects, size = 0, 1
+		case l.run.Sink.NoTables:
+			return CommandError{health.Stopf("cannot store the dead letter of %s offset %d: %w", p, head.Record.Offset, err).
+				WithFix("raise that limit, or skip the record with %s", l.run.Sink.SeekCommand(p, head.Record.Offset+1))}
 		default:
 			return CommandError{health.Stopf("cannot store the offset or the dead letter of %s: %w", p, err).
 				WithFix("compare the sink's own tables with `auditrelay sinks print`")}

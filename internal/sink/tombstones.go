@@ -157,7 +157,8 @@ func (s *Sink) errMissedDeletes(p kafka.Partition, at Cursor) error {
 	if at.FirstLoad.Failed {
 		cause = "nothing shows that the first load took less than the topic's delete.retention.ms"
 	}
-	reload := fmt.Sprintf("have the receiver drop what it holds, and run `auditrelay cursor set %s --topic %s --offset earliest`", s.ref(), p.Topic)
+	reload := fmt.Sprintf("have the receiver drop what it holds, and run `auditrelay cursor set %s --topic %s --offset earliest`",
+		s.ref(), p.Topic)
 	if s.Rebuild != "" {
 		reload = "run `" + s.Rebuild + "`"
 	}

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
@@ -39,7 +41,7 @@ func (s *Sink) Rebuild(ctx context.Context, progress Progress) (result flow.Resu
 		b.done = rebuilt{Sink: s.cfg.Name, Tables: slices.Sorted(maps.Keys(tables))}
 		if replica, ok := opened.Replica.(dest.Replaceable); ok {
 			topics := slices.Concat(slices.Collect(maps.Values(tables))...)
-			err = replica.Replace(ctx, topics, func(fresh dest.JSONReplica) error { return b.fill(ctx, fresh) })
+			err = replica.Replace(ctx, topics, func(fresh dest.JSONReplica) error { return b.fill(ctx, topics, fresh) })
 		} else {
 			err = b.inPlace(ctx)
 		}
@@ -113,45 +115,60 @@ func (b *rebuild) inPlace(ctx context.Context) error {
 	return nil
 }
 
-// fill brings a new index so close to the end of its topic that readers barely notice the swap.
-func (b *rebuild) fill(ctx context.Context, fresh dest.JSONReplica) error {
+// fill loads a new index, and brings it so close to the end of its topic that readers barely notice the swap.
+func (b *rebuild) fill(ctx context.Context, topics []string, fresh dest.JSONReplica) error {
 	const closeEnough, maxRounds = 2 * time.Second, 10
-	filling := sink.Direct(b.flow.env, b.flow.cfg, b.flow.driver, fresh, nil)
+	cfg := b.flow.cfg
+	cfg.Topics, cfg.Pattern = topics, "" // A topic that appears meanwhile has no new index.
+	filling := sink.Direct(b.flow.env, cfg, b.flow.driver, fresh, nil)
 	filling.Group = "" // Its offsets are not yet those that lag monitors should see.
-	for round := range maxRounds {
+	if err := b.catchUp(ctx, filling); err != nil {
+		return err
+	}
+	// A load reads partitions side by side, so a key that has moved to another may have ended on an earlier record.
+	if _, err := b.flow.compare(ctx, filling, b.cluster, true, b.progress); err != nil && !errors.Is(err, dest.ErrChangesValues) {
+		return err
+	}
+	for range maxRounds {
 		start := time.Now()
 		if err := b.catchUp(ctx, filling); err != nil {
 			return err
 		}
-		if round > 0 && time.Since(start) < closeEnough {
+		if time.Since(start) < closeEnough {
 			break
 		}
 	}
 	return b.checkNothingIsLost(ctx, filling)
 }
 
-// checkNothingIsLost refuses a new index that has parked a record which the old one has not.
+// checkNothingIsLost refuses a new index that has parked the record of a key which readers find in
+// the old one, unless the old one has parked it too.
 func (b *rebuild) checkNothingIsLost(ctx context.Context, filling *sink.Sink) error {
-	type place struct {
-		kafka.Partition
-		offset int64
+	parkedBefore, err := b.sink.ParkedPlaces(ctx)
+	if err != nil {
+		return err
 	}
-	known := map[place]bool{}
-	placeOf := func(l dest.Letter) place { return place{sink.PartitionOf(sink.RecordOf(l)), l.Offset} }
-	err := b.sink.Letters(ctx, func(l dest.Letter) error {
-		known[placeOf(l)] = true
-		return nil
-	})
+	stored, err := filling.StoredCursors(ctx)
 	if err != nil {
 		return err
 	}
 	return filling.Letters(ctx, func(l dest.Letter) error {
-		if l.Superseded || known[placeOf(l)] {
+		record := sink.RecordOf(l)
+		if _, known := parkedBefore[sink.PlaceOf(record)]; known || l.Superseded {
 			return nil
 		}
+		old, err := b.sink.Mode.(sink.Comparable).NewComparer(ctx, b.cluster, stored, []string{l.Topic}, false)
+		if err != nil {
+			return err
+		}
+		switch found, err := old.Compare(ctx, []*kgo.Record{record}); {
+		case errors.Is(err, dest.ErrChangesValues):
+		case err != nil, found[0].Kind == sink.Missing, found[0].Kind == sink.Failed:
+			return err
+		}
 		return health.Stopf("readers keep the old %s, since the new one refuses %s offset %d: %s",
-			b.flow.driver.Place, placeOf(l).Partition, l.Offset, l.Reason).
-			WithFix("correct the mapping; or, if the record is bad, let `auditrelay run` park it first")
+			b.flow.driver.Place, sink.PartitionOf(record), l.Offset, l.Reason).
+			WithFix("correct the mapping, or the record at its source")
 	})
 }
 

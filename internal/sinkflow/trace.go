@@ -3,7 +3,6 @@ package sinkflow
 import (
 	"context"
 	"errors"
-	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -54,14 +53,7 @@ func withSinks(env *flow.Env) (*flow.Env, error) {
 }
 
 func reads(cfg config.Sink, p kafka.Partition) bool {
-	if cfg.Partitions != nil && !slices.Contains(cfg.Partitions, p.Number) {
-		return false
-	}
-	if cfg.Pattern == "" {
-		return slices.Contains(cfg.Topics, p.Topic)
-	}
-	matches, err := regexp.MatchString(cfg.Pattern, p.Topic)
-	return matches || err != nil // A sink whose pattern is broken may be meant to, and its line says what is wrong.
+	return cfg.Reads(p.Topic) && (cfg.Partitions == nil || slices.Contains(cfg.Partitions, p.Number))
 }
 
 // trace returns when the context ends, even if a connection that hangs takes longer to close.

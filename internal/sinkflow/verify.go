@@ -26,9 +26,11 @@ func (s *Sink) Verify(ctx context.Context, repair bool, progress Progress) (resu
 			return err
 		}
 		report, err := s.compare(ctx, opened, cluster, repair, progress)
-		if err == nil {
-			result = s.verifiedResult(report)
+		if err != nil {
+			return err
 		}
+		err = report.Await(ctx, opened, cluster)
+		result = s.verifiedResult(report)
 		return err
 	})
 	return result, err

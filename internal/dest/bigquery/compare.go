@@ -120,7 +120,7 @@ func sameJSON(a, b any) bool {
 		return ok && slices.EqualFunc(a, b, sameJSON)
 	case json.Number:
 		b, ok := b.(json.Number)
-		return ok && (a == b || !(isInteger(a) && isInteger(b)) && sameDouble(string(a), string(b)))
+		return ok && (a == b || (!isInteger(a) || !isInteger(b)) && sameDouble(string(a), string(b)))
 	default:
 		return a == b
 	}

@@ -3,11 +3,11 @@ package opensearch
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -30,7 +30,7 @@ const (
 func (w *write) send(ctx context.Context) error {
 	refusals := dest.Refusals{}
 	for topic, places := range w.latest(refusals) {
-		if err := w.mapFields(ctx, w.indexes[topic], places); err != nil {
+		if err := w.mapFields(ctx, w.into[topic], places); err != nil {
 			return w.orRecover(ctx, topic, err)
 		}
 		if err := w.sendTopic(ctx, topic, places, refusals); err != nil {
@@ -78,7 +78,7 @@ func (w *write) latest(refusals dest.Refusals) map[string][]int {
 	return byTopic
 }
 
-// sendTopic sorts the items that fail, which they do in a reply that says 200.
+// sendTopic sends some records of one topic. Each may fail by itself, in a reply that says 200.
 func (w *write) sendTopic(ctx context.Context, topic string, places []int, refusals dest.Refusals) error {
 	var backoff retry.Backoff
 	for try := 1; ; try++ {
@@ -87,7 +87,6 @@ func (w *write) sendTopic(ctx context.Context, topic string, places []int, refus
 			return err
 		}
 		var again []int
-		var busy error
 		for i, failure := range failures {
 			switch {
 			case failure == nil:
@@ -97,12 +96,11 @@ func (w *write) sendTopic(ctx context.Context, topic string, places []int, refus
 				refusals[places[i]] = health.Parkf("%w", failure)
 			case failure.status == http.StatusTooManyRequests && try < busyTries:
 				again = append(again, places[i])
-				busy = failure
 			default:
 				return w.explain(failure)
 			}
 		}
-		if busy == nil {
+		if again == nil {
 			return nil
 		}
 		places = again
@@ -114,7 +112,8 @@ func (w *write) sendTopic(ctx context.Context, topic string, places []int, refus
 
 // isAboutRecord reports whether an item has failed for what it holds, and not for the state of the index.
 func (r *refusal) isAboutRecord() bool {
-	return r.status == http.StatusBadRequest && r.Type != indexClosed && r.Type != badIndexName
+	noPipeline := strings.HasPrefix(r.Reason, "pipeline with id") // It has no type of its own.
+	return r.status == http.StatusBadRequest && r.Type != indexClosed && r.Type != badIndexName && !noPipeline
 }
 
 var currentVersion = regexp.MustCompile(`version conflict, current version \[(\d+)\][^\[]*\[\d+\]$`)
@@ -130,8 +129,8 @@ func storedVersion(r *refusal) int64 {
 }
 
 // sendAll returns why each of some records has failed, or nil where it has not.
-func (w *write) sendAll(ctx context.Context, under progress, places []int) ([]*refusal, error) {
-	path := pathOf(w.aliasPrefix(under.Topic)+under.Fence) + "/_bulk?require_alias=true&"
+func (w *write) sendAll(ctx context.Context, under *progress, places []int) ([]*refusal, error) {
+	alias := w.aliasPrefix(under.Topic) + under.Fence
 	failures := make([]*refusal, len(places))
 	var requests errgroup.Group
 	requests.SetLimit(requestsAtOnce)
@@ -140,12 +139,8 @@ func (w *write) sendAll(ctx context.Context, under progress, places []int) ([]*r
 		part := failures[from : from+n]
 		from += n
 		requests.Go(func() error {
-			err := w.bulk(ctx, path, body, part)
-			r, answered := errors.AsType[*refusal](err)
-			switch {
-			case answered && r.status == http.StatusRequestEntityTooLarge:
-				return health.Parkf("the search server refuses a request of %d bytes", len(body))
-			case err != nil && (!answered || r.status >= http.StatusInternalServerError):
+			err := w.bulk(ctx, alias, "require_alias=true", body, part)
+			if err != nil {
 				w.doubt()
 			}
 			return err
@@ -179,13 +174,13 @@ func (w *write) encode(places []int, generation int64) (body lines, n int) {
 	return body, n
 }
 
-// bulk sends a request, and notes why each of its items has failed. The path must be ready for one more parameter.
-func (c *client) bulk(ctx context.Context, path string, body lines, failures []*refusal) error {
+// bulk sends a request, and notes why each of its items has failed.
+func (c *client) bulk(ctx context.Context, index, option string, body lines, failures []*refusal) error {
 	var reply struct {
 		Errors *bool
 		Items  json.RawMessage
 	}
-	err := c.call(ctx, http.MethodPost, path+"filter_path=errors,items.*.status,items.*.error", body, &reply)
+	err := c.call(ctx, http.MethodPost, pathOf(index)+"/_bulk?"+option+"&filter_path=errors,items.*.status,items.*.error", body, &reply)
 	if err != nil || reply.Errors != nil && !*reply.Errors {
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/opensearch-project/opensearch-go/v4"
+	"github.com/opensearch-project/opensearch-go/v4/opensearchtransport"
 
 	"github.com/auditrelay/auditrelay/internal/auth"
 	"github.com/auditrelay/auditrelay/internal/config"
@@ -30,7 +30,7 @@ const (
 
 // client sends requests to one address, and sorts what comes back into the kinds of package health.
 type client struct {
-	api       *opensearch.Client
+	api       *opensearchtransport.Client
 	transport *http.Transport
 	host      string
 	encrypted bool
@@ -138,6 +138,7 @@ const (
 	badIndexName = "invalid_index_name_exception"
 	indexClosed  = "index_closed_exception"
 	blocked      = "cluster_block_exception"
+	noSuchAlias  = "aliases_not_found_exception"
 	conflict     = "version_conflict_engine_exception"
 )
 
@@ -168,7 +169,7 @@ func readRefusal(reply *http.Response, secrets []string) *refusal {
 	return &parsed.Error
 }
 
-// explain gives a refusal its kind. Only the caller knows whether one is about a record.
+// explain gives a refusal its kind. Only the caller knows whether a 400 is about a record.
 func (c *client) explain(r *refusal) error {
 	said := health.Waitf("the search server at %s answered %d: %w", health.Plain(c.host), r.status, r)
 	switch {
@@ -176,6 +177,8 @@ func (c *client) explain(r *refusal) error {
 		return said.WithFix("free some disk on the server, or remove the block from the index")
 	case r.Type == indexClosed:
 		return said.WithFix("open the index")
+	case r.status == http.StatusRequestEntityTooLarge: // The sink then tries smaller batches.
+		return health.Parkf("the search server at %s refuses so large a request", c.host)
 	case r.status == http.StatusUnauthorized:
 		return health.Stopf("%w", said).WithFix("check the user and password in the sink's url, or its api_key or aws_region")
 	case r.status == http.StatusForbidden:

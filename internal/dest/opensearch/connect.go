@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/opensearch-project/opensearch-go/v4"
+	"github.com/opensearch-project/opensearch-go/v4/opensearchtransport"
 	"github.com/opensearch-project/opensearch-go/v4/signer/awsv2"
 
 	"github.com/auditrelay/auditrelay/internal/auth"
@@ -67,13 +67,15 @@ func connect(cfg config.Sink) (*client, error) {
 		return nil, err
 	}
 	// The sink retries by itself, since it must know of each request that may have been carried out.
-	settings := opensearch.Config{
-		Addresses: []string{u.Scheme + "://" + u.Host}, Transport: c.transport,
-		DisableRetry: true, DiscoverNodesOnStart: new(false), HealthCheckMaxRetries: -1, MaxRetryClusterHealth: -1,
+	// The client's own polls of the server would go without the login.
+	settings := opensearchtransport.Config{
+		URLs: []*url.URL{{Scheme: u.Scheme, Host: u.Host}}, Transport: c.transport,
+		DisableRetry: true, NodeStatsInterval: -1, HealthCheck: opensearchtransport.NoOpHealthCheck,
 	}
 	switch hasUser, hasKey, hasAWS := u.User != nil, cfg.APIKey.IsSet(), cfg.AWSRegion != ""; {
 	case hasUser && (hasKey || hasAWS), hasKey && hasAWS:
-		return nil, health.Usagef("the sink has more than one way to log in").WithFix("keep one of a user in the url, api_key and aws_region")
+		return nil, health.Usagef("the sink has more than one way to log in").
+			WithFix("keep one of a user in the url, api_key and aws_region")
 	case hasUser:
 		c.user = u.User
 	case hasAWS:
@@ -81,7 +83,7 @@ func connect(cfg config.Sink) (*client, error) {
 			return nil, err
 		}
 	}
-	c.api, err = opensearch.NewClient(settings)
+	c.api, err = opensearchtransport.New(settings)
 	return c, err
 }
 

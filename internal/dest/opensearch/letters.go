@@ -58,12 +58,20 @@ func terms[T any](field string, values ...T) object {
 	return object{"terms": object{field: append([]T{}, values...)}}
 }
 
-// ours returns the condition for the letters of the indexes that are in use, or nil if there can be none.
+func idAbove(id int64) object { return object{"range": object{"id": object{"gt": id}}} }
+
+// ours returns the condition for the sink's letters, or nil if there can be none. Those of a topic
+// that it no longer reads are among them, so that they can be seen and dropped.
 func (r *replica) ours(ctx context.Context, s *state) (object, error) {
 	if s.LastLetter == 0 {
 		return nil, nil
 	}
 	all, err := r.current(ctx, s)
+	for _, p := range s.Indexes {
+		if !r.cfg.Reads(p.Topic) {
+			all = append(all, p)
+		}
+	}
 	return terms("owner", xslices.Map(all, func(p *progress) string { return r.owner(p.UUID, p.Topic) })...), err
 }
 
@@ -91,7 +99,7 @@ func (r *replica) list(ctx context.Context, after int64, limit int) ([]storedLet
 	if ours == nil || err != nil {
 		return nil, 0, err
 	}
-	return r.searchLetters(ctx, limit, ours, object{"range": object{"id": object{"gt": after}}})
+	return r.searchLetters(ctx, limit, ours, idAbove(after))
 }
 
 func (r *replica) Letters(ctx context.Context, after int64, limit int) ([]dest.Letter, error) {
@@ -169,7 +177,7 @@ func (r *replica) changeLetters(ctx context.Context, action string, letters []st
 			}
 		}
 		failures := make([]*refusal, len(page))
-		if err := r.bulk(ctx, pathOf(r.stateIndex)+"/_bulk?refresh=true&", lines(body.Bytes()), failures); err != nil {
+		if err := r.bulk(ctx, r.stateIndex, "refresh=true", lines(body.Bytes()), failures); err != nil {
 			return err
 		}
 		for _, failure := range failures {
@@ -189,7 +197,7 @@ func (w *write) park(ctx context.Context) error {
 	s, err := w.update(ctx, func(s *state) error {
 		s.LastLetter += int64(len(w.Park))
 		for _, l := range w.Park {
-			if _, err := s.progressOf(l.Topic, w.indexes[l.Topic]); err != nil {
+			if _, err := s.progressOf(l.Topic, w.into[l.Topic]); err != nil {
 				return err
 			}
 		}
@@ -202,7 +210,7 @@ func (w *write) park(ctx context.Context) error {
 	for i, l := range w.Park {
 		l.ID = s.LastLetter - int64(len(w.Park)-1-i)
 		l.At = time.Now().UTC()
-		letters[i].Source = letterOf(w.owner(w.indexes[l.Topic].uuid, l.Topic), l)
+		letters[i].Source = letterOf(w.owner(w.into[l.Topic].uuid, l.Topic), l)
 	}
 	return w.changeLetters(ctx, "index", letters)
 }
@@ -213,7 +221,7 @@ func (w *write) supersede(ctx context.Context, s *state) error {
 		return nil
 	}
 	var owners []string
-	for topic, in := range w.indexes {
+	for topic, in := range w.into {
 		owners = append(owners, w.owner(in.uuid, topic))
 	}
 	ours := terms("owner", owners...)
@@ -223,7 +231,7 @@ func (w *write) supersede(ctx context.Context, s *state) error {
 	const maxTerms = 50_000 // The server takes 65,536 in a query.
 	for rowKeys := range slices.Chunk(w.Supersede(), maxTerms) {
 		for after := int64(0); ; {
-			page, _, err := w.searchLetters(ctx, lettersPage, ours, terms("rowKey", rowKeys...), object{"range": object{"id": object{"gt": after}}})
+			page, _, err := w.searchLetters(ctx, lettersPage, ours, terms("rowKey", rowKeys...), idAbove(after))
 			if err != nil {
 				return err
 			}

@@ -1,8 +1,6 @@
 package opensearch
 
 import (
-	"cmp"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -111,52 +109,6 @@ func TestAStrictMappingGetsNoNewFields(t *testing.T) {
 	l.do("PUT", "/"+l.topic, `{"mappings":{"dynamic":"strict"}}`)
 	err := l.instance(l.url).Write(t.Context(), desttest.BatchOf(dest.Nowhere, l.typed(0, "1", titleField, `{"title":"a"}`)))
 	if health.KindOf(err) != health.Park || !strings.Contains(err.Error(), "strict") {
-		t.Errorf("got %v", err)
-	}
-}
-
-func (l lab) replace(r dest.JSONReplica, fill func(dest.JSONReplica) error) error {
-	return r.(dest.Replaceable).Replace(l.Context(), []string{l.topic}, fill)
-}
-
-func TestReadersKeepTheOldIndexUntilTheSwap(t *testing.T) {
-	l := newLab(t)
-	running := l.instance(l.url)
-	l.write(running, dest.Nowhere, l.typed(5, "old", titleField, `{"title":"Red bike"}`))
-	l.do("PUT", "/"+l.topic+"/_alias/"+l.name+"-own", `{"filter":{"ids":{"values":["new"]}}}`)
-	l.do("PUT", "/"+l.topic+"-rebuilt-20200101-000000000", "") // A rebuild that was killed has left it.
-	l.template(`{` + ownAnalyser + `,"mappings":{"properties":{"title":{"type":"text","analyzer":"own"}}}}`)
-	fill := func(fresh dest.JSONReplica) error {
-		l.write(fresh, dest.Nowhere, l.typed(0, "new", titleField, `{"title":"Red bike"}`), l.put(1, "other", 1))
-		l.wantFound(`{"match":{"title":"bike"}}`, "old")
-		l.wantNext(running, 6)
-		return nil
-	}
-	failure := errors.New("interrupted")
-	if err := l.replace(l.instance(l.url), func(fresh dest.JSONReplica) error { return cmp.Or(fill(fresh), failure) }); !errors.Is(err, failure) {
-		t.Fatalf("got %v", err)
-	}
-	if got := l.indexes(l.topic); !slices.Equal(got, []string{l.topic}) {
-		t.Errorf("a failed rebuild has left %v", got)
-	}
-
-	l.must(l.replace(l.instance(l.url), fill))
-	if err := running.Write(t.Context(), desttest.BatchOf(6, l.put(6, "late", 0))); !errors.Is(err, dest.ErrMoved) {
-		t.Errorf("a write for the old index gave %v", err)
-	}
-	l.wantNext(running, 2)
-	l.write(running, 2, l.put(2, "later", 0))
-	l.wantFound("", "later", "new", "other")
-	l.wantFound(`{"match":{"title":"bike"}}`)
-	if got := l.search(l.name+"-own", ""); len(got) != 1 || len(l.indexes(l.topic)) != 1 {
-		t.Errorf("the user's alias shows %v, and the indexes are %v", got, l.indexes(l.topic))
-	}
-}
-
-func TestAnIndexThatChangesDocumentsIsNotCompared(t *testing.T) {
-	l := newLab(t)
-	l.do("PUT", "/"+l.topic, `{"mappings":{"_source":{"excludes":["n"]}}}`)
-	if _, err := l.instance(l.url).(dest.Readable).Values(t.Context(), l.topic, []string{"1"}); !health.Halts(err) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/xslices"
 )
@@ -19,8 +20,8 @@ func (r *replica) Values(ctx context.Context, topic string, ids []string) ([][]b
 		return values, err
 	}
 	if cause := d.changesDocuments(); cause != "" {
-		return nil, health.Stopf("index %s cannot be compared with its topic, since its %s changes what it stores",
-			health.Plain(d.name), health.Plain(cause)).WithFix("`auditrelay sinks rebuild %s` fills it afresh", health.Plain(r.cfg.Name))
+		return nil, health.Stopf("%w: index %s has %s", dest.ErrChangesValues, health.Plain(d.name), health.Plain(cause)).
+			WithFix("`auditrelay sinks rebuild %s` fills it afresh", health.Plain(r.cfg.Name))
 	}
 	var reply struct {
 		Docs []struct {
@@ -61,7 +62,7 @@ func (d *description) changesDocuments() string {
 	source, _ := d.Mappings["_source"].(object)
 	derived := d.setting("derived_source.enabled") == "true" || strings.EqualFold(d.setting("mapping.source.mode"), "synthetic")
 	if derived || source["enabled"] == false || source["mode"] == "synthetic" || source["includes"] != nil || source["excludes"] != nil {
-		return "mapping of _source"
+		return "a mapping of _source"
 	}
 	return ""
 }
@@ -81,8 +82,11 @@ type scrollPage struct {
 
 func (r *replica) IDs(ctx context.Context, topic string, each func(id string) error) error {
 	const pageSize, keepAlive = 5000, "10m"
-	in, err := r.find(ctx, topic)
+	in, err := r.describeTopic(ctx, topic, everything)
 	if in == nil {
+		return err
+	}
+	if err := r.checkUnshared(in, topic); err != nil {
 		return err
 	}
 	if err := r.refresh(ctx, in.name); err != nil {
@@ -109,7 +113,8 @@ func (r *replica) IDs(ctx context.Context, topic string, each func(id string) er
 			}
 		}
 		page.Hits.Hits = nil
-		if err := r.call(ctx, http.MethodPost, "/_search/scroll", object{"scroll": keepAlive, "scroll_id": page.ScrollID}, &page); err != nil {
+		next := object{"scroll": keepAlive, "scroll_id": page.ScrollID}
+		if err := r.call(ctx, http.MethodPost, "/_search/scroll", next, &page); err != nil {
 			return err
 		}
 	}

@@ -14,9 +14,9 @@ import (
 	"context"
 	"crypto/rand"
 	"net/http"
-	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
@@ -44,6 +44,7 @@ type replica struct {
 // index is the one that a name stood for at some time.
 type index struct {
 	name, uuid string
+	prepared   atomic.Bool
 	mapped     sync.Map // the schemas whose fields it is known to have
 }
 
@@ -64,89 +65,37 @@ func (r *replica) Close() { r.close() }
 // Place returns the name that readers use. An index's name has no capitals.
 func (r *replica) Place(topic string) string { return cmp.Or(r.cfg.Index, strings.ToLower(topic)) }
 
-// indexName keeps out wildcards, lists and date math, as well as what the server refuses.
-var indexName = regexp.MustCompile(`^[\pL\pN][^\\/*?"<>|,#:\s\pC]*$`)
-
-func (r *replica) checkName(topic string) error {
-	const maxBytes = 200 // This leaves room for what the names of aliases and rebuilt indexes add.
-	name := r.Place(topic)
-	if !indexName.MatchString(name) || name != strings.ToLower(name) || len(name) > maxBytes || name == r.stateIndex {
-		return health.Usagef("the index of topic %s cannot be named %q", topic, name).
-			WithFix("set the sink's index to at most %d lower-case letters, digits, - and _, starting with a letter", maxBytes)
-	}
-	return nil
-}
-
-// description is an index as the server describes it. Its settings are flat, as in index.uuid.
-type description struct {
-	name     string
-	Aliases  map[string]object `json:"aliases,omitempty"`
-	Mappings object            `json:"mappings,omitempty"`
-	Settings object            `json:"settings,omitempty"`
-}
-
-func (d *description) setting(name string) string {
-	text, _ := d.Settings["index."+name].(string)
-	return text
-}
-
-// These are what describe can ask for.
-const (
-	onlyUUID    = "/_settings/index.uuid?flat_settings=true"
-	onlyMapping = "/_mapping"
-	everything  = "?flat_settings=true"
-)
-
-// describe returns the index that has a name or an alias, or nil if there is none.
-func (r *replica) describe(ctx context.Context, name, part string) (*description, error) {
-	var all map[string]*description
-	err := r.call(ctx, http.MethodGet, pathOf(name)+part, nil, &all)
-	if isRefusal(err, noSuchIndex) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	for concrete, d := range all {
-		if len(all) == 1 && d != nil && !strings.HasPrefix(concrete, ".ds-") {
-			d.name = concrete
-			return d, nil
-		}
-	}
-	return nil, health.Stopf("%s is a data stream, or an alias of several indexes, so a key has no one place", health.Plain(name)).
-		WithFix("give the sink another index")
-}
-
-// describeTopic describes the index that a topic goes to now.
-func (r *replica) describeTopic(ctx context.Context, topic, part string) (*description, error) {
-	if err := r.checkName(topic); err != nil {
-		return nil, err
-	}
-	return r.describe(ctx, cmp.Or(r.rebuilt[topic], r.Place(topic)), part)
-}
-
 // find asks which index a topic goes to now, and remembers that. It returns nil if there is none.
 func (r *replica) find(ctx context.Context, topic string) (*index, error) {
+	known := r.lastSeen(topic)
 	d, err := r.describeTopic(ctx, topic, onlyUUID)
+	if d != nil && known != nil && d.identity() == known.uuid {
+		return known, nil
+	}
+	if d != nil {
+		d, err = r.describeTopic(ctx, topic, everything) // This checks an index that has not been seen before.
+	}
 	if err != nil {
 		return nil, err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if d == nil {
-		delete(r.indexes, topic)
-	} else if known := r.indexes[topic]; known == nil || known.uuid != d.setting("uuid") {
-		r.indexes[topic] = &index{name: d.name, uuid: d.setting("uuid")}
+	delete(r.indexes, topic)
+	if d != nil {
+		r.indexes[topic] = &index{name: d.name, uuid: d.identity()}
 	}
 	return r.indexes[topic], nil
 }
 
+func (r *replica) lastSeen(topic string) *index {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.indexes[topic]
+}
+
 // ensure returns the index that a topic was last seen to go to, or else makes it.
 func (r *replica) ensure(ctx context.Context, topic string) (*index, error) {
-	r.mu.Lock()
-	known := r.indexes[topic]
-	r.mu.Unlock()
-	if known != nil {
+	if known := r.lastSeen(topic); known != nil {
 		return known, nil
 	}
 	if found, err := r.find(ctx, topic); found != nil || err != nil {
@@ -164,7 +113,7 @@ func (r *replica) ensure(ctx context.Context, topic string) (*index, error) {
 	if found == nil {
 		return nil, cmp.Or(err, dest.ErrChanged)
 	}
-	return found, r.forgetDeleted(ctx, topic)
+	return found, nil
 }
 
 // create makes an index, unless another instance has just done so.
@@ -177,36 +126,11 @@ func (r *replica) create(ctx context.Context, name string, as any) error {
 }
 
 func (r *replica) Prepare(ctx context.Context, topic string) error {
-	_, err := r.ensure(ctx, topic)
+	in, err := r.ensure(ctx, topic)
+	if err != nil || in.prepared.Load() || r.rebuilt != nil {
+		return err
+	}
+	err = r.forgetOthers(ctx, topic)
+	in.prepared.Store(err == nil)
 	return err
-}
-
-func (r *replica) Check(ctx context.Context) (found health.Findings) {
-	if r.tls.InsecureSkipVerify {
-		found.Warn("encryption", "remove it, and set "+r.tlsKey+".ca_file",
-			"with %s.insecure_skip_verify, anyone on the network can pose as the server", r.tlsKey)
-	}
-	for _, topic := range r.cfg.Topics {
-		switch d, err := r.describeTopic(ctx, topic, everything); {
-		case !found.Add("index", err):
-		case d == nil:
-			found.Pass("index", "`run` will create %s", r.Place(topic))
-		default:
-			d.check(&found)
-			found.Pass("index", "%s exists", r.Place(topic))
-		}
-	}
-	return found
-}
-
-func (d *description) check(found *health.Findings) {
-	for _, block := range []string{"blocks.write", "blocks.read_only", "blocks.read_only_allow_delete"} {
-		if d.setting(block) == "true" {
-			found.Fail("index", "free some disk on the server, or remove that setting", "%s has index.%s", health.Plain(d.name), health.Plain(block))
-		}
-	}
-	if strings.EqualFold(d.setting("translog.durability"), "async") {
-		found.Warn("index", "set it to request, or run `auditrelay verify` with --repair after each crash",
-			"%s has index.translog.durability: async, so a crash of the server can lose documents that the sink has passed", d.name)
-	}
 }

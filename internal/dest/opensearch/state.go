@@ -26,7 +26,7 @@ type state struct {
 type progress struct {
 	Topic string `json:"topic"`
 	Index string `json:"index"`
-	UUID  string `json:"uuid"`
+	UUID  string `json:"uuid"` // as description.identity gives it
 	// Generation stands above the offset in each version. Raising it lets records replace whatever was written before.
 	Generation int64 `json:"generation"`
 	// Fence ends the name of the alias that requests go through.
@@ -59,6 +59,14 @@ func (s *state) progressOf(topic string, in *index) (*progress, error) {
 		Topic: topic, Index: in.name, UUID: in.uuid, Fence: newFence(), Offsets: map[int32]offset{}, Writers: map[int32]string{},
 	}
 	return s.Indexes[key], nil
+}
+
+// addWriter notes that someone is about to send requests for a partition.
+func (p *progress) addWriter(partition int32, writer string) {
+	if other := p.Writers[partition]; other != "" && other != writer {
+		writer = "*" // It stands for several.
+	}
+	p.Writers[partition] = writer
 }
 
 func newFence() string { return rand.Text()[:10] }
@@ -99,7 +107,8 @@ func (r *replica) load(ctx context.Context) (*storedState, error) {
 	case doc.Source != nil:
 		stored.Source.Version = 0
 		if err := json.Unmarshal(doc.Source, &stored.Source); err != nil || stored.Source.Version != stateVersion {
-			return nil, health.Stopf("the sink's offsets in index %s were written by a newer auditrelay, or by hand", health.Plain(r.stateIndex)).
+			return nil, health.Stopf("the sink's offsets in index %s were written by a newer auditrelay, or by hand",
+				health.Plain(r.stateIndex)).
 				WithFix("upgrade auditrelay; or delete the document with the sink's name, and the sink reads its topics from the start")
 		}
 	}
@@ -150,7 +159,9 @@ func (r *replica) SetUp(ctx context.Context) error {
 	}
 	keyword := object{"type": "keyword"}
 	return r.create(ctx, r.stateIndex, description{
-		Settings: object{"number_of_shards": 1, "auto_expand_replicas": "0-1", "translog.durability": "request", "default_pipeline": "_none"},
+		Settings: object{
+			"number_of_shards": 1, "auto_expand_replicas": "0-1", "translog.durability": "request", "default_pipeline": "_none",
+		},
 		Mappings: object{"dynamic": false, "properties": object{"owner": keyword, "rowKey": keyword, "id": object{"type": "long"}}},
 	})
 }
@@ -159,7 +170,7 @@ func (r *replica) SetUp(ctx context.Context) error {
 func (r *replica) current(ctx context.Context, s *state) (all []*progress, _ error) {
 	seen := map[string]bool{}
 	for _, p := range s.Indexes {
-		if seen[p.Topic] || r.rebuilt != nil && r.rebuilt[p.Topic] == "" {
+		if seen[p.Topic] || !r.cfg.Reads(p.Topic) {
 			continue
 		}
 		seen[p.Topic] = true
@@ -188,8 +199,9 @@ func (r *replica) Offsets(ctx context.Context) (offsets []dest.Offset, _ error) 
 	return offsets, err
 }
 
-// forgetDeleted removes a topic's offsets and letters for indexes that no longer exist.
-func (r *replica) forgetDeleted(ctx context.Context, topic string) error {
+// forgetOthers removes a topic's offsets and letters for the indexes that it no longer goes to, since
+// nothing would erase those letters. It keeps those of an index that a rebuild is filling.
+func (r *replica) forgetOthers(ctx context.Context, topic string) error {
 	stored, err := r.load(ctx)
 	if err != nil {
 		return err
@@ -198,11 +210,11 @@ func (r *replica) forgetDeleted(ctx context.Context, topic string) error {
 		if p.Topic != topic {
 			continue
 		}
-		d, err := r.describe(ctx, p.Index, onlyUUID)
+		d, err := r.describe(ctx, p.Index, everything)
 		if err != nil {
 			return err
 		}
-		if d != nil && d.setting("uuid") == p.UUID {
+		if d != nil && d.identity() == p.UUID && (d.isCalled(r.Place(topic)) || d.isCalled(unfinishedAlias(d.name))) {
 			continue
 		}
 		if err := r.deleteLettersOf(ctx, p); err != nil {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"maps"
-	"net/http"
 	"slices"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
@@ -21,8 +20,6 @@ const (
 	maxGeneration   = 1<<(63-generationShift) - 2
 	// maxAttempts bounds how often rivals can have one write start again.
 	maxAttempts = 10
-	// severalWriters is the writer of a partition that more than one may have sent requests for.
-	severalWriters = "*"
 )
 
 var (
@@ -34,21 +31,21 @@ var (
 type write struct {
 	*replica
 	dest.Batch
-	writer  string
-	indexes map[string]*index // by topic
+	as   string            // the writer that it goes by
+	into map[string]*index // by topic
 	// outranked has, by topic, a generation that the versions of some stored documents have reached.
 	outranked map[string]int64
-	sentUnder map[string]progress // by topic, of those that have records
+	sentUnder map[string]*progress // by topic, of those that have records
 }
 
 func (r *replica) Write(ctx context.Context, b dest.Batch) (err error) {
-	w := &write{replica: r, Batch: b, indexes: map[string]*index{}, outranked: map[string]int64{}}
+	w := &write{replica: r, Batch: b, into: map[string]*index{}, outranked: map[string]int64{}}
 	for _, topic := range w.topics() {
-		if w.indexes[topic], err = r.ensure(ctx, topic); err != nil {
-			return err
+		if !r.cfg.Reads(topic) {
+			return health.Parkf("the sink no longer reads topic %s", topic)
 		}
-		if b.Repair { // A repair replaces even the document of the same offset, which someone may have edited.
-			w.outranked[topic] = 0
+		if w.into[topic], err = r.ensure(ctx, topic); err != nil {
+			return err
 		}
 	}
 	for range maxAttempts {
@@ -75,7 +72,7 @@ func (w *write) topics() []string {
 
 func (w *write) attempt(ctx context.Context) error {
 	w.mu.Lock()
-	w.writer = w.replica.writer
+	w.as = w.writer
 	w.mu.Unlock()
 	s, err := w.update(ctx, w.begin)
 	if err != nil {
@@ -111,7 +108,7 @@ func (w *write) attempt(ctx context.Context) error {
 // follows returns ErrMoved unless the batch was made for the stored offsets.
 func (w *write) follows(s *state) error {
 	for _, m := range w.Moves {
-		p, err := s.progressOf(m.Topic, w.indexes[m.Topic])
+		p, err := s.progressOf(m.Topic, w.into[m.Topic])
 		if err != nil {
 			return err
 		}
@@ -129,36 +126,29 @@ func (w *write) begin(s *state) error {
 	if err := w.follows(s); err != nil || len(w.Records) == 0 {
 		return err
 	}
-	w.sentUnder = map[string]progress{}
-	for topic, in := range w.indexes {
+	w.sentUnder = map[string]*progress{}
+	for topic, in := range w.into {
 		p, err := s.progressOf(topic, in)
 		if err != nil {
 			return err
 		}
-		if reached, ok := w.outranked[topic]; ok {
+		// A repair takes a new generation at once, which has a running instance send what it has not committed again.
+		if reached, isOutranked := w.outranked[topic]; isOutranked || w.Repair {
 			p.Generation = max(p.Generation, reached) + 1
 		}
 		if p.Generation > maxGeneration {
 			return health.Stopf("index %s has a document whose version cannot be raised", health.Plain(in.name)).
 				WithFix("run `auditrelay sinks rebuild %s`", health.Plain(w.cfg.Name))
 		}
-		w.sentUnder[topic] = *p
+		w.sentUnder[topic] = p
 	}
 	for _, m := range w.Moves {
-		w.join(w.sentUnder[m.Topic], m.Partition)
+		w.sentUnder[m.Topic].addWriter(m.Partition, w.as)
 	}
 	for _, l := range w.Unpark {
-		w.join(w.sentUnder[l.Topic], l.Partition)
+		w.sentUnder[l.Topic].addWriter(l.Partition, w.as)
 	}
 	return nil
-}
-
-func (w *write) join(p progress, partition int32) {
-	if other := p.Writers[partition]; other == "" {
-		p.Writers[partition] = w.writer
-	} else if other != w.writer {
-		p.Writers[partition] = severalWriters
-	}
 }
 
 // commit stores the offsets. If anyone else may have sent a request for the old ones, it then shuts that request out.
@@ -170,15 +160,15 @@ func (w *write) commit(ctx context.Context) error {
 		}
 		fenced = map[string]*progress{}
 		for _, m := range w.Moves {
-			p := s.Indexes[progressKey(w.indexes[m.Topic].uuid, m.Topic)]
+			p := s.Indexes[progressKey(w.into[m.Topic].uuid, m.Topic)]
 			if sent, ok := w.sentUnder[m.Topic]; ok && sent.Generation != p.Generation {
 				return errOutdated // Whoever has raised it may have replaced our records with earlier ones.
 			}
-			if other := p.Writers[m.Partition]; other != "" && other != w.writer {
+			if other := p.Writers[m.Partition]; other != "" && other != w.as {
 				p.Fence = newFence()
 				fenced[m.Topic] = p
 			}
-			p.Writers[m.Partition] = w.writer
+			p.Writers[m.Partition] = w.as
 			p.Offsets[m.Partition] = offset{m.Next, m.State}
 		}
 		return nil
@@ -187,7 +177,7 @@ func (w *write) commit(ctx context.Context) error {
 		return err
 	}
 	for _, p := range fenced {
-		if err := w.setAlias(ctx, *p); err != nil {
+		if err := w.setAlias(ctx, p); err != nil {
 			return err
 		}
 	}
@@ -203,12 +193,11 @@ func (r *replica) aliasPrefix(topic string) string {
 const aliasMark = "-Writer-"
 
 // setAlias makes the alias of a fence the only one.
-func (r *replica) setAlias(ctx context.Context, p progress) error {
+func (r *replica) setAlias(ctx context.Context, p *progress) error {
 	prefix := r.aliasPrefix(p.Topic)
-	return r.call(ctx, http.MethodPost, "/_aliases", object{"actions": []object{
-		{"remove": object{"index": p.Index, "alias": prefix + "*"}},
-		{"add": object{"index": p.Index, "alias": prefix + p.Fence, "is_hidden": true}},
-	}}, nil)
+	return r.changeAliases(ctx,
+		object{"remove": object{"index": p.Index, "alias": prefix + "*"}},
+		object{"add": object{"index": p.Index, "alias": prefix + p.Fence, "is_hidden": true}})
 }
 
 // recoverAlias follows a request that found no alias. Its index is gone, or its fence is new, or a later one has replaced it.
@@ -217,7 +206,7 @@ func (w *write) recoverAlias(ctx context.Context, topic string) error {
 	if err != nil {
 		return err
 	}
-	if now == nil || now.uuid != w.indexes[topic].uuid {
+	if now == nil || now.uuid != w.into[topic].uuid {
 		return dest.ErrMoved
 	}
 	stored, err := w.load(ctx)
@@ -225,7 +214,7 @@ func (w *write) recoverAlias(ctx context.Context, topic string) error {
 		return err
 	}
 	if p := stored.Source.Indexes[progressKey(now.uuid, topic)]; p != nil {
-		err = w.setAlias(ctx, *p)
+		err = w.setAlias(ctx, p)
 	}
 	return cmp.Or(err, errOutdated)
 }

@@ -43,11 +43,11 @@ type Cache struct {
 
 // New returns a cache that has not connected yet.
 func New(opts dest.ReplicaOptions) (*Cache, error) {
-	server, err := newServer(opts.Sink.URL, opts.Sink.Replica.TLS)
+	server, err := newServer(opts.Sink.URL, opts.Sink.TLS)
 	if err != nil {
 		return nil, err
 	}
-	keys, err := newKeys(opts.Service.Name, opts.Sink.Name, opts.Sink.Replica.Prefix)
+	keys, err := newKeys(opts.Service.Name, opts.Sink.Name, opts.Sink.Prefix)
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/kafka"
 	"github.com/auditrelay/auditrelay/internal/sink"
 )
@@ -44,13 +43,7 @@ func Run(ctx context.Context, s *sink.Sink, cluster *kafka.Cluster, opts Options
 		return nil, err
 	}
 	// Every record before the offsets that was parked is among these, since they are read after the offsets.
-	parked := map[place]string{}
-	err = s.Letters(ctx, func(l dest.Letter) error {
-		if !l.Superseded {
-			parked[place{l.Topic, l.Partition, l.Offset}] = l.Reason
-		}
-		return nil
-	})
+	parked, err := s.ParkedPlaces(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -67,17 +60,8 @@ func Run(ctx context.Context, s *sink.Sink, cluster *kafka.Cluster, opts Options
 	if len(tables) == 1 {
 		report.omitTables()
 	}
-	return report, report.await(ctx, s, cluster)
+	return report, nil
 }
-
-// place is where a record is.
-type place struct {
-	topic     string
-	partition int32
-	offset    int64
-}
-
-func placeOf(r *kgo.Record) place { return place{r.Topic, r.Partition, r.Offset} }
 
 // table is the comparison of one table, index or prefix.
 type table struct {
@@ -86,7 +70,7 @@ type table struct {
 	start  *sink.Snapshot
 	name   string
 	topics []string
-	parked map[place]string // with their reasons
+	parked map[sink.Place]string // with their reasons
 	report *Report
 
 	rows       sink.Comparer
@@ -117,18 +101,19 @@ func (t *table) run(ctx context.Context) (err error) {
 	}
 	// This is asked after the topics were read, since retention may have taken records meanwhile.
 	reason, err := t.Partial(t.name, t.topics)
+	if err != nil {
+		return err
+	}
 	if t.unreadable {
 		reason = "some records do not show which row they wrote"
 	} else if len(t.keys.cursorsIn(t.start.Cursors)) < len(t.keys.partitions) { // A repair could not tell when it begins.
 		reason = "the sink has not begun to read every partition"
 	}
-	if reason != "" {
-		t.report.Notes = append(t.report.Notes, fmt.Sprintf("%s was not searched for keys that no record names, since %s.", t.name, reason))
+	if reason == "" {
+		return t.findUnnamed(ctx)
 	}
-	if reason != "" || err != nil {
-		return err
-	}
-	return t.findUnnamed(ctx)
+	t.report.Notes = append(t.report.Notes, fmt.Sprintf("%s was not searched for keys that no record names, since %s.", t.name, reason))
+	return nil
 }
 
 // counter returns a function to call for each step of some work.
@@ -181,7 +166,7 @@ func (t *table) compareRecords(ctx context.Context) error {
 
 // noteUnreadable passes over a tombstone, and a record that the sink could not read either, or has yet to.
 func (t *table) noteUnreadable(r *kgo.Record, err error) {
-	if _, isParked := t.parked[placeOf(r)]; !isParked && r.Value != nil && t.keys.isApplied(r) {
+	if _, isParked := t.parked[sink.PlaceOf(r)]; !isParked && r.Value != nil && t.keys.isApplied(r) {
 		t.unreadable = true
 		where := fmt.Sprintf("%s offset %d", sink.PartitionOf(r), r.Offset)
 		t.report.add(t.name, where, sink.Difference{Kind: sink.Failed, Reason: err.Error()})
@@ -212,7 +197,7 @@ func (t *table) compare(ctx context.Context, batch []suspect) error {
 	var suspects []suspect
 	for i, s := range batch {
 		s.Difference = differences[i]
-		if reason, isParked := t.parked[placeOf(s.record)]; isParked && s.Kind != "" {
+		if reason, isParked := t.parked[sink.PlaceOf(s.record)]; isParked && s.Kind != "" {
 			s.Difference = sink.Difference{Kind: sink.Failed, Reason: reason}
 		}
 		if s.Kind != "" {

@@ -118,7 +118,7 @@ func (k *keys) idOf(ctx context.Context, r *kgo.Record) (id string, ok bool, err
 	case r.Key != nil && k.byRecordKey:
 		return "\x00" + string(r.Key), true, err
 	default:
-		return fmt.Sprint("\x00", placeOf(r)), true, err
+		return fmt.Sprint("\x00", sink.PlaceOf(r)), true, err
 	}
 }
 

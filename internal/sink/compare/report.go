@@ -67,9 +67,9 @@ const (
 	idleTimeout = 3 * time.Second
 )
 
-// await waits for the changes in flight to arrive, and sets Stalled if they do not.
+// Await waits for the changes in flight to arrive, and sets Stalled if they do not.
 // A change on its way excuses a difference only while something is moving it.
-func (r *Report) await(ctx context.Context, s *sink.Sink, cluster *kafka.Cluster) error {
+func (r *Report) Await(ctx context.Context, s *sink.Sink, cluster *kafka.Cluster) error {
 	if r.InFlight == 0 {
 		return nil
 	}

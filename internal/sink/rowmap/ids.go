@@ -56,12 +56,12 @@ func (n *naming) id(cells [][]byte) string {
 
 // keyText writes a cell as row.Parse reads it.
 func keyText(kind row.Kind, cell []byte) string {
-	switch text := string(cell); {
-	case kind == row.Bytes:
+	switch text := string(cell); kind {
+	case row.Bytes:
 		return hex.EncodeToString(cell)
-	case kind == row.Timestamp:
+	case row.Timestamp:
 		return strings.Replace(text, " ", "T", 1) + "Z"
-	case kind == row.LocalTimestamp:
+	case row.LocalTimestamp:
 		return strings.Replace(text, " ", "T", 1)
 	default:
 		return text
