@@ -2,6 +2,7 @@ package rig
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -19,7 +20,10 @@ import (
 	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
-const binaryVariable = "AUDITRELAY_TEST_BINARY"
+const (
+	binaryVariable  = "AUDITRELAY_TEST_BINARY"
+	releaseVariable = "AUDITRELAY_TEST_RELEASE_BINARY"
+)
 
 // Main is the TestMain of a package that uses rigs. It builds the binary, with
 // the race detector, unless AUDITRELAY_TEST_BINARY names one or the tests that need servers are left out.
@@ -50,7 +54,7 @@ func Main(m *testing.M) int {
 // the build that users get, which is several times as fast, if
 // AUDITRELAY_TEST_RELEASE_BINARY names one.
 func MainOnRelease(m *testing.M) int {
-	if binary := os.Getenv("AUDITRELAY_TEST_RELEASE_BINARY"); binary != "" {
+	if binary := os.Getenv(releaseVariable); binary != "" {
 		if err := os.Setenv(binaryVariable, binary); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			return 1
@@ -72,7 +76,12 @@ type Process struct {
 
 // Start starts a command. It is killed when the test ends, and its log is shown
 // if the test has failed.
-func (r *Rig) Start(args ...string) *Process { return r.StartBinary(Binary(), args...) }
+func (r *Rig) Start(args ...string) *Process {
+	return r.StartBinary(cmp.Or(r.binary, Binary()), args...)
+}
+
+// UseRelease is MainOnRelease for one rig.
+func (r *Rig) UseRelease() { r.binary = os.Getenv(releaseVariable) }
 
 // StartBinary is Start for another build.
 func (r *Rig) StartBinary(binary string, args ...string) *Process {

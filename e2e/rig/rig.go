@@ -29,6 +29,8 @@ type Rig struct {
 	Brokers     []string
 	RegistryURL string
 	Env         []string // more variables for the product, as NAME=value
+
+	binary string // "" for the one under test
 }
 
 // New returns a rig on the shared servers.

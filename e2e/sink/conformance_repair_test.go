@@ -115,6 +115,10 @@ func keepsKeysThatItCannotJudge(c *trial) {
 	c.latest[theirs.String()] = valueOf(1)
 	c.createTopic(c.Topic("other"), 1)
 	c.configure("", c.dest.entry("other", c.Topic("other"), ""))
+	theirTombstone := c.recordFor(plainKey(51), nil)
+	theirTombstone.Topic, theirTombstone.Partition = c.Topic("other"), 0
+	c.produce(theirTombstone)
+	c.Once("--only", "sink:other")
 	wantOnlyARepair("sink other writes there too")
 
 	c.configure("")

@@ -78,6 +78,7 @@ type trial struct {
 
 func newTrial(t *testing.T, create newDestination) *trial {
 	r := rig.At(t, "")
+	r.UseRelease() // It runs hundreds of commands. The chaos test has the race detector.
 	c := &trial{dest: create(t, r.Name), stream: newStream(labOn(r, streamPartitions))}
 	c.configure("")
 	return c

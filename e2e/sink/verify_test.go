@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/auditrelay/auditrelay/e2e/rig"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 // verify checks what `verify` finds, each as its kind, its key and the beginning of its reason.
@@ -107,6 +108,31 @@ func TestVerifyDeletesNoRowThatItCannotName(t *testing.T) {
 	l.once()
 	l.mentions(l.Run(2, "verify", "sink:s", "--repair").Stderr(), "rounds the time")
 	l.want("SELECT count(*), count(_timestamp) FROM t", "(3,1)")
+}
+
+func TestARepairKeepsRowsThatItsTopicCannotSpeakFor(t *testing.T) {
+	l := newLab(t, 1)
+	other := l.Topic("other")
+	l.createTopic(other, 1)
+	l.Exec("CREATE TABLE t (id int PRIMARY KEY); CREATE SCHEMA apart; CREATE TABLE apart.t (id int PRIMARY KEY)")
+	l.produce(record("shop", `{"id":1}`), &kgo.Record{Topic: other, Value: []byte(`{"id":2}`)})
+	beside := func(table string) {
+		const rest = "format: json, mode: mirror, key: [id]"
+		l.sinks(fmt.Sprintf(`s: {topics: [%s], url: "${DATABASE_URL}", table: t, %s}`, l.topic, rest),
+			fmt.Sprintf(`other: {topics: [%s], url: %q, table: %s, %s}`, other, strings.Replace(l.DatabaseURL, "127.0.0.1", "localhost", 1), table, rest))
+		l.Once()
+	}
+	beside("apart.t")
+	l.Exec("INSERT INTO t VALUES (9)")
+	l.says(3, "verify sink:s --repair", "1 extra")
+
+	beside("public.t")
+	l.says(0, "verify sink:s --repair", "sink other writes there too")
+
+	l.sink("format: json, mode: mirror, key: [id]")
+	testenv.SetTopicConfig(t, l.Admin(), l.topic, "cleanup.policy", "compact")
+	l.says(0, "verify sink:s --repair", "is compacted by its own keys")
+	l.want("SELECT id FROM t ORDER BY id", "(1)", "(2)")
 }
 
 func TestVerifyNamesTheGrantThatItLacks(t *testing.T) {

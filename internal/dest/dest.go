@@ -210,6 +210,9 @@ type Driver struct {
 	BatchRecords, BatchBytes int
 }
 
+// KeyPrefix is the Place of a destination in which a key is the place's name followed by the ID, so two places can overlap.
+const KeyPrefix = "key prefix"
+
 // Modes lists the modes that a sink may have.
 func (d Driver) Modes() (modes []config.Mode) {
 	if d.Database != nil {

@@ -3,8 +3,8 @@ package sinkflow
 import (
 	"cmp"
 	"net/url"
-	"slices"
 
+	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/flow"
 )
 
@@ -32,7 +32,7 @@ func (s *Sink) whereIs(name, id string) string {
 	switch {
 	case id == "" || s.driver.Place == "":
 		return s.place() + " " + name
-	case slices.Contains(s.driver.ConfigKeys, "prefix"):
+	case s.driver.Place == dest.KeyPrefix:
 		return "cache key " + name + id
 	default:
 		return s.place() + " " + name + ", id " + id

@@ -234,8 +234,10 @@ func (t *tracer) whyInDoubt(ctx context.Context, d sink.Difference) (string, err
 	switch {
 	case len(t.topics) > 1:
 		return "its row differs, and another topic fills the table too", nil
+	case t.sink.Config.Key != nil:
+		return "its row differs, and a record of another key can write the same row", nil
 	case t.key.Last != nil:
-		return "", nil
+		return t.flow.whyShared(ctx, t.start.Cluster, t.table)
 	case d.Kind == sink.Failed:
 		return "the key has no record, and does not show where one would go: " + d.Reason, nil
 	}

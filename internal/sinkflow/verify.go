@@ -3,11 +3,8 @@ package sinkflow
 import (
 	"context"
 	"fmt"
-	"net/url"
-	"slices"
 	"strings"
 
-	"github.com/auditrelay/auditrelay/internal/backend"
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
@@ -53,55 +50,6 @@ func (s *Sink) compare(ctx context.Context, opened *sink.Sink, cluster *kafka.Cl
 ) (*compare.Report, error) {
 	partial := func(table string, topics []string) (string, error) { return s.whyPartial(ctx, cluster, table, topics) }
 	return compare.Run(ctx, opened, cluster, compare.Options{Repair: repair, Partial: partial, Progress: progress})
-}
-
-// whyPartial returns why a table may rightly hold keys that the sink finds no record of, or "".
-func (s *Sink) whyPartial(ctx context.Context, cluster *kafka.Cluster, table string, topics []string) (string, error) {
-	if s.cfg.Partitions != nil {
-		return "the sink reads only some partitions", nil
-	}
-	for _, topic := range topics {
-		if whole, err := cluster.HasEveryKey(ctx, topic); !whole {
-			return fmt.Sprintf("topic %s has dropped its oldest records", topic), err
-		}
-	}
-	for _, cfg := range s.env.Config.Sinks {
-		if cfg.Name == s.cfg.Name || serverOf(cfg.URL) != serverOf(s.cfg.URL) {
-			continue
-		}
-		other := &Sink{s.env, cfg, backend.Destination(cfg.URL)}
-		if shares, err := other.writesTo(ctx, cluster, table); shares || err != nil {
-			return fmt.Sprintf("sink %s writes there too", cfg.Name), err
-		}
-	}
-	return "", nil
-}
-
-// serverOf leaves out what two URLs of one database may differ in.
-func serverOf(address string) string {
-	u, err := url.Parse(address)
-	if err != nil {
-		return address
-	}
-	return strings.ToLower(u.Host) + "/" + strings.Trim(u.Path, "/") + "?" + u.Query().Get("database")
-}
-
-// writesTo reports whether the sink fills a table, or keys that a prefix would also match.
-func (s *Sink) writesTo(ctx context.Context, cluster *kafka.Cluster, table string) (bool, error) {
-	opened, err := s.open(nil)
-	if err != nil {
-		return false, Kind().Blame(s.cfg.Name, err)
-	}
-	defer opened.Close()
-	isPrefix := slices.Contains(s.driver.ConfigKeys, "prefix")
-	topics, err := opened.Topics(ctx, cluster)
-	for topic := range topics {
-		own, _ := opened.Mode.Table(topic) // A topic whose table has no name fills none.
-		if own == table || isPrefix && (strings.HasPrefix(own, table) || strings.HasPrefix(table, own)) {
-			return true, nil
-		}
-	}
-	return false, err
 }
 
 func (s *Sink) verifiedResult(r *compare.Report) flow.Result {

@@ -137,7 +137,7 @@ func TestAKeyThatCannotBeReadProtectsTheKeysThatNoRecordNames(t *testing.T) {
 	c, _ := newReadableCache(t)
 	c.produce("\xff=1 \xff=2")
 	c.runOnce()
-	c.wantVerified(false, false, "Checked 0 keys")
+	c.wantVerified(false, true, "failed   topic t partition 0 offset 1")
 	_, err := c.sink.DropLetters(t.Context(), "")
 	c.must(err)
 	c.tamper("other", "1")

@@ -24,7 +24,7 @@ func Driver() dest.Driver {
 	return dest.Driver{
 		Replica:    func(opts dest.ReplicaOptions) (dest.JSONReplica, error) { return New(opts) },
 		CheckURL:   checkURL,
-		Place:      "key prefix",
+		Place:      dest.KeyPrefix,
 		ConfigKeys: []string{"prefix", "tls"},
 		// The server answers nobody else during a transaction, so each is kept to a few milliseconds.
 		BatchRecords: 4000,

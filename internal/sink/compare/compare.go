@@ -106,8 +106,8 @@ func (t *table) run(ctx context.Context) (err error) {
 	}
 	if t.unreadable {
 		reason = "some records do not show which row they wrote"
-	} else if len(t.keys.cursorsIn(t.start.Cursors)) < len(t.keys.partitions) { // A repair could not tell when it begins.
-		reason = "the sink has not begun to read every partition"
+	} else if len(t.keys.cursorsIn(t.start.Cursors)) == 0 { // A repair could not tell when it begins.
+		reason = "the sink has not begun to fill it"
 	}
 	if reason == "" {
 		return t.findUnnamed(ctx)
@@ -153,9 +153,9 @@ func (t *table) compareRecords(ctx context.Context) error {
 			if len(batch) < batchRecords && size < batchBytes {
 				return nil
 			}
-			err = t.compare(ctx, batch)
-			batch, size = batch[:0], 0
-			return err
+			full := batch
+			batch, size = nil, 0
+			return t.compare(ctx, full)
 		})
 		if err != nil {
 			return err
@@ -164,12 +164,15 @@ func (t *table) compareRecords(ctx context.Context) error {
 	return t.compare(ctx, batch)
 }
 
-// noteUnreadable passes over a tombstone, and a record that the sink could not read either, or has yet to.
-func (t *table) noteUnreadable(r *kgo.Record, err error) {
-	if _, isParked := t.parked[sink.PlaceOf(r)]; !isParked && r.Value != nil && t.keys.isApplied(r) {
+// noteUnreadable reports a record whose row cannot be told, unless it is a tombstone or the sink has yet to come to it.
+func (t *table) noteUnreadable(r *kgo.Record, why error) {
+	if r.Value == nil || !t.keys.isApplied(r) {
+		return
+	}
+	where := fmt.Sprintf("%s offset %d", sink.PartitionOf(r), r.Offset)
+	t.report.add(t.name, where, sink.Difference{Kind: sink.Failed, Reason: why.Error()})
+	if _, isParked := t.parked[sink.PlaceOf(r)]; !isParked {
 		t.unreadable = true
-		where := fmt.Sprintf("%s offset %d", sink.PartitionOf(r), r.Offset)
-		t.report.add(t.name, where, sink.Difference{Kind: sink.Failed, Reason: err.Error()})
 	}
 }
 

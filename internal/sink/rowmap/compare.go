@@ -170,7 +170,7 @@ func (c *Comparer) difference(e *entry, columns []int, match dest.Match) sink.Di
 	l := c.target.layout
 	var stale []int
 	for at, column := range columns {
-		retried := match[at] == dest.Null && column == l.positions[3] // A dead letter keeps no timestamp.
+		retried := match[at] == dest.Null && column == l.positions[timestampPosition] // A dead letter keeps no timestamp.
 		if match[at] != dest.Same && !retried && c.decides(e, column) {
 			stale = append(stale, column)
 		}

@@ -24,6 +24,9 @@ const (
 	bareValue = "_value"
 )
 
+// These are places in what positions returns.
+const offsetPosition, timestampPosition = 2, 3
+
 // positions returns the fields that come from a record's envelope, not from its bytes.
 func positions() [4]record.Field {
 	return [4]record.Field{

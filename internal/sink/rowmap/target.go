@@ -166,7 +166,7 @@ func (t *target) checkJSON(warn func(string)) error {
 				WithFix("add it, or correct the sink's columns")
 		}
 	}
-	if !t.cfg.mirror && t.cfg.Columns == nil && t.layout.positions[2] < 0 {
+	if !t.cfg.mirror && t.cfg.Columns == nil && t.layout.positions[offsetPosition] < 0 {
 		warn(fmt.Sprintf("table %s has no column _offset, so its rows will not show which record they came from", t.layout.Name))
 	}
 	return nil
