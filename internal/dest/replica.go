@@ -74,6 +74,12 @@ type Replaceable interface {
 	Replace(ctx context.Context, topics []string, fill func(JSONReplica) error) error
 }
 
+// Paced is a Replica that at times can take only part of a batch in one Write.
+type Paced interface {
+	// MaxRecords returns how many records the next Write may have, which is at least 1.
+	MaxRecords() int
+}
+
 // Batch is what one Write stores. Any part may be empty.
 type Batch struct {
 	// Supersede, unless it is nil, returns row keys. The stored letters that have one of them become what Erased

@@ -52,7 +52,7 @@ func Load[B Batch](ctx context.Context, l *Loader, b B, write func(context.Conte
 	size := b.Len() // of the next write
 	suspects := 0   // how many entries are known to include one that is refused
 	for from := 0; from < b.Len() && ctx.Err() == nil; {
-		n := l.limit.bound(min(size, b.Len()-from))
+		n := l.paced(b, from, l.limit.bound(min(size, b.Len()-from)))
 		for i := 0; i < n && !l.run.Sink.Config.Park; i++ {
 			if b.Entry(from+i).Bad != nil { // What precedes a bad record is committed before that stops the sink.
 				n = i
@@ -91,6 +91,24 @@ func Load[B Batch](ctx context.Context, l *Loader, b B, write func(context.Conte
 		}
 	}
 	return ctx.Err()
+}
+
+// paced returns how many of n entries the destination can take now. Only those that it is sent as records count.
+func (l *Loader) paced(b Batch, from, n int) int {
+	replica, ok := l.run.Sink.Replica.(dest.Paced)
+	if !ok {
+		return n
+	}
+	room := replica.MaxRecords()
+	for i := range n {
+		if e := b.Entry(from + i); !e.Skipped && e.Bad == nil {
+			room--
+		}
+		if room < 0 {
+			return i
+		}
+	}
+	return n
 }
 
 // commit writes some entries at once.

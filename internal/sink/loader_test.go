@@ -1,7 +1,9 @@
 package sink
 
 import (
+	"context"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -59,5 +61,26 @@ func TestAFixThatIsACommandOnTheSinkIsAnCommandError(t *testing.T) {
 		if _, marked := errors.AsType[CommandError](err); !marked || !health.Halts(err) || !strings.Contains(health.FixOf(err), "`auditrelay ") {
 			t.Errorf("%s gave %v (%s), and marked is %t", name, err, health.FixOf(err), marked)
 		}
+	}
+}
+
+type pacedReplica struct{ dest.JSONReplica }
+
+func (pacedReplica) MaxRecords() int { return 2 }
+
+func TestAPacedReplicaGetsABatchInPartsWithTheirOwnCursors(t *testing.T) {
+	s := Direct(&flow.Env{Config: &config.Config{}}, config.Sink{Name: "s", Mode: config.ModeAppend}, dest.Driver{}, pacedReplica{desttest.NewKeyValue()}, nil)
+	var b directBatch
+	for offset := range int64(6) {
+		b.add(directEntry{Entry: Entry{Record: &kgo.Record{Topic: "t", Offset: offset}, Skipped: offset == 1}})
+	}
+	var reached []int64
+	write := func(_ context.Context, _ *directBatch, c *Commit) error {
+		reached = append(reached, c.Reached[kafka.Partition{Topic: "t"}].Next)
+		return nil
+	}
+	run := &Run{Sink: s, Options: Options{Counts: &Counts{}}}
+	if err := Load(t.Context(), run.NewLoader(Cursors{}), &b, write, func() {}); err != nil || !slices.Equal(reached, []int64{3, 5, 6}) {
+		t.Errorf("reached the offsets %v, with %v", reached, err)
 	}
 }
