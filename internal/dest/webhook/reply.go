@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -28,6 +29,9 @@ const (
 
 // expectsTLS matches what Go, nginx and Apache answer to plain HTTP on a TLS port.
 var expectsTLS = regexp.MustCompile(`HTTP request (was sent )?to (an )?HTTPS|plain HTTP to an SSL-enabled`)
+
+// unescaped matches the parts of a secret that stay as they are in JSON, in a URL and in HTML.
+var unescaped = regexp.MustCompile(`[A-Za-z0-9]+`)
 
 // interpret sorts a reply by what the sink should do next.
 func (r *receiver) interpret(reply *http.Response, secrets []string) error {
@@ -59,6 +63,14 @@ func (r *receiver) interpret(reply *http.Response, secrets []string) error {
 	return health.Parkf("%s", answered)
 }
 
+// interpretTunnel sorts a proxy's reply to CONNECT, of which the transport would keep only the reason phrase.
+func (r *receiver) interpretTunnel(_ context.Context, _ *url.URL, _ *http.Request, reply *http.Response) error {
+	if code := reply.StatusCode; code == http.StatusProxyAuthRequired {
+		return health.Stopf("the proxy before %s answered 407 Proxy Authentication Required", r.origin).WithFix("%s", r.fixFor(code))
+	}
+	return nil
+}
+
 // fixFor returns the fix for a status that any other records would get too, or else "".
 func (r *receiver) fixFor(code int) health.Plain {
 	switch code {
@@ -82,7 +94,7 @@ func (r *receiver) fixFor(code int) health.Plain {
 
 // explain classifies a failure to get a reply.
 func (r *receiver) explain(err error) error {
-	if health.Halts(err) { // A certificate's file cannot be read.
+	if health.Halts(err) { // A certificate's file cannot be read, or a proxy wants a login.
 		return err
 	}
 	if explained := auth.ExplainTLS(err, string(r.origin), string(r.key)+".tls", r.tls); explained != nil {
@@ -101,12 +113,16 @@ func (r *receiver) explain(err error) error {
 
 // quote returns the start of a reply's body, on one line.
 func quote(body []byte, secrets []string) string {
-	text := strings.ReplaceAll(string(body), `\/`, "/") // Some encoders of JSON escape the slashes of a path.
-	text = strings.ToValidUTF8(auth.Redact(text, secrets...), "?")
+	hidden := slices.Clone(secrets)
+	for _, secret := range secrets {
+		hidden = append(hidden, unescaped.FindAllString(secret, -1)...)
+	}
+	slices.SortFunc(hidden, func(a, b string) int { return cmp.Compare(len(b), len(a)) }) // One can hold another.
+	text := strings.ToValidUTF8(auth.Redact(string(body), hidden...), "?")
 	return fmt.Sprintf("%.300s", strings.Join(strings.Fields(text), " "))
 }
 
-// secretsOf lists the parts of a URL and of headers that may be secrets, the longest first, since one can hold another.
+// secretsOf lists the parts of a URL and of headers that may be secrets.
 func secretsOf(u *url.URL, headers map[string]string, authorization string) []string {
 	password, _ := u.User.Password()
 	secrets := append(strings.Fields(authorization), u.User.Username(), password, u.Path, u.EscapedPath(), u.RawQuery)
@@ -119,6 +135,5 @@ func secretsOf(u *url.URL, headers map[string]string, authorization string) []st
 	for _, value := range headers {
 		secrets = append(append(secrets, value), strings.Fields(value)...)
 	}
-	slices.SortFunc(secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 	return secrets
 }

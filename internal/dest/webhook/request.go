@@ -44,6 +44,7 @@ type receiver struct {
 	transport *http.Transport
 	timeout   time.Duration
 	pause     retry.Pause
+	pace      pace
 
 	mu          sync.Mutex
 	refused     int  // the records in the last request that was answered for good, if it was refused
@@ -57,7 +58,7 @@ func newReceiver(s config.Sink) (*receiver, error) {
 		return nil, health.Usagef("%s.url is not a URL with a host", key).
 			WithFix("write it like https://example.org/ads, with special characters percent-encoded")
 	}
-	r := &receiver{url: u, origin: originOf(u), key: key, secret: s.Secret, timeout: requestTimeout}
+	r := &receiver{url: u, origin: originOf(u), key: key, secret: s.Secret, timeout: requestTimeout, pace: pace{limit: maxRecords}}
 	if r.header, err = headerOf(s.Headers, u.User, key); err != nil {
 		return nil, err
 	}
@@ -71,6 +72,7 @@ func newReceiver(s config.Sink) (*receiver, error) {
 	}
 	r.transport.MaxResponseHeaderBytes = maxReplyBytes
 	r.transport.DisableCompression = true
+	r.transport.OnProxyConnectResponse = r.interpretTunnel
 	return r, nil
 }
 
@@ -124,7 +126,7 @@ func (r *receiver) deliver(ctx context.Context, records []dest.Record) error {
 	if tooMany {
 		return health.Parkf("%s has just refused as many records", r.origin)
 	}
-	err := r.post(ctx, bodyOf(records))
+	err := r.post(ctx, records)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
@@ -165,11 +167,12 @@ func appendOrNull(b, json []byte) []byte {
 	return append(b, json...)
 }
 
-func (r *receiver) post(parent context.Context, body []byte) error {
+func (r *receiver) post(parent context.Context, records []dest.Record) error {
 	signer, secret, err := r.signer()
 	if err != nil {
 		return err
 	}
+	body := bodyOf(records)
 	digest := sha256.Sum256(body)
 	id, now := "msg_"+hex.EncodeToString(digest[:16]), time.Now()
 	signature, err := signer.Sign(id, now, body)
@@ -192,10 +195,16 @@ func (r *receiver) post(parent context.Context, body []byte) error {
 	switch {
 	case err == nil:
 		defer reply.Body.Close()
+		if reply.StatusCode == http.StatusGatewayTimeout {
+			r.pace.timedOut(time.Since(now))
+		} else if reply.StatusCode/100 == 2 {
+			r.pace.succeeded(len(records), time.Since(now))
+		}
 		return r.interpret(reply, slices.Concat([]string{secret, signature}, r.hidden))
 	case parent.Err() != nil:
 		return parent.Err()
 	case ctx.Err() != nil:
+		r.pace.timedOut(r.timeout)
 		return health.Waitf("%s did not answer within %s", r.origin, r.timeout).
 			WithFix("check that it is up, and have it answer before it does slow work")
 	default:

@@ -10,6 +10,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -137,6 +138,9 @@ func TestNoReplyIsWaitedOut(t *testing.T) {
 	}), signed)
 	silent.timeout = 50 * time.Millisecond
 	wantError(t, silent.deliver(t.Context(), some(1)), health.Wait, "did not answer within 50ms")
+	if n := silent.pace.records(); n != 1 {
+		t.Errorf("after a timeout, a request may have %d records", n)
+	}
 }
 
 func TestNarrowingGoesOnAfterAWait(t *testing.T) {
@@ -186,4 +190,25 @@ func TestOnlyPlainHTTPToAnotherMachineIsWarnedOf(t *testing.T) {
 	if len(found) != 1 || found[0].Message != "records go to http://example.org unencrypted" {
 		t.Errorf("found %+v", found)
 	}
+}
+
+func TestAnEscapedEchoShowsNoSecret(t *testing.T) {
+	url := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		w.WriteHeader(http.StatusBadRequest)
+		for _, escapes := range [][]string{{"=", `\u003d`, "+", `\u002B`, "/", `\/`}, {"=", "%3D", "+", "%2B"}, {"+", "&#43;"}} {
+			fmt.Fprintln(w, "bad key", strings.NewReplacer(escapes...).Replace(r.Header.Get("X-Key")))
+		}
+	})
+	err := receiverAt(t, url, signed+", headers: {X-Key: hunter2a+hunter2b/hunter2c==}").deliver(t.Context(), some(1))
+	wantError(t, err, health.Park, "bad key (secret)")
+	if strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("the error is %v", err)
+	}
+}
+
+func TestAProxyThatWantsALoginStopsTheSink(t *testing.T) {
+	proxy := serve(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusProxyAuthRequired) })
+	r := receiverAt(t, strings.Replace(serve(t, http.NotFound), "http", "https", 1), signed)
+	r.transport.Proxy = func(*http.Request) (*url.URL, error) { return url.Parse(proxy) }
+	wantError(t, r.deliver(t.Context(), some(1)), health.Stop, "password in HTTPS_PROXY")
 }

@@ -42,31 +42,35 @@ func (s *store) disconnect() {
 }
 
 // with calls use on all that the journal now holds. With create, it first makes the topic if that is missing.
-func (s *store) with(ctx context.Context, create bool, use func(*ledger) error) (err error) {
+func (s *store) with(ctx context.Context, create bool, use func(*ledger) error) error {
 	if err := s.turn.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer s.turn.Release(1)
-	if s.journal != nil {
-		if err := s.read(ctx); err != nil && (s.journal != nil || health.Halts(err)) {
-			return err
-		}
-	}
-	// A read that has just failed may mean that the topic was deleted or made again, which only new clients can follow.
-	if s.journal == nil {
-		s.ledger = newLedger(kafka.JournalSpec(s.service, s.sink).Name)
-		if s.journal, err = kafka.OpenJournal(ctx, s.service, s.sink, create); s.journal != nil {
-			err = s.read(ctx)
-		}
-		if err != nil {
-			return err
-		}
+	if err := s.catchUp(ctx, create); err != nil {
+		return err
 	}
 	return use(s.ledger)
 }
 
-func (s *store) read(ctx context.Context) error {
-	err := s.journal.Read(ctx, s.ledger.apply)
+// catchUp brings the ledger up to the journal's end.
+func (s *store) catchUp(ctx context.Context, create bool) (err error) {
+	if s.journal != nil {
+		err = s.journal.Read(ctx, s.ledger.apply)
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		s.disconnect() // The topic may have been deleted or made again, which only new clients can follow.
+		if health.Halts(err) {
+			return err
+		}
+	}
+	s.ledger = newLedger(kafka.JournalSpec(s.service, s.sink).Name)
+	s.journal, err = kafka.OpenJournal(ctx, s.service, s.sink, create)
+	if s.journal == nil {
+		return err
+	}
+	err = s.journal.Read(ctx, s.ledger.apply)
 	if err != nil && ctx.Err() == nil {
 		s.disconnect()
 	}

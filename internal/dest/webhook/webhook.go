@@ -20,7 +20,7 @@ import (
 func Driver() dest.Driver {
 	return dest.Driver{
 		Replica: open, CheckURL: checkURL, Place: "webhook", ConfigKeys: []string{"secret", "headers", "tls"},
-		BatchRecords: 500, BatchBytes: 512 << 10, // Many servers refuse a body of over 1 MB.
+		BatchRecords: maxRecords, BatchBytes: 512 << 10, // Many servers refuse a body of over 1 MB.
 	}
 }
 
@@ -53,6 +53,9 @@ func (w *webhook) Close() {
 }
 
 func (w *webhook) Place(string) string { return string(w.receiver.origin) }
+
+// MaxRecords implements dest.Paced.
+func (w *webhook) MaxRecords() int { return w.receiver.pace.records() }
 
 func (w *webhook) Prepare(context.Context, string) error {
 	_, _, err := w.receiver.signer()
