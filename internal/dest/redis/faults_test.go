@@ -3,11 +3,14 @@ package redis
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
@@ -120,6 +123,63 @@ func TestCancellationEndsACallThatHangs(t *testing.T) {
 	}
 	link.Restore()
 	must(t, c.SetUp(t.Context()))
+}
+
+func TestCancellationLeavesOtherCallsAlone(t *testing.T) {
+	t.Parallel()
+	c := open(t, testenv.Redis(t).URL(), config.Replica{})
+	must(t, c.transact(t.Context(), func(ctx context.Context, writer *transaction) error {
+		if err := writer.begin(ctx, put(dest.Nowhere, "7").Moves); err != nil {
+			return err
+		}
+		monitor, cancel := context.WithCancel(ctx)
+		err := c.call(monitor, func(ctx context.Context, client *goredis.Client) error {
+			cancel()
+			return client.Do(context.WithoutCancel(ctx), "blpop", "nothing", 0).Err()
+		})
+		if !errors.Is(err, context.Canceled) {
+			t.Errorf("the cancelled call got %v", err)
+		}
+		writer.advance(ctx, put(dest.Nowhere, "7").Moves)
+		return nil
+	}))
+	wantNext(t, c, 1)
+}
+
+func TestLettersAreLimited(t *testing.T) {
+	t.Parallel()
+	s := testenv.Redis(t)
+	a, c := adminOf(t, s, 0), open(t, s.URL(), config.Replica{})
+	const full = "dead-letters drop sink:cache"
+	park := func(offset int64, size int, supersede ...[]byte) error {
+		letter := dest.Letter{Topic: "ad", Offset: offset, Value: make([]byte, size), RowKey: []byte{byte(offset)}}
+		return c.Write(t.Context(), dest.Batch{Park: []dest.Letter{letter}, Supersede: func() [][]byte { return supersede }})
+	}
+	wantKind(t, park(1, maxLetterBytes+1), health.Stop, "--offset 2")
+
+	a.do(fmt.Sprint("set ", c.keys.letterBytes(), " ", maxParkedBytes)) // With no letters, this is wrong.
+	must(t, park(1, 10))
+	a.do(fmt.Sprint("incrby ", c.keys.letterBytes(), " ", maxParkedBytes-10))
+	must(t, park(1, 10, []byte{1})) // It is erased and replaced, which frees its bytes once.
+	wantKind(t, park(2, 1), health.Stop, full)
+	must(t, park(2, 10, []byte{1}))
+
+	var many dest.Batch
+	for offset := range int64(maxLetters - 2) {
+		many.Park = append(many.Park, dest.Letter{Topic: "ad", Partition: 1, Offset: offset})
+	}
+	must(t, c.Write(t.Context(), many))
+	wantKind(t, park(3, 0), health.Stop, full)
+	must(t, c.Write(t.Context(), put(dest.Nowhere, "7")))
+
+	oldest, err := c.Letters(t.Context(), 0, 2)
+	if err != nil || !oldest[0].Superseded {
+		t.Fatalf("Letters = %v, %v", oldest, err)
+	}
+	must(t, c.Write(t.Context(), dest.Batch{Unpark: oldest[:1]})) // A retry does this with a superseded letter.
+	must(t, park(3, 0))
+	must(t, c.Discard(t.Context(), oldest[1:]))
+	must(t, park(4, 10))
 }
 
 func TestLogins(t *testing.T) {

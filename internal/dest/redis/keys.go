@@ -49,6 +49,9 @@ func (k keys) letter(position string) string { return k.own + "letter/" + positi
 // letters is a sorted set of the positions of all letters, scored by their IDs.
 func (k keys) letters() string { return k.own + "letters" }
 
+// letterBytes counts the bytes of the keys and values of all letters. If it is missing, the count begins at 0.
+func (k keys) letterBytes() string { return k.own + "letter-bytes" }
+
 // lastID is the counter that letters get their IDs from.
 func (k keys) lastID() string { return k.own + "last-letter-id" }
 

@@ -10,6 +10,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/health"
 )
 
 // lettersPage bounds how many letters are in memory with their records.
@@ -137,11 +138,13 @@ func (t *transaction) supersede(ctx context.Context, rowKeys [][]byte) error {
 	}
 	return t.watchLetters(ctx, positions, func(l dest.Letter) {
 		t.leaveRow(ctx, l)
+		t.growth.remove(l)
+		t.growth.add(l.Erased())
 		t.queue.MSet(ctx, t.keys.letter(positionOf(l)), encode(storedLetter(l.Erased())))
 	})
 }
 
-func (t *transaction) park(ctx context.Context, letters []dest.Letter) error {
+func (t *transaction) park(ctx context.Context, letters []dest.Letter, ref health.Plain) error {
 	if len(letters) == 0 {
 		return nil
 	}
@@ -149,7 +152,14 @@ func (t *transaction) park(ctx context.Context, letters []dest.Letter) error {
 	for _, l := range letters {
 		positions = append(positions, positionOf(l))
 	}
-	if err := t.watchLetters(ctx, positions, func(replaced dest.Letter) { t.leaveRow(ctx, replaced) }); err != nil {
+	err := t.watchLetters(ctx, positions, func(replaced dest.Letter) {
+		t.leaveRow(ctx, replaced)
+		t.growth.remove(replaced)
+	})
+	if err != nil {
+		return err
+	}
+	if err := t.reserve(ctx, letters, ref); err != nil {
 		return err
 	}
 	// The IDs are drawn outside the transaction, as from a sequence, so that instances need not watch the counter.
@@ -188,6 +198,7 @@ func (t *transaction) remove(ctx context.Context, letters []dest.Letter) (remove
 	err := t.watchLetters(ctx, positions, func(stored dest.Letter) {
 		if slices.ContainsFunc(letters, func(l dest.Letter) bool { return l.ID == stored.ID && l.Superseded == stored.Superseded }) {
 			t.leaveRow(ctx, stored)
+			t.growth.remove(stored)
 			t.queue.ZRem(ctx, t.keys.letters(), positionOf(stored))
 			t.queue.Unlink(ctx, t.keys.letter(positionOf(stored)))
 			removed++

@@ -37,8 +37,9 @@ type Cache struct {
 	server server
 	keys   keys
 
-	mu     sync.Mutex
-	client *goredis.Client // nil until a call needs it
+	// The library heeds no cancellation, so only closing its client ends a call. Each call therefore has one to itself.
+	mu      sync.Mutex
+	clients map[*goredis.Client]bool // whether a call is using it
 }
 
 // New returns a cache that has not connected yet.
@@ -52,7 +53,7 @@ func New(opts dest.ReplicaOptions) (*Cache, error) {
 		return nil, err
 	}
 	logging.Disable() // The library would write to stderr what it also returns.
-	return &Cache{sink: opts.Sink, server: server, keys: keys}, nil
+	return &Cache{sink: opts.Sink, server: server, keys: keys, clients: map[*goredis.Client]bool{}}, nil
 }
 
 // Place returns the prefix of a topic's keys.
@@ -62,19 +63,37 @@ func (c *Cache) Place(topic string) string { return c.keys.value(topic, "") }
 func (c *Cache) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.client != nil {
-		_ = c.client.Close() // Nothing is buffered, so nothing is lost.
-		c.client = nil
+	for client := range c.clients {
+		_ = client.Close() // Nothing is buffered, so nothing is lost.
 	}
+	clear(c.clients)
 }
 
-func (c *Cache) connect() *goredis.Client {
+// borrow returns a client that no other call is using.
+func (c *Cache) borrow() *goredis.Client {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.client == nil {
-		c.client = c.server.newClient()
+	for client, busy := range c.clients {
+		if !busy {
+			c.clients[client] = true
+			return client
+		}
 	}
-	return c.client
+	client := c.server.newClient()
+	c.clients[client] = true
+	return client
+}
+
+// release keeps a client for another call, or closes it.
+func (c *Cache) release(client *goredis.Client, keep bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if keep && c.clients[client] {
+		c.clients[client] = false
+		return
+	}
+	delete(c.clients, client)
+	_ = client.Close() // It may be closed already.
 }
 
 // call talks to the server for a bounded time, and explains what goes wrong.
@@ -82,12 +101,14 @@ func (c *Cache) call(ctx context.Context, do func(context.Context, *goredis.Clie
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	client := c.connect()
-	stop := context.AfterFunc(ctx, c.Close) // The library heeds a deadline, but not a cancellation.
-	defer stop()
+	client := c.borrow()
+	stop := context.AfterFunc(ctx, func() { c.release(client, false) })
 	bounded, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	err := do(bounded, client)
+	if stop() {
+		c.release(client, true)
+	}
 	switch {
 	case err == nil:
 		return nil

@@ -151,6 +151,7 @@ func TestStoredFormat(t *testing.T) {
 		t.Errorf("Letters = %v, %v", got, err)
 	}
 
+	a.do("set " + c.keys.letterBytes() + " 1") // The fixture shows that this key may be missing.
 	frozen := a.keys("*")
 	a.do("flushall")
 	b := dest.Batch{Records: put(0, "7").Records, Park: []dest.Letter{letter}, Moves: []dest.Move{{Offset: offset, From: dest.Nowhere}}}
@@ -236,9 +237,9 @@ func TestErrorInsideExecLeavesTheOffsets(t *testing.T) {
 	s := testenv.Redis(t)
 	c := open(t, s.URL(), config.Replica{})
 	must(t, c.Write(t.Context(), put(dest.Nowhere, "7")))
-	adminOf(t, s, 0).do("set " + c.keys.letters() + " text")
+	adminOf(t, s, 0).do("set " + c.keys.row([]byte("row")) + " text")
 	b := put(1, "8")
-	b.Park = []dest.Letter{{Topic: "ad"}}
+	b.Park = []dest.Letter{{Topic: "ad", RowKey: []byte("row")}}
 	b.Moves = append(b.Moves, dest.Move{Offset: dest.Offset{Topic: "ad", Partition: 1, Next: 1}, From: dest.Nowhere})
 	wantKind(t, c.Write(t.Context(), b), health.Stop, "auditrelay/shop/cache//*")
 	wantNext(t, c, 1)

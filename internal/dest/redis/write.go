@@ -8,6 +8,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/health"
 )
 
 // transaction reads and watches all that a write depends on, and queues the write's commands meanwhile.
@@ -18,6 +19,7 @@ type transaction struct {
 
 	before        map[string]string // the offsets that it replaces, by partition; "" where there is none
 	hasRowLetters bool
+	growth        growth
 }
 
 // transact commits what plan queues. It plans again if a watched key changes, since the write may still hold.
@@ -52,7 +54,7 @@ func (c *Cache) Write(ctx context.Context, b dest.Batch) error {
 			}
 		}
 		t.store(ctx, b.Records)
-		if err := t.park(ctx, b.Park); err != nil {
+		if err := t.park(ctx, b.Park, health.Plain("sink:"+c.sink.Name)); err != nil {
 			return err
 		}
 		if removed, err := t.remove(ctx, b.Unpark); err != nil || removed < len(b.Unpark) {
@@ -130,6 +132,9 @@ func (t *transaction) advance(ctx context.Context, moves []dest.Move) {
 }
 
 func (t *transaction) commit(ctx context.Context, client *goredis.Client) error {
+	if t.growth.bytes != 0 {
+		t.queue.IncrBy(ctx, t.keys.letterBytes(), t.growth.bytes)
+	}
 	commands, err := t.queue.Exec(ctx)
 	if goredis.IsExecAbortError(err) { // Nothing was done. The cause is with the command that could not be queued.
 		for _, command := range commands {
