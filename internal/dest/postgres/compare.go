@@ -18,13 +18,42 @@ import (
 	"github.com/auditrelay/auditrelay/internal/xslices"
 )
 
-// Compare implements dest.TableReader. The server converts the cells as it does for a write.
-func (d *Database) Compare(ctx context.Context, table *dest.Table, rows dest.Rows, keyColumns int) ([]dest.Match, error) {
+// probesAtOnce bounds the keys of one comparison times the table's partitions, which are all locked until it ends.
+const probesAtOnce = 200_000
+
+const countPartitions = `WITH RECURSIVE tree(oid) AS (
+	SELECT to_regclass($1)::oid UNION ALL SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid) SELECT count(*) FROM tree`
+
+// Compare implements dest.TableReader. It looks for each key in every partition,
+// since a row that is where it belongs may have a twin elsewhere.
+func (d *Database) Compare(ctx context.Context, table *dest.Table, rows dest.Rows, keyColumns int) (matches []dest.Match, _ error) {
+	partitions, err := sqldest.Value[int](ctx, d, countPartitions, qualified(table.Name))
+	if err != nil {
+		return nil, sqldest.ExplainUnreadable(err, qualified(table.Name))
+	}
+	size := max(1, probesAtOnce/partitions)
+	for from := 0; from < rows.Len; from += size {
+		some := dest.Rows{Columns: rows.Columns, Len: min(size, rows.Len-from), Row: func(i int) [][]byte { return rows.Row(from + i) }}
+		found, err := d.compare(ctx, table, some, keyColumns)
+		if err != nil {
+			return nil, err
+		}
+		matches = append(matches, found...)
+	}
+	return matches, nil
+}
+
+// compare takes one transaction. The server converts the cells as it does for a write.
+func (d *Database) compare(ctx context.Context, table *dest.Table, rows dest.Rows, keyColumns int) ([]dest.Match, error) {
 	matches := make(sqldest.Matches, rows.Len)
 	numbered := sqldest.Numbered(rows)
 	err := d.transaction(ctx, func(conn *pgx.Conn) error {
 		t := tx{d, conn}
 		if err := t.refuseAltered(ctx, rows); err != nil {
+			return err
+		}
+		// The planner would rather read a small partition whole, and would do so again for each key.
+		if err := t.exec(ctx, "SET LOCAL enable_seqscan = off"); err != nil {
 			return err
 		}
 		types, err := t.roundingTypes(ctx, rows.Columns)

@@ -1,10 +1,13 @@
 package postgres_test
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/desttest"
+	"github.com/auditrelay/auditrelay/internal/dev/testenv"
 )
 
 func TestOddTypesAreCompared(t *testing.T) {
@@ -62,4 +65,41 @@ func TestOddKeysAreListed(t *testing.T) {
 	desttest.WantKeys(t, f.DB, table, written)
 	desttest.WantNoKeyForm(t, f.DB, "2024-01-01 00:00:00.1234", table.Columns[5:]...)
 	desttest.WantMatches(t, f.DB, table, desttest.Rows([]dest.Column{table.Columns[3]}, []string{"bob"}, []string{"BOB"}), "=", "")
+}
+
+func TestManyPartitionsAreComparedByIndexAndInParts(t *testing.T) {
+	t.Parallel()
+	y := desttest.NewYard(t, warehouse())
+	exec(y, `CREATE TABLE t (a bigint, b date, c text DEFAULT 'v', UNIQUE (a, b)) PARTITION BY RANGE (b);
+		DO $$BEGIN FOR i IN 0..99 LOOP
+			EXECUTE format('CREATE TABLE p%s PARTITION OF t FOR VALUES FROM (%L) TO (%L)', i, date '2020-01-01' + i, date '2020-01-02' + i);
+		END LOOP; END$$;
+		INSERT INTO t SELECT i, '2020-01-01' FROM generate_series(0, 2001) i;
+		INSERT INTO t VALUES (2001, '2020-02-02'), (2002, '2020-03-03');
+		ANALYZE t`)
+	y.Adopt()
+	var rows [][]string
+	for i := range 2004 {
+		rows = append(rows, []string{fmt.Sprint(i), "2020-01-01"})
+	}
+	got, err := y.DB.Compare(t.Context(), y.Target, desttest.Rows(y.Target.Columns[:2], rows...), 1)
+	y.Must(err)
+	twice, moved, missing := got[2001], got[2002], got[2003]
+	if !slices.Equal(got[:2001], slices.Repeat([]dest.Match{"=="}, 2001)) || twice[0] != dest.Other || moved != "=x" || missing != "" {
+		t.Errorf("the last matches are %q", got[2000:])
+	}
+
+	y.DB.Close() // A session reports its statistics as it ends.
+	conn := connect(t, y.URL)
+	var byIndex, whole int
+	testenv.Eventually(t, "the statistics", func() error {
+		y.Must(conn.QueryRow(t.Context(), "SELECT idx_scan, seq_scan FROM pg_stat_user_tables WHERE relname = 'p50'").Scan(&byIndex, &whole))
+		if byIndex+whole < len(rows) {
+			return fmt.Errorf("%d scans", byIndex+whole)
+		}
+		return nil
+	})
+	if byIndex < len(rows) {
+		t.Errorf("a partition was read whole %d times", whole)
+	}
 }
