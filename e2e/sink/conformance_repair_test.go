@@ -115,10 +115,7 @@ func keepsKeysThatItCannotJudge(c *trial) {
 	c.latest[theirs.String()] = valueOf(1)
 	c.createTopic(c.Topic("other"), 1)
 	c.configure("", c.dest.entry("other", c.Topic("other"), ""))
-	theirTombstone := c.recordFor(plainKey(51), nil)
-	theirTombstone.Topic, theirTombstone.Partition = c.Topic("other"), 0
-	c.produce(theirTombstone)
-	c.Once("--only", "sink:other")
+	c.says(0, "cursor set sink:other --offset earliest") // It now has offsets in the same destination.
 	wantOnlyARepair("sink other writes there too")
 
 	c.configure("")
