@@ -47,6 +47,11 @@ func (l *lab) shop(ctx context.Context) (*database, error) {
 	return l.database(ctx, "shop", l.size(300_000, 10_000), true)
 }
 
+// smallShop is for a search server, which takes longer over an ad than anything else does.
+func (l *lab) smallShop(ctx context.Context) (*database, error) {
+	return l.database(ctx, "smallshop", l.size(100_000, 5_000), true)
+}
+
 // database returns a data set with an empty audit table, and loads it if this is its first use.
 func (l *lab) database(ctx context.Context, name string, ads int, children bool) (*database, error) {
 	if db := l.databases[name]; db != nil {

@@ -27,19 +27,20 @@ type lab struct {
 	began  time.Time
 	report report.Report
 
-	dir      string // deleted afterwards
-	peerJars string
+	dir      string            // deleted afterwards
+	pieces   map[string]string // where scripts/deps has put each
 	postgres *localpg.Server
 	registry *localregistry.Registry
 	broker   string
 	kafka    *kgo.Client
 	admin    *kadm.Client
+	search   *searchServer // nil until a measure asks for it
 
 	databases map[string]*database
 	names     int
 }
 
-func (l *lab) open(ctx context.Context) (err error) {
+func (l *lab) open(ctx context.Context, needs []string) (err error) {
 	model, memory, err := proc.Machine()
 	if err != nil {
 		return fmt.Errorf("the benchmark needs Linux: %w", err)
@@ -54,8 +55,12 @@ func (l *lab) open(ctx context.Context) (err error) {
 		return err
 	}
 	l.sayf("starting PostgreSQL and Kafka")
-	if l.peers {
-		if l.peerJars, err = output(ctx, "scripts/deps", "path", "peers"); err != nil {
+	l.pieces = map[string]string{}
+	for _, piece := range append(needs, "kafka") {
+		if isPeer(piece) && !l.peers {
+			continue
+		}
+		if l.pieces[piece], err = output(ctx, "scripts/deps", "path", piece); err != nil {
 			return err
 		}
 	}
@@ -74,38 +79,54 @@ func (l *lab) open(ctx context.Context) (err error) {
 	}
 	l.databases = map[string]*database{}
 
-	postgres, err := output(ctx, l.postgres.Program("postgres"), "--version")
+	versions, err := l.versions(ctx)
 	if err != nil {
 		return err
-	}
-	kafka, err := output(ctx, "scripts/deps", "path", "kafka")
-	if err != nil {
-		return err
-	}
-	versions := "PostgreSQL " + version(postgres) + ", Kafka " + jarVersion(kafka, "kafka-clients")
-	if l.peers {
-		java, err := output(ctx, "java", "--version")
-		if err != nil {
-			return err
-		}
-		versions += ", Debezium " + jarVersion(filepath.Join(l.peerJars, "plugins/debezium"), "debezium-api") +
-			" (its JDBC sink " + jarVersion(filepath.Join(l.peerJars, "sinks/jdbc"), "debezium-api") + "), Java " + version(java)
-	}
-	if l.peers && l.scale < 1 {
-		versions += " (at this scale the JVMs may not be fully warm)"
 	}
 	l.report.Setting = fmt.Sprintf("Measured on %s at scale %g, on %d cores (%s) with %d GiB of memory: %s, %s.",
 		l.began.Format(time.DateOnly), l.scale, runtime.NumCPU(), model, (memory+1<<29)>>30, versions, runtime.Version())
 	return nil
 }
 
-func (l *lab) startKafka(ctx context.Context) error {
+// versions names the servers and peers of this run.
+func (l *lab) versions(ctx context.Context) (text string, failed error) {
+	ask := func(program string) string {
+		answer, err := output(ctx, program, "--version")
+		failed = errors.Join(failed, err)
+		return version(answer)
+	}
+	text = "PostgreSQL " + ask(l.postgres.Program("postgres")) + ", Kafka " + jarVersion(l.pieces["kafka"], "kafka-clients")
+	if program := l.pieces[redisPiece]; program != "" {
+		text += ", Redis " + ask(program)
+	}
+	if dir := l.pieces[openSearchPiece]; dir != "" {
+		text += ", OpenSearch " + version(filepath.Base(dir))
+	}
+	if dir := l.pieces[pgsyncPiece]; dir != "" {
+		text += ", PGSync " + ask(filepath.Join(dir, "pgsync")) + " on Python " + ask(filepath.Join(dir, "python"))
+	}
+	if jars := l.pieces[javaPiece]; jars != "" {
+		text += ", Debezium " + jarVersion(filepath.Join(jars, "plugins/debezium"), "debezium-api") +
+			" (its JDBC sink " + jarVersion(filepath.Join(jars, "sinks/jdbc"), "debezium-api") + "), Java " + ask("java")
+	}
+	if l.scale < 1 && l.pieces[javaPiece]+l.pieces[openSearchPiece] != "" {
+		text += " (at this scale the JVMs may not be fully warm)"
+	}
+	return text, failed
+}
+
+// startServer adds one server to the run's stack, and returns its address.
+func (l *lab) startServer(ctx context.Context, name string) (string, error) {
 	// Not cancelled, since the script alone knows what it has started.
-	env, err := output(context.WithoutCancel(ctx), "scripts/stack", "up", filepath.Join(l.dir, "stack"), "--only", "kafka", "--tune", "speed")
-	if err != nil {
+	env, err := output(context.WithoutCancel(ctx), "scripts/stack", "up", filepath.Join(l.dir, "stack"), "--only", name, "--tune", "speed")
+	_, address, _ := strings.Cut(env, "=")
+	return address, err
+}
+
+func (l *lab) startKafka(ctx context.Context) (err error) {
+	if l.broker, err = l.startServer(ctx, "kafka"); err != nil {
 		return err
 	}
-	_, l.broker, _ = strings.Cut(env, "=")
 	if l.kafka, err = kgo.NewClient(kgo.SeedBrokers(l.broker), kgo.MetadataMinAge(10*time.Millisecond)); err != nil {
 		return err
 	}

@@ -28,29 +28,48 @@ type options struct {
 }
 
 type measure struct {
-	name string
-	run  func(*lab, context.Context) error
-	// peers says that it runs them, and charted that it has a part in the chart.
-	peers, charted bool
+	name    string
+	run     func(*lab, context.Context) error
+	needs   []string // pieces of scripts/deps, besides PostgreSQL and Kafka
+	charted bool     // it has a part in the chart
 }
 
+const javaPiece, pgsyncPiece, redisPiece, openSearchPiece = "peers", "pgsync", "redis", "opensearch"
+
+func isPeer(piece string) bool { return piece == javaPiece || piece == pgsyncPiece }
+
 func measures() []measure {
+	java := []string{javaPiece}
 	return []measure{
 		// First, while no earlier measure has left Kafka anything to write by itself.
-		{"idle", (*lab).measureIdle, false, false},
-		{"relay", (*lab).measureRelay, true, true},
-		{"enricher", (*lab).measureEnricher, true, true},
-		{"load", (*lab).measureLoad, true, true},
-		{"backfill", (*lab).measureBackfill, false, false},
-		{"scaling", (*lab).measureScaling, false, false},
-		{"assignment", (*lab).measureAssignment, false, false},
-		{"sink", (*lab).measureSink, true, true},
-		{"streaming", (*lab).measureStreaming, true, false},
-		{"triggers", (*lab).measureTriggers, false, false},
-		{"poller", (*lab).measurePoller, false, false},
+		{"idle", (*lab).measureIdle, nil, false},
+		{"relay", (*lab).measureRelay, java, true},
+		{"enricher", (*lab).measureEnricher, java, true},
+		{"load", (*lab).measureLoad, java, true},
+		{"backfill", (*lab).measureBackfill, nil, false},
+		{"scaling", (*lab).measureScaling, nil, false},
+		{"assignment", (*lab).measureAssignment, nil, false},
+		{"sink", (*lab).measureSink, java, true},
+		{"cache", (*lab).measureCache, []string{redisPiece}, false},
+		{"index", (*lab).measureIndex, []string{openSearchPiece}, false},
+		{"search", (*lab).measureSearch, []string{openSearchPiece, redisPiece, pgsyncPiece}, false},
+		{"streaming", (*lab).measureStreaming, java, false},
+		{"triggers", (*lab).measureTriggers, nil, false},
+		{"poller", (*lab).measurePoller, nil, false},
 		// Last, since the broker takes a while to delete its topics.
-		{"warehouse", (*lab).measureWarehouse, false, false},
+		{"warehouse", (*lab).measureWarehouse, nil, false},
 	}
+}
+
+// needsOf returns the pieces that some measures need, each once.
+func needsOf(chosen []string) (pieces []string) {
+	for _, m := range measures() {
+		if slices.Contains(chosen, m.name) {
+			pieces = append(pieces, m.needs...)
+		}
+	}
+	slices.Sort(pieces)
+	return slices.Compact(pieces)
 }
 
 func main() {
@@ -68,7 +87,7 @@ func main() {
 	flag.StringVar(&o.out, "out", "bin/bench-results", "the folder for the table, the chart and the logs")
 	flag.StringVar(&o.only, "only", all, "the measures to run")
 	flag.BoolVar(&o.quick, "quick", false, "scale 0.4 and no repeats")
-	flag.BoolVar(&o.peers, "peers", true, "also run the peers: Debezium, Kafka Streams and a Java consumer")
+	flag.BoolVar(&o.peers, "peers", true, "also run the peers: Debezium, Kafka Streams, a Java consumer and PGSync")
 	flag.BoolVar(&o.docs, "docs", false, "rewrite these measures' results in "+docsPage)
 	flag.Float64Var(&o.scale, "scale", 0, "the size of the data and the length of the loads, as a share of the full run's")
 	flag.IntVar(&o.runs, "runs", 0, "how often to repeat the short measures, for a median (default 3, or 1 with -quick)")
@@ -79,7 +98,7 @@ func main() {
 	o.scale, o.runs = cmp.Or(o.scale, 1), cmp.Or(o.runs, 3)
 
 	chosen := strings.Split(o.only, ",")
-	hasPeers := slices.ContainsFunc(measures(), func(m measure) bool { return m.peers && slices.Contains(chosen, m.name) })
+	hasPeers := slices.ContainsFunc(needsOf(chosen), isPeer)
 	var misuse string
 	switch {
 	case slices.ContainsFunc(chosen, func(name string) bool { return !slices.Contains(names, name) }):
@@ -114,7 +133,7 @@ func run(o options, chosen []string) (err error) {
 
 	l := &lab{options: o, began: time.Now()}
 	defer func() { err = errors.Join(err, l.close()) }()
-	if err := l.open(ctx); err != nil {
+	if err := l.open(ctx, needsOf(chosen)); err != nil {
 		return err
 	}
 	var failed error

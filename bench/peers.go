@@ -72,7 +72,7 @@ func (l *lab) startDebezium(ctx context.Context, db *database, t tuning) (*proc.
 	password, _ := u.User.Password()
 	worker, err := l.properties("connect", t.worker,
 		"bootstrap.servers="+l.broker,
-		"plugin.path="+filepath.Join(l.peerJars, "plugins"),
+		"plugin.path="+filepath.Join(l.pieces[javaPiece], "plugins"),
 		"offset.storage.file.filename="+filepath.Join(l.dir, prefix+".offsets"))
 	if err != nil {
 		return nil, "", err
@@ -119,7 +119,7 @@ func (l *lab) properties(name string, lines ...string) (string, error) {
 }
 
 func (l *lab) java(ctx context.Context, name string, t tuning, jars string, args ...string) (*proc.Process, error) {
-	dir := filepath.Join(l.peerJars, jars)
+	dir := filepath.Join(l.pieces[javaPiece], jars)
 	return proc.Start(ctx, l.logFile(name), "java", slices.Concat(t.java, []string{
 		"-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true", "-Djava.io.tmpdir=" + l.dir,
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", dir + ":" + dir + "/*",

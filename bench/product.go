@@ -12,19 +12,22 @@ import (
 // settings are the only departures from auditrelay's defaults.
 type settings struct {
 	rateOff  bool
-	eager    bool // poll so often that the waits do not count
-	backfill bool // publish the existing ads on the first run
+	eager    bool   // poll so often that the waits do not count
+	prompt   bool   // publish a change at once, without waiting for the end of its burst
+	backfill bool   // publish the existing ads on the first run
+	sink     string // the URL and place of a sink of the public topic, as keys of the config
 }
 
 // product is an auditrelay config with topics and a cursor of its own.
 type product struct {
-	binary, config, log string
-	audit, public       string // topics
+	binary, config, log        string
+	audit, public, deadLetters string // topics
 }
 
 const (
 	productName = "auditrelay" // the name that the triggers are installed under
-	partitions  = 6            // the default, which the peers get too
+	sinkName    = "ads"
+	partitions  = 6 // the default, which the peers get too
 )
 
 // product writes a config. Every one has the same name, and so the same state topic, so the
@@ -33,12 +36,23 @@ func (l *lab) product(db *database, s settings) (*product, error) {
 	name := l.name("auditrelay")
 	p := &product{
 		binary: l.binary, config: filepath.Join(l.dir, name+".yaml"), log: l.logFile(name),
-		audit: name + ".audit", public: name + ".ad",
+		audit: name + ".audit", public: name + ".ad", deadLetters: name + ".dead-letters",
 	}
-	var rate, children string
-	poll := "300ms"
+	return p, l.configure(p, db, s)
+}
+
+// configure writes a product's config, or gives it other settings for its next start.
+func (l *lab) configure(p *product, db *database, s settings) error {
+	var rate, children, sinks string
+	poll, quiet := "300ms", "500ms"
 	if s.eager {
 		poll = "10ms"
+	}
+	if s.prompt {
+		quiet = "1ms"
+	}
+	if s.sink != "" {
+		sinks = fmt.Sprintf("sinks: {%s: {topics: [%s], %s}}", sinkName, p.public, s.sink)
 	}
 	if s.rateOff {
 		rate = ", rate: off"
@@ -46,7 +60,7 @@ func (l *lab) product(db *database, s settings) (*product, error) {
 	if db.children {
 		children = "children: {images: {table: adimage}, attributes: {table: adattribute}}"
 	}
-	return p, os.WriteFile(p.config, fmt.Appendf(nil, `name: %s
+	return os.WriteFile(p.config, fmt.Appendf(nil, `name: %s
 source: {url: %q, schema: public%s}
 kafka: {brokers: [%q]}
 registry: {url: %q}
@@ -56,9 +70,12 @@ entities:
     table: ad
     initial_backfill: %t
     poll: %s
-    topics: {audit: %s, public: %s, dead_letters: %s.dead-letters}
+    collapse: {quiet: %s}
+    topics: {audit: %s, public: %s, dead_letters: %s}
     %s
-`, productName, db.url, rate, l.broker, l.registry.URL(), s.backfill, poll, p.audit, p.public, name, children), 0o600)
+%s
+`, productName, db.url, rate, l.broker, l.registry.URL(), s.backfill,
+		poll, quiet, p.audit, p.public, p.deadLetters, children, sinks), 0o600)
 }
 
 // freshProduct is auditrelay as on its first day, with nothing in Kafka.

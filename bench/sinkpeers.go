@@ -60,7 +60,7 @@ func (c *loading) startJDBCSink(ctx context.Context) (*proc.Process, progress, e
 		return nil, nil, err
 	}
 	// Its progress shows only in its group's offsets, so it commits them often.
-	worker, err := c.properties("connect", "bootstrap.servers="+c.broker, "plugin.path="+filepath.Join(c.peerJars, "sinks"),
+	worker, err := c.properties("connect", "bootstrap.servers="+c.broker, "plugin.path="+filepath.Join(c.pieces[javaPiece], "sinks"),
 		"offset.storage.file.filename="+filepath.Join(c.dir, name+".offsets"), "offset.flush.interval.ms=250",
 		"key.converter=AdConverter", "value.converter=AdConverter",
 		"consumer.isolation.level=read_committed", "consumer.max.partition.fetch.bytes=4194304", fmt.Sprint("consumer.max.poll.records=", sinkBatch))
