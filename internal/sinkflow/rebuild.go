@@ -187,7 +187,7 @@ func (b *rebuild) catchUp(ctx context.Context, s *sink.Sink) error {
 	running, stop := context.WithCancel(ctx)
 	var reporter sync.WaitGroup
 	reporter.Go(func() {
-		for ; running.Err() == nil; _ = retry.Sleep(running, 100*time.Millisecond) {
+		for total > 0 && retry.Sleep(running, 100*time.Millisecond) == nil {
 			b.progress("filling", counts.Records.Load()+counts.Parked.Load(), total)
 		}
 	})
@@ -201,12 +201,12 @@ func (b *rebuild) catchUp(ctx context.Context, s *sink.Sink) error {
 
 func (b *rebuild) result() flow.Result {
 	out := flow.Result{JSON: b.done, Found: b.done.Parked > 0}
-	names, written := someNames(b.done.Tables), flow.Count(b.done.Written, "record")
+	written := flow.Count(b.done.Written, "record")
 	if b.compared == nil {
-		out.Printf("Rebuilt %s from %s. Readers now use the new %s.", names, written, b.flow.driver.Place)
+		out.Printf("Rebuilt %s from %s. Readers now use the new %s.", someNames(b.done.Tables), written, b.flow.driver.Place)
 	} else {
-		out.Printf("Rebuilt %s in place. Checked %s, wrote %s and removed %s.",
-			names, flow.Count(b.compared.Checked, "key"), written, flow.Count(b.done.Removed, "extra key"))
+		out.Printf("Rebuilt in place. Checked %s, wrote %s and removed %s.",
+			flow.Count(b.compared.Checked, "key"), written, flow.Count(b.done.Removed, "extra key"))
 		out.Lines = append(out.Lines, b.compared.Notes...)
 		failed := slices.DeleteFunc(b.compared.Differences, func(d compare.Difference) bool { return d.Kind != sink.Failed })
 		listDifferences(&out, failed, b.compared.Counts[sink.Failed])

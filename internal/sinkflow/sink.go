@@ -127,6 +127,8 @@ func (s *Sink) Script(ctx context.Context) (sqlsink.Script, error) {
 	err := s.With(func(opened *sink.Sink, cluster *kafka.Cluster) (err error) {
 		if mode, hasSQL := opened.Mode.(scripter); hasSQL {
 			script, err = mode.Script(ctx, opened, cluster)
+		} else {
+			script.Notes = append(script.Notes, "its destination has no tables, so it needs no SQL")
 		}
 		return err
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/auditrelay/auditrelay/internal/dest"
+	"github.com/auditrelay/auditrelay/internal/flow"
 	"github.com/auditrelay/auditrelay/internal/health"
 	"github.com/auditrelay/auditrelay/internal/inspect"
 	"github.com/auditrelay/auditrelay/internal/kafka"
@@ -195,6 +196,16 @@ func (t *tracer) sayInFlight(ctx context.Context) error {
 		return nil
 	}
 	instances, err := t.start.Cluster.Members(ctx, t.sink.Group)
+	if err != nil {
+		return err
+	}
+	notices, err := flow.Notices(ctx, t.start.Cluster)
+	if i := slices.IndexFunc(notices, func(n flow.Notice) bool { return n.Flow == t.flow.ref() && n.Report.Reason != "" }); i >= 0 {
+		trouble := notices[i].Report
+		t.say(inspect.InFlight, "%s, which is %s: %s.", waits, trouble.State, trouble.Reason)
+		t.found.Fix = trouble.Fix
+		return nil
+	}
 	if instances > 0 {
 		t.say(inspect.InFlight, "%s, which is running.", waits)
 		return err

@@ -1,6 +1,7 @@
 package sinkflow
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -70,7 +71,8 @@ func listDifferences(out *flow.Result, differences []compare.Difference, total i
 	const most = 20
 	shown := differences[:min(most, len(differences))]
 	for _, d := range shown {
-		out.Printf("%s", strings.TrimSpace(fmt.Sprintf("%-8s %s  %s", d.Kind, strings.TrimSpace(d.Table+"  "+d.Key), d.Reason)))
+		key := strings.TrimPrefix(d.Table+"  "+cmp.Or(d.Key, "(the empty key)"), "  ")
+		out.Printf("%s", strings.TrimSpace(fmt.Sprintf("%-8s %s  %s", d.Kind, key, d.Reason)))
 	}
 	if more := total - int64(len(shown)); more > 0 {
 		out.Printf("… and %d more", more)

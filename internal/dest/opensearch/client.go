@@ -174,9 +174,10 @@ func (c *client) explain(r *refusal) error {
 	said := health.Waitf("the search server at %s answered %d: %w", health.Plain(c.host), r.status, r)
 	switch {
 	case r.Type == blocked:
-		return said.WithFix("free some disk on the server, or remove the block from the index")
+		return health.Waitf("an index at %s is blocked: %w", health.Plain(c.host), r).
+			WithFix("free some disk on the server, or remove the block from the index")
 	case r.Type == indexClosed:
-		return said.WithFix("open the index")
+		return health.Waitf("an index at %s is closed: %w", health.Plain(c.host), r).WithFix("open the index")
 	case r.status == http.StatusRequestEntityTooLarge: // The sink then tries smaller batches.
 		return health.Parkf("the search server at %s refuses so large a request", c.host)
 	case r.status == http.StatusUnauthorized:

@@ -165,7 +165,7 @@ func TestAnOvertakenInstanceCannotWriteAnOlderValue(t *testing.T) {
 			}
 			// This undoes the fence, so that only the version is left to stop the request.
 			alias, _ := url.PathUnescape(strings.Split(path, "/")[1])
-			l.ask("PUT", "/"+l.topic+"/_alias/"+alias, "")
+			l.ask("PUT", "/"+l.indexes(l.topic)[0]+"/_alias/"+alias, "")
 		}
 		return false
 	}))
@@ -275,7 +275,7 @@ func TestADeletedIndexTakesItsOffsetsAndLettersWithIt(t *testing.T) {
 	batch := desttest.BatchOf(dest.Nowhere, l.put(1, "7", 0))
 	batch.Park = []dest.Letter{{Topic: l.topic, Value: []byte("private")}}
 	l.must(r.Write(t.Context(), batch))
-	l.do("DELETE", "/"+l.topic, "")
+	l.do("DELETE", "/"+l.indexes(l.topic)[0], "")
 	if err := r.Write(t.Context(), desttest.BatchOf(2, l.put(2, "8", 0))); !errors.Is(err, dest.ErrMoved) {
 		t.Errorf("a write to the deleted index gave %v", err)
 	}
@@ -290,6 +290,7 @@ func TestADeletedIndexTakesItsOffsetsAndLettersWithIt(t *testing.T) {
 // The fixture is frozen, with UUID and TOPIC in place of what differs between servers.
 func TestVersion1OfTheStateIsRead(t *testing.T) {
 	l := newLab(t)
+	l.do("PUT", "/"+l.topic, "")
 	r := l.instance(l.url)
 	fixture, err := os.ReadFile("testdata/state-v1.ndjson")
 	l.must(err)

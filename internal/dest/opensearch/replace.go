@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,7 +16,9 @@ import (
 )
 
 const (
-	rebuiltMark = "-rebuilt-"
+	builtMark = "-built-"
+	// searchGrace lets the searches end that were sent to the old index just before a swap.
+	searchGrace = 2 * time.Second
 	// finishTimeout is how long a swap, or the cleaning up after a rebuild, may go on once the command is interrupted.
 	finishTimeout = 30 * time.Second
 )
@@ -43,7 +46,7 @@ func (r *replica) Replace(ctx context.Context, topics []string, fill func(dest.J
 	fresh.rebuilt = map[string]string{}
 	stamp := strings.Replace(time.Now().UTC().Format("20060102-150405.000"), ".", "", 1)
 	for _, topic := range topics {
-		fresh.rebuilt[topic] = r.Place(topic) + rebuiltMark + stamp
+		fresh.rebuilt[topic] = r.Place(topic) + builtMark + stamp
 	}
 	late, cancel := retry.Linger(ctx, finishTimeout)
 	defer cancel()
@@ -64,7 +67,7 @@ func (r *replica) Replace(ctx context.Context, topics []string, fill func(dest.J
 func (r *replica) createAll(ctx context.Context, fresh *replica) (map[string]map[string]object, error) {
 	aliases := map[string]map[string]object{}
 	for topic, name := range fresh.rebuilt {
-		err := r.deleteUnused(ctx, topic, r.Place(topic)+rebuiltMark+"*")
+		err := r.deleteUnused(ctx, topic, r.Place(topic)+builtMark+"*")
 		if err == nil {
 			aliases[topic], err = r.createSuccessor(ctx, topic, name)
 		}
@@ -75,9 +78,10 @@ func (r *replica) createAll(ctx context.Context, fresh *replica) (map[string]map
 	return aliases, nil
 }
 
-// swap deletes the old indexes, and gives the new ones their names and their aliases, all in one request.
+// swap gives the new indexes the names and the aliases of the old ones, all in one request, and deletes the old ones.
 func (r *replica) swap(ctx context.Context, names map[string]string, ofTemplates map[string]map[string]object) error {
 	var actions []object
+	var retired []string
 	for topic, name := range names {
 		if err := r.refresh(ctx, name); err != nil {
 			return err
@@ -86,22 +90,44 @@ func (r *replica) swap(ctx context.Context, names map[string]string, ofTemplates
 		if err != nil {
 			return err
 		}
-		actions = append(actions, removeUnfinished(name))
 		aliases := map[string]object{r.Place(topic): {}}
-		if old != nil {
+		switch {
+		case old == nil:
+		case old.name == r.Place(topic): // Only deleting it frees its name, which fails the searches that are under way.
 			maps.Copy(aliases, old.Aliases)
 			actions = append(actions, object{"remove_index": object{"index": old.name}})
+		default:
+			maps.Copy(aliases, old.Aliases)
+			actions = append(actions, object{"remove": object{"index": old.name, "alias": "*"}})
+			retired = append(retired, old.name)
 		}
 		maps.Copy(aliases, ofTemplates[topic])
-		for alias, settings := range aliases {
-			if !strings.Contains(alias, aliasMark) {
-				add := object{"index": name, "alias": alias}
-				maps.Copy(add, settings)
-				actions = append(actions, object{"add": add})
-			}
+		actions = slices.Concat(actions, []object{removeUnfinished(name)}, addAliases(name, aliases))
+	}
+	if err := r.changeAliases(ctx, actions...); err != nil || retired == nil {
+		return err
+	}
+	if err := retry.Sleep(ctx, searchGrace); err != nil {
+		return err
+	}
+	for _, name := range retired {
+		if err := r.call(ctx, http.MethodDelete, pathOf(name)+"?ignore_unavailable=true", nil, nil); err != nil {
+			return err
 		}
 	}
-	return r.changeAliases(ctx, actions...)
+	return nil
+}
+
+// addAliases leaves out those that sinks write through, since each belongs to one index.
+func addAliases(index string, aliases map[string]object) (actions []object) {
+	for alias, settings := range aliases {
+		if !strings.Contains(alias, aliasMark) {
+			add := object{"index": index, "alias": alias}
+			maps.Copy(add, settings)
+			actions = append(actions, object{"add": add})
+		}
+	}
+	return actions
 }
 
 // deleteUnused deletes the indexes that a rebuild has made for a topic, that match a pattern and that readers do not use.
@@ -113,7 +139,7 @@ func (r *replica) deleteUnused(ctx context.Context, topic, pattern string) error
 	if err := r.call(ctx, http.MethodGet, pathOf(pattern)+"?ignore_unavailable=true", nil, &found); err != nil {
 		return err
 	}
-	ours := regexp.MustCompile(fmt.Sprintf(`^%s\d{8}-\d{9}$`, regexp.QuoteMeta(r.Place(topic)+rebuiltMark)))
+	ours := regexp.MustCompile(fmt.Sprintf(`^%s\d{8}-\d{9}$`, regexp.QuoteMeta(r.Place(topic)+builtMark)))
 	for name, d := range found {
 		var err error
 		switch {

@@ -3,6 +3,7 @@ package opensearch
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -10,13 +11,16 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
 	"github.com/auditrelay/auditrelay/internal/dest/desttest"
 	"github.com/auditrelay/auditrelay/internal/health"
+	"github.com/auditrelay/auditrelay/internal/retry"
 )
 
 func (l lab) replace(r dest.JSONReplica, fill func(dest.JSONReplica) error) error {
@@ -27,8 +31,8 @@ func TestReadersKeepTheOldIndexUntilTheSwap(t *testing.T) {
 	l := newLab(t)
 	running := l.instance(l.url)
 	l.write(running, dest.Nowhere, l.typed(5, "old", titleField, `{"title":"Red bike"}`))
-	l.do("PUT", "/"+l.topic+"/_alias/"+l.name+"-own", `{"filter":{"ids":{"values":["new"]}}}`)
-	l.do("PUT", "/"+l.topic+"-rebuilt-20200101-000000000", "") // A rebuild that was killed has left it.
+	l.do("PUT", "/"+l.indexes(l.topic)[0]+"/_alias/"+l.name+"-own", `{"filter":{"ids":{"values":["new"]}}}`)
+	l.do("PUT", "/"+l.topic+"-built-20200101-000000000", "") // A rebuild that was killed has left it.
 	l.template(`{` + ownAnalyser + `,"mappings":{"properties":{"title":{"type":"text","analyzer":"own"}}}}`)
 	fill := func(fresh dest.JSONReplica) error {
 		l.write(fresh, dest.Nowhere, l.typed(0, "new", titleField, `{"title":"Red bike"}`), l.put(1, "other", 1))
@@ -40,7 +44,7 @@ func TestReadersKeepTheOldIndexUntilTheSwap(t *testing.T) {
 	if err := l.replace(l.instance(l.url), func(fresh dest.JSONReplica) error { return cmp.Or(fill(fresh), failure) }); !errors.Is(err, failure) {
 		t.Fatalf("got %v", err)
 	}
-	if got := l.indexes(l.topic); !slices.Equal(got, []string{l.topic}) {
+	if got := l.indexes(l.topic); len(got) != 1 {
 		t.Errorf("a failed rebuild has left %v", got)
 	}
 
@@ -76,7 +80,7 @@ func TestNoCleaningUpDeletesTheIndexOfASwap(t *testing.T) {
 			proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				body, _ := io.ReadAll(r.Body)
 				r.Body = io.NopCloser(bytes.NewReader(body))
-				if bytes.Contains(body, []byte("remove_index")) {
+				if bytes.Contains(body, []byte(`"add"`)) && bytes.Contains(body, []byte("must_exist")) {
 					swap.Store(new(string(body)))
 					w.WriteHeader(http.StatusGatewayTimeout)
 					return
@@ -141,7 +145,7 @@ func TestAFaultOfTheIndexStopsTheSinkAndParksNothing(t *testing.T) {
 func TestAnIndexThatIsFilledUnderTwoNamesIsNeitherSearchedNorReplaced(t *testing.T) {
 	l := newLab(t)
 	r := l.instance(l.url)
-	l.do("PUT", "/"+l.topic+"/_alias/"+l.name+".shop", "")
+	l.do("PUT", "/"+l.indexes(l.topic)[0]+"/_alias/"+l.name+".shop", "")
 	shop := lab{l.server, l.name + ".shop"}
 	shop.write(shop.instance(l.url), dest.Nowhere, shop.put(0, "7", 0))
 	for _, err := range []error{
@@ -178,4 +182,36 @@ func TestLettersDoNotOutliveAChangeOfTheConfig(t *testing.T) {
 	if stored := l.search(l.name+"-sinks", ""); len(stored) != 1 {
 		t.Errorf("the former index has left %v", stored)
 	}
+}
+
+func TestNoSearchFailsDuringTheFirstRebuild(t *testing.T) {
+	l := newLab(t)
+	r := l.instance(l.url)
+	l.write(r, dest.Nowhere, l.put(0, "7", 0))
+	ctx, stop := context.WithCancel(t.Context())
+	var readers sync.WaitGroup
+	defer readers.Wait()
+	defer stop()
+	l.must(l.replace(r, func(fresh dest.JSONReplica) error {
+		for _, path := range []string{"/_doc/7", "/_search"} {
+			readers.Go(func() {
+				for retry.Sleep(ctx, 2*time.Millisecond) == nil {
+					if status, text := l.ask("GET", "/"+l.topic+path, ""); status != http.StatusOK {
+						t.Errorf("%s gave %d: %s", path, status, text)
+						return
+					}
+				}
+			})
+		}
+		return fresh.Write(t.Context(), desttest.BatchOf(dest.Nowhere, l.put(0, "7", 0)))
+	}))
+}
+
+func TestATemplateForTheReadersNameAloneIsKept(t *testing.T) {
+	l := newLab(t)
+	l.do("PUT", "/_template/"+l.name, `{"index_patterns":["`+l.topic+`"],`+ownAnalyser+`,"mappings":{"properties":{"title":{"type":"text","analyzer":"own"}}}}`)
+	t.Cleanup(func() { l.ask("DELETE", "/_template/"+l.name, "") })
+	l.write(l.instance(l.url), dest.Nowhere, l.typed(0, "1", titleField, `{"title":"Red bike"}`))
+	l.wantFound(`{"match":{"title":"bike"}}`)
+	l.wantFound(`{"match":{"title":"red"}}`, "1")
 }

@@ -17,6 +17,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/auditrelay/auditrelay/internal/config"
 	"github.com/auditrelay/auditrelay/internal/dest"
@@ -105,8 +106,7 @@ func (r *replica) ensure(ctx context.Context, topic string) (*index, error) {
 		return nil, health.Stopf("the new index %s was deleted, perhaps by another rebuild", health.Plain(r.rebuilt[topic])).
 			WithFix("run one rebuild at a time")
 	}
-	// It is made bare, since a mapping in the request would win over that of the user's template.
-	if err := r.create(ctx, r.Place(topic), nil); err != nil {
+	if err := r.createFirst(ctx, topic); err != nil {
 		return nil, err
 	}
 	found, err := r.find(ctx, topic)
@@ -116,13 +116,21 @@ func (r *replica) ensure(ctx context.Context, topic string) (*index, error) {
 	return found, nil
 }
 
-// create makes an index, unless another instance has just done so.
-func (r *replica) create(ctx context.Context, name string, as any) error {
-	err := r.call(ctx, http.MethodPut, pathOf(name), as, nil)
-	if isRefusal(err, indexExists) {
+// createFirst makes a topic's index, unless another instance has just done so. It is made under the readers' name, to
+// get what templates say of that name, and bare, since a mapping in the request would win over theirs. Then it is
+// replaced while it is empty, which turns the name into an alias that a rebuild can move without failing a search.
+func (r *replica) createFirst(ctx context.Context, topic string) error {
+	// An instance that was frozen here must not replace an index that others have filled since.
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	err := r.call(ctx, http.MethodPut, pathOf(r.Place(topic)), nil, nil)
+	if isRefusal(err, indexExists, badIndexName) { // The server says the latter if the name is already an alias.
 		return nil
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return r.Replace(ctx, []string{topic}, func(dest.JSONReplica) error { return ctx.Err() })
 }
 
 func (r *replica) Prepare(ctx context.Context, topic string) error {

@@ -158,12 +158,16 @@ func (r *replica) SetUp(ctx context.Context) error {
 		return err
 	}
 	keyword := object{"type": "keyword"}
-	return r.create(ctx, r.stateIndex, description{
+	err := r.call(ctx, http.MethodPut, pathOf(r.stateIndex), description{
 		Settings: object{
 			"number_of_shards": 1, "auto_expand_replicas": "0-1", "translog.durability": "request", "default_pipeline": "_none",
 		},
 		Mappings: object{"dynamic": false, "properties": object{"owner": keyword, "rowKey": keyword, "id": object{"type": "long"}}},
-	})
+	}, nil)
+	if isRefusal(err, indexExists) {
+		return nil
+	}
+	return err
 }
 
 // current returns the progress of each topic in the index that it goes to now.

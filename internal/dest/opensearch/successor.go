@@ -32,6 +32,9 @@ func (r *replica) createSuccessor(ctx context.Context, topic, name string) (map[
 		return nil, err
 	}
 	wanted.inherit(old, &bare)
+	if len(wanted.Mappings)+len(wanted.Settings) == 0 {
+		return bare.Aliases, nil
+	}
 	if err := r.call(ctx, http.MethodDelete, pathOf(name), nil, nil); err != nil {
 		return nil, err
 	}

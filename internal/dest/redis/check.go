@@ -86,7 +86,8 @@ func (c *Cache) evictionPolicy(ctx context.Context) (policy string, err error) {
 		return err
 	})
 	if strings.HasPrefix(policy, "allkeys-") {
-		return policy, health.Stopf("the maxmemory-policy of Redis is %s, so it may drop values and keep the offsets", policy).
+		return policy, health.Stopf("the maxmemory-policy of Redis is %s, so it may drop values and keep the offsets",
+			health.Plain(policy)).
 			WithFix("set it to noeviction or a volatile-* policy, then run: auditrelay verify sink:%s --repair", health.Plain(c.sink.Name))
 	}
 	return policy, err

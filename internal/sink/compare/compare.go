@@ -120,10 +120,10 @@ func (t *table) run(ctx context.Context) (err error) {
 func (t *table) counter(doing string, total int64) func() {
 	var done int64
 	return func() {
+		done++
 		if done%batchRecords == 0 {
 			t.Progress(doing+" "+t.name, done, total)
 		}
-		done++
 	}
 }
 
