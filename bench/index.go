@@ -30,13 +30,18 @@ func (l *lab) measureIndex(ctx context.Context) error {
 	bodies := ceiling.BulkBodies(documents)
 
 	// The sink has the first turn, and the bare loader gets the mapping that it has made. Neither gives the index any settings.
-	var made map[string]json.RawMessage
+	var made json.RawMessage
 	f := filling{lab: l, product: p, ads: db.ads, stage: "Index", bareName: "bare bulk", share: 0.8, empty: server.deleteIndex}
 	f.check = func(ctx context.Context) error {
-		return errors.Join(server.check(ctx, db), server.call(ctx, http.MethodGet, "/_mapping", nil, &made))
+		var byIndex map[string]json.RawMessage
+		err := server.call(ctx, http.MethodGet, "/_mapping", nil, &byIndex)
+		for _, mapping := range byIndex {
+			made = mapping
+		}
+		return errors.Join(server.check(ctx, db), err)
 	}
 	f.bare = func(ctx context.Context) error {
-		if err := server.call(ctx, http.MethodPut, "", made[adIndex], nil); err != nil {
+		if err := server.call(ctx, http.MethodPut, "", made, nil); err != nil {
 			return err
 		}
 		return ceiling.Bulk(ctx, server.url+"/"+adIndex, bodies)

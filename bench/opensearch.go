@@ -68,8 +68,9 @@ func (s *searchServer) call(ctx context.Context, method, path string, body, repl
 	}
 }
 
+// deleteIndex goes by a pattern, since the sink's index has the name only as an alias.
 func (s *searchServer) deleteIndex(ctx context.Context) error {
-	return s.call(ctx, http.MethodDelete, "?ignore_unavailable=true", nil, nil)
+	return s.call(ctx, http.MethodDelete, "*", nil, nil)
 }
 
 // count returns how many documents a search can find.

@@ -206,7 +206,7 @@ type Driver struct {
 	// The rest goes with Replica.
 	Place      string   // what reports call the place that a topic's records go to, such as "index"
 	ConfigKeys []string // those of a sink that only some destinations take, and that this one does
-	// BatchRecords and BatchBytes bound one Write, unless they are 0. One more record may take it past the bytes.
+	// BatchRecords and BatchBytes bound one Write, in place of the sink's own limits. One more record may take it past the bytes.
 	BatchRecords, BatchBytes int
 }
 

@@ -92,7 +92,7 @@ func (w *directWriter) Recheck(ctx context.Context) error {
 func (w *directWriter) Observe(Cursors) {}
 
 func (w *directWriter) NewBatch() *directBatch {
-	return &directBatch{maxRecords: w.driver.BatchRecords, maxText: cmp.Or(w.driver.BatchBytes, BatchMemory)}
+	return &directBatch{maxRecords: w.driver.BatchRecords, maxText: cmp.Or(w.driver.BatchBytes, batchText)}
 }
 
 func (w *directWriter) Add(ctx context.Context, b *directBatch, r *kgo.Record) error {
@@ -111,8 +111,8 @@ func (w *directWriter) Add(ctx context.Context, b *directBatch, r *kgo.Record) e
 }
 
 func (w *directWriter) Write(ctx context.Context, b *directBatch, c *Commit) error {
-	var sent []*directEntry
-	var records []dest.Record
+	sent := make([]*directEntry, 0, c.To-c.From)
+	records := make([]dest.Record, 0, c.To-c.From)
 	for i := c.From; i < c.To; i++ {
 		if e := &b.entries[i]; !e.Skipped && e.Bad == nil {
 			sent = append(sent, e)
@@ -143,6 +143,9 @@ func (w *directWriter) Write(ctx context.Context, b *directBatch, c *Commit) err
 	}
 	return errMarkedBad
 }
+
+// batchText is the JSON of a batch, unless the driver asks for another amount. More would be no quicker.
+const batchText = 2 << 20
 
 // directBatch keeps the JSON of all its records in one buffer.
 type directBatch struct {

@@ -19,7 +19,7 @@ import (
 
 const (
 	// A shard works through a request on one thread, so a batch is sent as several at once.
-	requestBytes   = 1 << 20
+	requestBytes   = 1<<20 + 128<<10
 	requestsAtOnce = 4
 	// busyTries is how often items that the server is too busy for are sent, before the sink shows that it waits.
 	busyTries  = 5
