@@ -24,7 +24,8 @@ type filling struct {
 
 func (f *filling) run(ctx context.Context) error {
 	var rates, tops []float64
-	for i := range 1 + f.runs {
+	const warmUps = 2 // OpenSearch is still being compiled in its second round.
+	for i := range warmUps + f.runs {
 		rate, err := f.turn(ctx, "auditrelay", f.sink)
 		if err != nil {
 			return err
@@ -33,7 +34,7 @@ func (f *filling) run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if i > 0 { // The first round warms up the servers.
+		if i >= warmUps {
 			rates = append(rates, rate)
 			tops = append(tops, top)
 		}

@@ -97,6 +97,9 @@ func (w *directWriter) NewBatch() *directBatch {
 
 func (w *directWriter) Add(ctx context.Context, b *directBatch, r *kgo.Record) error {
 	e := directEntry{Entry: Entry{Record: withSchemaNames(r)}}
+	if b.text == nil { // If it grew, the batch's records would keep each of its earlier arrays in memory.
+		b.text = make([]byte, 0, b.maxText+b.maxText/16)
+	}
 	w.text = b.text
 	e.decoded, e.Bad = w.decode(ctx, e.Record)
 	b.text = w.text

@@ -19,8 +19,10 @@ import (
 
 const (
 	// A shard works through a request on one thread, so a batch is sent as several at once.
-	requestBytes   = 1<<20 + 128<<10
+	requestBytes   = 900 << 10
 	requestsAtOnce = 4
+	// batchBytes is the documents that fill those requests. The server has nothing to do while a batch's offsets are stored.
+	batchBytes = 3300 << 10
 	// busyTries is how often items that the server is too busy for are sent, before the sink shows that it waits.
 	busyTries  = 5
 	maxIDBytes = 512

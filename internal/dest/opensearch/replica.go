@@ -26,7 +26,10 @@ import (
 
 // Driver describes this back end.
 func Driver() dest.Driver {
-	return dest.Driver{Replica: open, CheckURL: checkURL, Place: "index", ConfigKeys: []string{"index", "tls", "api_key", "aws_region"}}
+	return dest.Driver{
+		Replica: open, CheckURL: checkURL, BatchBytes: batchBytes,
+		Place: "index", ConfigKeys: []string{"index", "tls", "api_key", "aws_region"},
+	}
 }
 
 // replica is one sink's indexes.
