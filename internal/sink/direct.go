@@ -147,7 +147,7 @@ func (w *directWriter) Write(ctx context.Context, b *directBatch, c *Commit) err
 	return errMarkedBad
 }
 
-// batchText is the JSON of a batch, unless the driver asks for another amount. More would be no quicker.
+// batchText is the JSON of a batch, unless the driver asks for another amount.
 const batchText = 2 << 20
 
 // directBatch keeps the JSON of all its records in one buffer.
