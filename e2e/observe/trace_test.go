@@ -310,7 +310,7 @@ func TestTraceExcusesAKeyThatChangesWhileItLooks(t *testing.T) {
 	look := sync.OnceFunc(func() { close(looking) })
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: x.host()})
 	gate := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/"+x.name+"/_mget" {
+		if strings.HasPrefix(r.URL.Path, "/"+x.name) && strings.HasSuffix(r.URL.Path, "/_mget") {
 			look()
 			select {
 			case <-changed:

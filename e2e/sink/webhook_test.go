@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/auditrelay/auditrelay/internal/dev/testenv"
@@ -18,13 +19,13 @@ const webhookSecret = "whsec_YWJjZGVmZ2hpamtsbW5vcHFyc3R1dnd4"
 
 // hook is a receiver of records like {"n": 1}.
 type hook struct {
-	url string
+	url      string
+	requests atomic.Int64
 
-	mu       sync.Mutex
-	status   int   // that it answers to everything, unless it is 0
-	refused  []int // the values of n that it answers with 422
-	requests int
-	taken    []int
+	mu      sync.Mutex
+	status  int   // that it answers to everything, unless it is 0
+	refused []int // the values of n that it answers with 422
+	taken   []int
 }
 
 func newHook(t *testing.T) *hook {
@@ -41,7 +42,7 @@ func (h *hook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.requests++
+	h.requests.Add(1)
 	if err := json.NewDecoder(r.Body).Decode(&body); err != nil || h.status != 0 {
 		w.WriteHeader(max(h.status, http.StatusBadRequest))
 		return
@@ -89,9 +90,10 @@ func TestAWebhookParksRetriesAndRewinds(t *testing.T) {
 		said.WriteString(p.Stdout() + p.Stderr())
 	}
 	run(0, "doctor", "no request was sent")
-	if h.answer(http.StatusUnauthorized); h.requests > 0 {
+	if h.requests.Load() > 0 {
 		t.Error("doctor has sent a request")
 	}
+	h.answer(http.StatusUnauthorized)
 	run(1, "run --once", "401 Unauthorized")
 
 	h.answer(0, 2, 5)
