@@ -141,7 +141,7 @@ func errCursor(err error) error { return CommandError{CursorError{err}} }
 // cursor must have been read before the topic and the table, whose name is "" if it does not exist.
 func (s *Sink) CheckCursor(p kafka.Partition, at Cursor, topicID string, extent kafka.Extent, table string) error {
 	again := fmt.Sprintf("`auditrelay cursor set %s --topic %s --offset earliest`", s.ref(), p.Topic)
-	fromStart := "to read it from its start, run " + again
+	fromStart := "run " + again
 	if s.Rebuild != "" {
 		fromStart = fmt.Sprintf("run `%s`; or, to keep what the old records have written, run %s", s.Rebuild, again)
 	} else if !s.NoTables {
@@ -150,11 +150,11 @@ func (s *Sink) CheckCursor(p kafka.Partition, at Cursor, topicID string, extent 
 	switch {
 	case at.IsOfAnotherLog(topicID):
 		return errCursor(health.Stopf("topic %s was deleted and recreated, so the stored offsets belong to another log", p.Topic).
-			WithFix("%s", health.Plain(fromStart)))
+			WithFix("to read the new topic from its start, %s", health.Plain(fromStart)))
 	case at.Next > extent.End:
 		return errCursor(health.Stopf("%s ends at offset %d, before the stored offset %d: the topic was recreated, or has lost records",
 			p, extent.End, at.Next).
-			WithFix("%s", health.Plain(fromStart)))
+			WithFix("to read it from its start, %s", health.Plain(fromStart)))
 	case at.Next < extent.Start:
 		return errCursor(health.Stopf("retention has passed the stored offset: %s has lost offsets %d to %d, which the sink never read",
 			p, at.Next, extent.Start-1).
